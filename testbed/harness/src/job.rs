@@ -1,0 +1,183 @@
+//! The command line and environment of one `mpirun`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::bed::{Bed, scratch, softroce_command};
+use crate::running::{DEFAULT_LIMIT, Outcome, Running};
+
+/// Variables rather than flags: each MPI ignores the others' variables, but refuses their flags.
+const LOCAL_SETTINGS: &[(&str, &str)] = &[
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    // More ranks than cores, and several jobs at once that must not all bind to core 0.
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    // Shared memory and loopback only.
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("PRTE_MCA_prte_if_include", "lo"),
+    ("HYDRA_IFACE", "lo"),
+    ("UCX_TLS", "self,sm"),
+    ("FI_PROVIDER", "tcp"),
+    ("FI_TCP_IFACE", "lo"),
+    // Containers refuse process_vm_readv, and Open MPI then warns on stderr.
+    ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+    // Looking for displays, GPUs and PCI devices only slows the start.
+    ("HWLOC_COMPONENTS", "-gl,-opencl,-pci"),
+];
+
+/// Open MPI's own files go into a folder per job: jobs that share one race to remove it, and
+/// tests look for leftovers in /dev/shm.
+const FOLDER_SETTINGS: &[&str] = &[
+    "OMPI_MCA_orte_tmpdir_base",
+    "PRTE_MCA_prte_tmpdir_base",
+    "OMPI_MCA_btl_vader_backing_directory",
+];
+
+/// The guests' default host lists, which would limit an explicit one.
+const DEFAULT_HOST_LISTS: &[&str] = &[
+    "OMPI_MCA_orte_default_hostfile",
+    "PRTE_MCA_prte_default_hostfile",
+    "HYDRA_HOST_FILE",
+];
+
+/// A setting left in the developer's shell must not change what a test tests.
+const NOT_INHERITED: &[&str] = &[
+    "SPMD_CONNECT",
+    "SPMD_DEVICE",
+    "SPMD_GID_INDEX",
+    "SPMD_RESULTS",
+    "SPMD_TIMEOUT",
+    "SPMD_TRANSPORT",
+];
+
+/// One time-limited run of a program under Open MPI's or MPICH's launcher.
+///
+/// The launcher is `mpirun`, or the program that `SPMD_MPIRUN` names.
+#[derive(Clone, Debug)]
+#[must_use = "a job does nothing until run() or spawn()"]
+pub struct Job {
+    program: PathBuf,
+    args: Vec<OsString>,
+    assignments: Vec<OsString>,
+    dir: Option<PathBuf>,
+    ranks: usize,
+    bed: Bed,
+    limit: Duration,
+}
+
+impl Job {
+    /// A job of two ranks on this host, limited to 120 s.
+    pub fn new(program: impl AsRef<Path>) -> Job {
+        let program = program.as_ref();
+        // A bare name is looked up in PATH. A relative path must survive dir().
+        let program = match program.components().count() {
+            1 => program.into(),
+            _ => path::absolute(program).expect("cannot make the program's path absolute"),
+        };
+        Job {
+            program,
+            args: Vec::new(),
+            assignments: Vec::new(),
+            dir: None,
+            ranks: 2,
+            bed: Bed::Local,
+            limit: DEFAULT_LIMIT,
+        }
+    }
+
+    /// Sets the number of ranks, which may exceed the number of cores.
+    pub fn ranks(mut self, ranks: usize) -> Job {
+        self.ranks = ranks;
+        self
+    }
+
+    /// Adds arguments for the program.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Job {
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Sets a variable in every rank, but not in the launcher, so `LD_PRELOAD` is safe.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Job {
+        self.assignments
+            .push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
+        self
+    }
+
+    /// Sets the ranks' working folder.
+    pub fn dir(mut self, dir: impl AsRef<Path>) -> Job {
+        self.dir = Some(dir.as_ref().into());
+        self
+    }
+
+    /// Sets how long the job may take.
+    pub fn limit(mut self, limit: Duration) -> Job {
+        self.limit = limit;
+        self
+    }
+
+    /// Sets where the job runs.
+    pub fn on(mut self, bed: Bed) -> Job {
+        self.bed = bed;
+        self
+    }
+
+    /// Runs the job to its end. At the time limit it ends the job and panics.
+    #[track_caller]
+    pub fn run(self) -> Outcome {
+        self.spawn().wait()
+    }
+
+    /// Starts the job.
+    pub fn spawn(self) -> Running {
+        let folder = scratch();
+        let launcher = env::var_os("SPMD_MPIRUN").unwrap_or_else(|| "mpirun".into());
+        let mut command = match self.bed {
+            Bed::Local => launch_locally(&launcher, folder.path()),
+            Bed::SoftRoce => launch_on_guests(&launcher, self.ranks),
+        };
+        command.args(["-n", &self.ranks.to_string()]);
+        // env(1) does the same under every launcher, and execs, so the ranks keep their parent.
+        command.arg("env").args(self.assignments);
+        command.arg(self.program).args(self.args);
+        for name in NOT_INHERITED {
+            command.env_remove(name);
+        }
+        if let Some(dir) = self.dir {
+            command.current_dir(dir);
+        }
+        Running::start(command, folder, self.limit)
+    }
+}
+
+fn launch_locally(launcher: &OsStr, folder: &Path) -> Command {
+    let mut command = Command::new(launcher);
+    command.envs(LOCAL_SETTINGS.iter().copied());
+    command.envs(FOLDER_SETTINGS.iter().map(|name| (name, folder)));
+    command
+}
+
+fn launch_on_guests(launcher: &OsStr, ranks: usize) -> Command {
+    let mut command = softroce_command();
+    command.arg("env");
+    command.args(DEFAULT_HOST_LISTS.iter().flat_map(|name| ["-u", name]));
+    command.arg(launcher).args(["-host", &host_list(ranks)]);
+    command
+}
+
+fn host_list(ranks: usize) -> String {
+    match ranks / 2 {
+        0 => format!("node0:{ranks}"),
+        second => format!("node0:{},node1:{second}", ranks - second),
+    }
+}
