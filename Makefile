@@ -1,0 +1,71 @@
+# Short commands for the usual jobs. docs/testing.md describes them.
+
+PREFIX ?= $(HOME)/.local
+SPMD_MPIRUN ?= mpirun
+SPMD_RESULTS ?= results
+CARGO_TARGET_DIR ?= target
+
+# What `make run` runs: every program, briefly.
+BRIEF_RUNS := 'pingpong 1000' 'testalign 100'
+
+# Fedora and RHEL keep MPI out of the search paths until its module is loaded.
+ifneq ($(shell command -v $${MPICC:-mpicc} >/dev/null || command -v dnf),)
+export PATH := $(PATH):/usr/lib64/openmpi/bin
+export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)/usr/lib64/openmpi/lib
+endif
+
+# Lets Open MPI 4 and 5 start two ranks as root and on one core. MPICH ignores them.
+ANYWHERE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+SCRIPTS := .ci/run $(shell grep -rlE '^.(!/.*sh| shellcheck shell=.*)$$' launch)
+
+# $(call cargo_test,CARGO FLAGS,TEST FLAGS), with the Soft-RoCE guests up if they can be.
+# One test at a time: they share the guests' link and counters, and each starts several ranks.
+define cargo_test
+cargo test --workspace --no-run $(1)
+@set -- cargo test --workspace --no-fail-fast $(1) -- --test-threads=1 $(2); \
+if why=$$(launch/softroce --check 2>&1); then \
+	echo "launch/softroce --host $$*"; \
+	launch/softroce --host "$$@"; \
+else \
+	SPMD_SOFTROCE_MISSING=$$why "$$@" && \
+	echo "The tests on Soft-RoCE were skipped. $$why"; \
+fi
+endef
+
+.PHONY: build run test acceptance install lint packages test-packages
+.NOTPARALLEL:
+
+build: packages
+	cargo build --release -p spmd-bench
+
+run: build
+	@for run in $(BRIEF_RUNS); do \
+		echo; echo "$(SPMD_MPIRUN) -n 2 $(CARGO_TARGET_DIR)/release/$$run"; \
+		$(ANYWHERE) $(SPMD_MPIRUN) -n 2 "$(CARGO_TARGET_DIR)"/release/$$run || exit; \
+	done
+	@echo; echo "The results are in $$(realpath "$(SPMD_RESULTS)"): a CSV and a JSON file for each run."
+
+test: test-packages
+	$(call cargo_test)
+
+acceptance: test-packages
+	$(call cargo_test,--release --tests,--ignored)
+
+install: packages
+	cargo install --locked --force --no-track --path programs/bench --root "$(DESTDIR)$(PREFIX)"
+
+lint:
+	@launch/packages build lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy -p spmd -p spmd-bench --no-default-features -- -D warnings
+	shellcheck $(SCRIPTS)
+
+packages:
+	@launch/packages build
+
+# Without the guests' packages the other tests still run, and say what they skipped.
+test-packages: packages
+	@[ "$$(uname -m)" != x86_64 ] || launch/packages softroce || true
