@@ -1,0 +1,181 @@
+//! The process's one card: its state, under one lock, and the thread that drives it.
+
+use crate::completion::{CompletionQueue, ReceiveQueue};
+use crate::memory::Memory;
+use crate::queue_pair::QueuePair;
+use crate::responder::answer;
+use crate::settings::SETTINGS;
+use crate::wire::{self, DONE, GONE, Packet, Wire};
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::net::UnixDatagram;
+use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+#[derive(Default, PartialEq)]
+pub struct Counts {
+    pub send: u64,
+    pub write: u64,
+    pub read: u64,
+    pub fetch_add: u64,
+    pub cmp_swap: u64,
+    pub signalled: u64,
+    pub registrations: u64,
+}
+
+/// What all queue pairs use.
+pub struct Shared {
+    pub wire: Wire,
+    pub memory: Memory,
+    pub cqs: BTreeMap<u32, CompletionQueue>,
+    pub srqs: BTreeMap<u32, ReceiveQueue>,
+    pub counts: Counts,
+    pub random: fastrand::Rng,
+    alarm: Option<Instant>,
+}
+
+impl Shared {
+    /// Mostly now, sometimes after microseconds, rarely after up to a millisecond.
+    pub fn a_little_later(&mut self) -> Instant {
+        let longest = match self.random.u8(..) {
+            0 => 1000,
+            1..64 => 40,
+            _ => 0,
+        };
+        Instant::now() + Duration::from_micros(self.random.u64(..=longest))
+    }
+
+    /// Whether the time has come. If not, the card will wake for it.
+    pub fn has_come(&mut self, time: Instant) -> bool {
+        let come = time <= Instant::now();
+        if !come {
+            self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+        }
+        come
+    }
+
+    pub fn cq(&mut self, handle: u32) -> &mut CompletionQueue {
+        self.cqs
+            .get_mut(&handle)
+            .unwrap_or_else(|| violation!("use of a destroyed CQ"))
+    }
+
+    pub fn srq(&mut self, handle: u32) -> &mut ReceiveQueue {
+        self.srqs
+            .get_mut(&handle)
+            .unwrap_or_else(|| violation!("use of a destroyed SRQ"))
+    }
+}
+
+pub struct Card {
+    pub shared: Shared,
+    pub qps: BTreeMap<u32, QueuePair>,
+    pub destroyed_qps: BTreeSet<u32>,
+    last_handle: u32,
+    doorbell_rung: bool,
+}
+
+static CARD: LazyLock<Mutex<Card>> = LazyLock::new(|| {
+    let wire = Wire::join();
+    let lid = wire.lid;
+    let shared = Shared {
+        wire,
+        memory: Memory::default(),
+        cqs: BTreeMap::new(),
+        srqs: BTreeMap::new(),
+        counts: Counts::default(),
+        random: fastrand::Rng::with_seed(SETTINGS.seed ^ (u64::from(lid) << 48)),
+        alarm: None,
+    };
+    std::thread::spawn(|| {
+        let _ = std::panic::catch_unwind(run);
+        violation!("the card's thread panicked")
+    });
+    Mutex::new(Card {
+        shared,
+        qps: BTreeMap::new(),
+        destroyed_qps: BTreeSet::new(),
+        // Numbers differ between cards, so that using another rank's key or QP number shows.
+        last_handle: u32::from(lid) << 16,
+        doorbell_rung: false,
+    })
+});
+
+/// The program's end, and the card's.
+static DOORBELL: LazyLock<(UnixDatagram, UnixDatagram)> =
+    LazyLock::new(|| UnixDatagram::pair().expect("a socket pair"));
+
+pub fn card() -> MutexGuard<'static, Card> {
+    CARD.lock()
+        .unwrap_or_else(|_| violation!("the card's thread panicked"))
+}
+
+/// Releases the card and wakes its thread.
+pub fn ring_doorbell(mut card: MutexGuard<Card>) {
+    let already_rung = std::mem::replace(&mut card.doorbell_rung, true);
+    drop(card);
+    if !already_rung {
+        DOORBELL.0.send(&[0]).expect("ringing the doorbell");
+    }
+}
+
+fn run() {
+    // SAFETY: sets this thread's timer slack, whose default of 50 us would swamp the short delays.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 5000 as libc::c_ulong) };
+    let mut polled = vec![wire::interest(&DOORBELL.1, libc::POLLIN)];
+    loop {
+        let mut card = card();
+        if polled[0].revents != 0 {
+            DOORBELL.1.recv(&mut [0]).expect("hearing the doorbell");
+            card.doorbell_rung = false;
+        }
+        for packet in card.shared.wire.receive(&polled) {
+            card.route(packet);
+        }
+        let Card { shared, qps, .. } = &mut *card;
+        for qp in qps.values_mut() {
+            qp.advance_sends(shared);
+            qp.serve(shared);
+        }
+        // Under the lock, so that a program can't see a message and exit before it is acknowledged.
+        shared.wire.flush();
+        polled = vec![wire::interest(&DOORBELL.1, libc::POLLIN)];
+        polled.extend(shared.wire.interests());
+        let alarm = shared.alarm.take();
+        drop(card);
+        wire::wait(
+            &mut polled,
+            alarm.map(|time| time.saturating_duration_since(Instant::now())),
+        );
+    }
+}
+
+impl Card {
+    pub fn new_handle(&mut self) -> u32 {
+        self.last_handle += 1;
+        self.last_handle
+    }
+
+    pub fn qp(&mut self, number: u32) -> (&mut QueuePair, &mut Shared) {
+        let qp = self
+            .qps
+            .get_mut(&number)
+            .unwrap_or_else(|| violation!("use of a destroyed QP"));
+        (qp, &mut self.shared)
+    }
+
+    fn route(&mut self, packet: Packet) {
+        let number = packet.header.to_qp;
+        match (self.qps.get_mut(&number), packet.header.opcode) {
+            (Some(qp), DONE | GONE) => qp.take_answer(packet),
+            (Some(qp), _) => qp.take_request(packet),
+            (None, DONE | GONE) => {}
+            (None, _) => {
+                require!(
+                    self.destroyed_qps.contains(&number),
+                    "a request for QP {number}, which never existed"
+                );
+                answer(&mut self.shared, &packet.header, GONE, &[]);
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A strict test double of an RDMA card: it does what hardware may do and Soft-RoCE hides.
+//!
+//! Name this crate as a dev-dependency, and `cargo test` puts `libspmd_strict_verbs.so` beside the
+//! test executable. Start each rank with `LD_PRELOAD` set to that file. Never `use` the crate: that
+//! would link its `ibv_*` symbols into the program, in front of the real ones.
+//!
+//! Each process sees one InfiniBand device, `strict0`, with a LID of its own. Shared libraries see
+//! none, which keeps MPI off it. A thread plays the card, so a sleeping process still answers.
+//!
+//! # Behaviour
+//!
+//! - A send slot, and the memory that its request names, is busy until a completion of that request
+//!   or of a later one on the queue pair is polled.
+//! - Source bytes are read late, unless inline. Completions come late, in order only within a queue.
+//! - The end of a message lands before its start. Aligned 8-byte words stay whole.
+//! - An acknowledged write stays invisible for a while, unless a send, an atomic or a read of at
+//!   least one byte follows it on the queue pair. Writes on one queue pair keep their order.
+//! - A write or a send without `IBV_SEND_FENCE` may overtake an earlier read.
+//! - Atomics are not atomic against the CPU's.
+//! - A request to a destroyed queue pair or an exited process ends in retry-exceeded after 200 ms.
+//!
+//! Creating a queue above a limit fails with `EINVAL`. Any other misuse prints `strict-verbs: ...`
+//! and aborts the process that detects it.
+//!
+//! # Settings
+//!
+//! | `STRICT_VERBS_` | Default | Meaning |
+//! |---|---|---|
+//! | `DIR` | required | An empty folder with a short path, private to the job, for the cards' sockets |
+//! | `SEED` | 1 | Seeds the delays and reorderings; thread scheduling still varies |
+//! | `MAX_QP_WR` | 4 | Send queue depth |
+//! | `MAX_SRQ_WR` | 64 | Shared receive queue depth |
+//! | `MAX_CQE` | 65536 | Completion queue depth; a queue holds exactly what was asked for |
+//! | `MAX_SGE` | 2 | Buffers in one request |
+//! | `MAX_MSG_SZ` | 1024 | Bytes in one message |
+//! | `MAX_INLINE` | 60 | Inline bytes |
+//! | `READ_DEPTH` | 2 | Reads and atomics in flight on a queue pair |
+//! | `MTU` | 1024 | The port's active MTU |
+//! | `HIDE_US` | 3000 | The longest that a write stays invisible, in microseconds; the shortest is half |
+//! | `PIN_LIMIT` | none | Registered bytes, in whole pages, past which `ibv_reg_mr` gives `ENOMEM` |
+//! | `ATOMICS` | 1 | 0: the device has no atomics |
+//! | `ALLOW_RNR` | 0 | 1: a send that finds no receive waits for one |
+//! | `COUNTS` | 0 | 1: closing a device that was used prints the line below |
+//!
+//! ```text
+//! strict-verbs counts: lid=1 send=0 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=0
+//! ```
+
+/// Reports a misuse of verbs and aborts.
+macro_rules! violation {
+    ($($message:tt)*) => { $crate::abort_with(format_args!($($message)*)) };
+}
+
+/// Reports a violation unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            violation!($($message)*)
+        }
+    };
+}
+
+mod card;
+mod completion;
+mod device;
+mod memory;
+mod queue_pair;
+mod requester;
+mod responder;
+mod settings;
+mod verbs;
+mod wire;
+
+fn abort_with(message: std::fmt::Arguments) -> ! {
+    print_line(format!(
+        "strict-verbs: {message} (process {})",
+        std::process::id()
+    ));
+    std::process::abort()
+}
+
+/// Prints with one write, so that the lines of different ranks do not mix.
+fn print_line(line: String) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+}

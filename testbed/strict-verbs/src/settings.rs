@@ -1,0 +1,49 @@
+//! The `STRICT_VERBS_*` variables, which the crate's documentation describes.
+
+use std::{env, str::FromStr, sync::LazyLock};
+
+pub struct Settings {
+    pub seed: u64,
+    pub max_qp_wr: u32,
+    pub max_srq_wr: u32,
+    pub max_cqe: i32,
+    pub max_sge: u32,
+    pub max_msg_sz: u32,
+    pub max_inline: u32,
+    pub read_depth: u8,
+    /// As an `ibv_mtu` code.
+    pub mtu: u32,
+    pub hide_us: u64,
+    pub pin_limit: u64,
+    pub atomics: bool,
+    pub allow_rnr: bool,
+    pub counts: bool,
+}
+
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    seed: number("SEED", 1),
+    max_qp_wr: number("MAX_QP_WR", 4),
+    max_srq_wr: number("MAX_SRQ_WR", 64),
+    max_cqe: number("MAX_CQE", 65536),
+    max_sge: number("MAX_SGE", 2),
+    max_msg_sz: number("MAX_MSG_SZ", 1024),
+    max_inline: number("MAX_INLINE", 60),
+    read_depth: number("READ_DEPTH", 2),
+    mtu: match number("MTU", 1024u32) {
+        bytes @ (256 | 512 | 1024 | 2048 | 4096) => bytes.ilog2() - 7,
+        _ => violation!("STRICT_VERBS_MTU must be a power of two from 256 to 4096"),
+    },
+    hide_us: number("HIDE_US", 3000),
+    pin_limit: number("PIN_LIMIT", u64::MAX),
+    atomics: number("ATOMICS", 1) != 0,
+    allow_rnr: number("ALLOW_RNR", 0) != 0,
+    counts: number("COUNTS", 0) != 0,
+});
+
+fn number<T: FromStr>(name: &str, default: T) -> T {
+    let Some(text) = env::var_os(format!("STRICT_VERBS_{name}")) else {
+        return default;
+    };
+    let value = text.to_str().and_then(|text| text.parse().ok());
+    value.unwrap_or_else(|| violation!("STRICT_VERBS_{name}={text:?} is not a number in range"))
+}
