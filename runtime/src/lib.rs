@@ -1,1 +1,39 @@
-//! x
+//! A small runtime for programs that run as several ranks at once: one-sided put and get, tagged
+//! messages and collectives, over shared memory, RDMA verbs or MPI.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+//!
+//! Start at [`run`] and [`World`]. Non-blocking operations live in a [`Scope`].
+//!
+//! # Failure
+//!
+//! A mistake in one call, such as a rank that does not exist, comes back as an [`Error`]. A fault
+//! of the job (a broken link, a timeout, ranks in different collectives) ends every rank on the
+//! spot with a message, because memory lent to a peer could not safely be handed back.
+
+mod bootstrap;
+mod collective;
+mod config;
+mod error;
+mod job;
+mod memory;
+mod message;
+mod region;
+mod run;
+mod runtime;
+mod scope;
+mod transport;
+mod world;
+
+pub use bytemuck::Pod;
+pub use config::Config;
+pub use error::{Error, ErrorKind, Result};
+pub use memory::{Shared, available_memory};
+pub use message::{Status, Tag};
+pub use region::{Buffer, Region, Remote};
+pub use run::{run, run_with};
+pub use scope::{Pending, Scope};
+pub use transport::{RdmaPort, Transport};
+pub use world::World;

@@ -1,0 +1,166 @@
+//! Turns the processes that a launcher started into a job with a route between every two ranks.
+
+mod checks;
+mod routes;
+mod session;
+mod topology;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub use session::Session;
+pub use topology::Topology;
+
+use self::routes::Reach;
+use crate::collective::Agreement;
+use crate::config::{Config, Settings};
+use crate::job::Watchdog;
+use crate::memory::Arena;
+use crate::message::Engine;
+use crate::runtime::Runtime;
+use crate::transport::shm::{Layout, Shm};
+use crate::transport::verbs::Verbs;
+use crate::transport::{Card, Links, Route};
+use crate::{Transport, World};
+
+/// Starting and ending take a while on a large machine, however short the timeout.
+const SHORTEST_LIMIT: Duration = Duration::from_secs(30);
+
+/// Puts the job's timeout on a stage that waits inside MPI.
+pub fn time_limit(timeout: Option<Duration>, stage: &str) -> Option<Watchdog> {
+    let limit = timeout?.max(SHORTEST_LIMIT);
+    let complaint = format!(
+        "timed out after {} s waiting for the other ranks at the {stage} of the job. Look for a \
+         stopped rank or a host out of reach, or raise the timeout.",
+        limit.as_secs()
+    );
+    Watchdog::start(limit, complaint)
+}
+
+/// Collective. On failure one rank has said why, and all return the exit code.
+pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
+    checks::launcher(session)?;
+    checks::same_build(session)?;
+    config.fill_from_environment();
+    let overruled = config.follow(&session.text_of_rank_zero(config.encode()));
+    session.say_once(
+        (!overruled.is_empty())
+            .then(|| format!("warning: {}. Rank 0's settings hold.", overruled.join("; "))),
+    );
+    let settings = session.agree(config.parse(), 2)?;
+    let limit = time_limit(settings.timeout, "start");
+
+    let mut topology = Topology::discover(session);
+    let (mut arena, shm, neighbours) = open_shm(session, &settings, &topology)?;
+    let (mut verbs, no_card) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
+    let card = verbs.as_ref().map_or(Card::default(), |verbs| verbs.card());
+    let reaches = session.allgather(Reach { group: neighbours[0] as u32, card });
+    let routes = routes::from(session.rank, &reaches);
+    if settings.transport != Some(Transport::Mpi) {
+        report_fallback(session, &settings, &routes, no_card, &reaches)?;
+    }
+
+    let by_verbs = || (0..session.size).filter(|&rank| routes[rank] == Route::Verbs);
+    let lazy = session.size > settings.eager_up_to;
+    verbs.take_if(|_| by_verbs().next().is_none());
+    if let Some(verbs) = &mut verbs {
+        verbs.plan(by_verbs().count(), routes::largest_message(&reaches));
+        by_verbs().filter(|_| !lazy).for_each(|rank| verbs.connect(rank));
+        topology.rdma_port = Some(verbs.port().clone());
+    }
+    let any_crowded = session.allgather(u8::from(topology.crowded)).contains(&1);
+    drop(limit);
+
+    let listens = lazy && verbs.is_some();
+    let links = Links::new(routes, shm, verbs, listens);
+    let engine = Engine::new(session.rank, links, arena, settings.timeout, topology.crowded);
+    let mut runtime = Runtime { engine, agreement: Agreement::new(any_crowded), hearsay: None };
+    runtime.await_connections();
+    runtime.send_replies();
+    Ok(World::new(runtime, topology))
+}
+
+/// Also returns the ranks that share memory with this one, itself included.
+fn open_shm(
+    session: &Session,
+    settings: &Settings,
+    topology: &Topology,
+) -> Result<(Arena, Shm, Vec<usize>), ExitCode> {
+    let demanded = settings.transport == Some(Transport::Shm);
+    let elsewhere = (0..session.size).find(|rank| demanded && !topology.host_ranks.contains(rank));
+    let refusal = |rank: usize| {
+        let host = &topology.host_names[topology.host_of[rank]];
+        format!(
+            "the transport shm cannot reach rank {rank} on {host}. Run on one host, or use the transport auto."
+        )
+    };
+    session.agree(elsewhere.map(refusal).map_or(Ok(()), Err), 1)?;
+
+    let open = |together: bool| {
+        let neighbours = if together { topology.host_ranks.clone() } else { vec![session.rank] };
+        let layout = Layout::new(neighbours.len());
+        let arena =
+            Arena::new().map_err(|cause| format!("cannot make shared memory: {cause}. Check `ulimit -n`."));
+        let made = arena.and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
+        let (inbox, arena) = session.agree(made, 1)?;
+        let mut arenas: Vec<_> =
+            topology.host_ranks.iter().copied().zip(session.allgather_on_host(arena.name())).collect();
+        arenas.retain(|(rank, _)| neighbours.contains(rank));
+        let me = neighbours.partition_point(|&rank| rank < session.rank);
+        // SAFETY: the inbox is each arena's first block, and the engine drops the links first.
+        let shm = unsafe { Shm::new(me, inbox, layout, &arenas) }.map_err(|cause| {
+            format!(
+                "cannot open the memory of another rank on this host: {cause}. Run the ranks of a \
+                 host as one user in one PID namespace, or use the transport verbs or mpi."
+            )
+        });
+        Ok::<_, ExitCode>(shm.map(|shm| (arena, shm, neighbours)))
+    };
+    let mut opened = open(demanded || settings.transport.is_none())?;
+    let warning = opened.as_ref().err().map(|reason| format!("warning: not using shared memory: {reason}"));
+    if !demanded && session.say_once(warning) {
+        opened = open(false)?;
+    }
+    session.agree(opened, 1)
+}
+
+/// Returns the card, or why there is none if one was wanted.
+fn open_verbs(
+    session: &Session,
+    settings: &Settings,
+    neighbours: usize,
+    arena: &mut Arena,
+) -> Result<(Option<Box<Verbs>>, Option<String>), ExitCode> {
+    let auto = settings.transport.is_none();
+    let named = settings.device.is_some() || settings.gid_index.is_some();
+    let required = settings.transport == Some(Transport::Verbs) || (auto && named);
+    let wanted = required || (auto && neighbours < session.size);
+    let opened = wanted.then(|| Verbs::open(settings, session.rank, session.size, arena)).transpose();
+    let result = match opened {
+        Ok(verbs) => Ok((verbs, None)),
+        Err(reason) if required => Err(format!("cannot use verbs: {reason}")),
+        Err(reason) => Ok((None, Some(reason))),
+    };
+    session.agree(result, 1)
+}
+
+/// Says once why some pair uses MPI, which is an error if verbs was asked for.
+fn report_fallback(
+    session: &Session,
+    settings: &Settings,
+    routes: &[Route],
+    no_card: Option<String>,
+    reaches: &[Reach],
+) -> Result<(), ExitCode> {
+    let by_mpi = (0..session.size).find(|&rank| routes[rank] == Route::Mpi && reaches[rank].card.fabric != 0);
+    let reason = no_card.or(by_mpi.map(|rank| {
+        format!("one of this rank and rank {rank} is on InfiniBand and the other on Ethernet. Name devices on one network.")
+    }));
+    if settings.transport == Some(Transport::Verbs) {
+        return session.agree(reason.map_or(Ok(()), |reason| Err(format!("cannot use verbs: {reason}"))), 1);
+    }
+    session.say_once(
+        reason.map(|reason| format!("warning: falling back to MPI between hosts, because {reason}")),
+    );
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! MPI as the means to start a job and to agree on things before any link exists.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::Pod;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+
+use crate::job;
+
+pub struct Session {
+    world: SimpleCommunicator,
+    pub rank: usize,
+    pub size: usize,
+}
+
+fn allgather<T: Pod>(group: &SimpleCommunicator, mine: T) -> Vec<T> {
+    let mut all = vec![T::zeroed(); group.size() as usize];
+    group.all_gather_into(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut::<T, u8>(&mut all));
+    all
+}
+
+impl Session {
+    /// `None` if this process has started MPI before.
+    pub fn start() -> Option<Self> {
+        // Two threads must not both find MPI unstarted.
+        static STARTED: AtomicBool = AtomicBool::new(false);
+        if STARTED.swap(true, Ordering::Relaxed) {
+            return None;
+        }
+        let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)?;
+        let world = universe.world();
+        // Its destructor would finalise during a panic, and wait there for the other ranks.
+        std::mem::forget(universe);
+        let (rank, size) = (world.rank() as usize, world.size() as usize);
+        job::join(rank);
+        Some(Self { world, rank, size })
+    }
+
+    pub fn end(self) {
+        job::leave();
+        // SAFETY: MPI is running, and this consumes the only session.
+        unsafe { mpi::ffi::MPI_Finalize() };
+    }
+
+    pub fn library(&self) -> String {
+        let version = mpi::environment::library_version().unwrap_or_default();
+        let name = version.split([',', '\n', '\0']).next().unwrap_or_default();
+        name.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn barrier(&self) {
+        self.world.barrier();
+    }
+
+    pub fn allgather<T: Pod>(&self, mine: T) -> Vec<T> {
+        allgather(&self.world, mine)
+    }
+
+    /// Gathers from the ranks of this host, in their order.
+    pub fn allgather_on_host<T: Pod>(&self, mine: T) -> Vec<T> {
+        allgather(&self.world.split_shared(self.rank as i32), mine)
+    }
+
+    pub fn text_of_rank_zero(&self, text: String) -> String {
+        let (root, mut len) = (self.world.process_at_rank(0), text.len() as u64);
+        root.broadcast_into(&mut len);
+        let mut bytes = text.into_bytes();
+        bytes.resize(len as usize, 0);
+        root.broadcast_into(&mut bytes[..]);
+        String::from_utf8_lossy(&bytes).into()
+    }
+
+    /// Of the ranks that have something to say, the lowest says it. Tells whether any had.
+    pub fn say_once(&self, message: Option<String>) -> bool {
+        let speaking = self.allgather(u8::from(message.is_some()));
+        let first = speaking.iter().position(|&speaks| speaks == 1);
+        if let Some(message) = message.filter(|_| first == Some(self.rank)) {
+            match speaking.iter().filter(|&&speaks| speaks == 1).count() - 1 {
+                0 => job::say(message),
+                others => job::say(format_args!("{message} (Likewise on {others} more rank(s).)")),
+            }
+        }
+        first.is_some()
+    }
+
+    /// Fails on every rank, with one message, if it failed on any.
+    pub fn agree<T>(&self, result: Result<T, String>, code: u8) -> Result<T, ExitCode> {
+        let any_failed = self.say_once(result.as_ref().err().cloned());
+        result.ok().filter(|_| !any_failed).ok_or(ExitCode::from(code))
+    }
+}

@@ -1,0 +1,75 @@
+//! Where the ranks are.
+
+use std::collections::HashMap;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Session;
+use crate::{RdmaPort, job};
+
+/// Room for 4,096 CPUs.
+type CpuMask = [u64; 64];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Resident {
+    rank: u64,
+    cpus: CpuMask,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Host {
+    /// Names need not be unique, so this is what tells hosts apart.
+    lowest_rank: u64,
+    name: [u8; 64],
+}
+
+/// What stays the same for the whole job.
+pub struct Topology {
+    pub rank: usize,
+    /// For each rank, its index in `host_names`.
+    pub host_of: Vec<usize>,
+    pub host_names: Vec<String>,
+    pub host_ranks: Vec<usize>,
+    /// This host has more ranks than CPUs for them.
+    pub crowded: bool,
+    pub mpi_library: String,
+    pub rdma_port: Option<RdmaPort>,
+}
+
+impl Topology {
+    pub fn discover(session: &Session) -> Self {
+        let residents =
+            session.allgather_on_host(Resident { rank: session.rank as u64, cpus: allowed_cpus() });
+        let in_use = |word: usize| residents.iter().fold(0, |all, resident| all | resident.cpus[word]);
+        let cpus: u32 = (0..residents[0].cpus.len()).map(|word| in_use(word).count_ones()).sum();
+
+        let mut own = Host { lowest_rank: residents[0].rank, name: [0; 64] };
+        own.name.iter_mut().zip(job::host_name().bytes()).for_each(|(place, byte)| *place = byte);
+        let (mut host_names, mut indices) = (Vec::new(), HashMap::new());
+        let index_of = |host: Host| {
+            *indices.entry(host.lowest_rank).or_insert_with(|| {
+                host_names.push(String::from_utf8_lossy(&host.name).trim_end_matches('\0').into());
+                host_names.len() - 1
+            })
+        };
+        Self {
+            rank: session.rank,
+            host_of: session.allgather(own).into_iter().map(index_of).collect(),
+            host_names,
+            host_ranks: residents.iter().map(|resident| resident.rank as usize).collect(),
+            crowded: residents.len() > cpus as usize,
+            mpi_library: session.library(),
+            rdma_port: None,
+        }
+    }
+}
+
+/// Empty if it can't be told, which makes the rank yield its CPU: the safe way to be wrong.
+fn allowed_cpus() -> CpuMask {
+    let mut mask = CpuMask::zeroed();
+    // SAFETY: the kernel writes at most the size given.
+    unsafe { libc::sched_getaffinity(0, size_of::<CpuMask>(), mask.as_mut_ptr().cast()) };
+    mask
+}

@@ -1,0 +1,159 @@
+//! The barrier, and the check that all ranks are in the same collective.
+//!
+//! Every collective starts by telling the next rank what it is, and ends only when the previous
+//! rank has said the same. If any two ranks differ then two neighbours do, so one of them finds
+//! out. A barrier goes on from there by dissemination, with the same check in every round.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::job;
+use crate::memory::Span;
+use crate::message::{Context, OpId, Pattern};
+use crate::runtime::Runtime;
+
+const CALL_TAG: u64 = 0;
+/// With more ranks than CPUs each round costs a turn on a CPU, so fewer and wider rounds win.
+const CROWDED_RADIX: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum CallKind {
+    Barrier,
+    Region,
+    Free,
+    EnterExclusive,
+    LeaveExclusive,
+    End,
+}
+
+/// For each kind, its name and that of its detail.
+const NAMES: [(&str, &str); 6] = [
+    ("barrier", ""),
+    ("region", "element size"),
+    ("free", "region"),
+    ("the start of exclusive", "region"),
+    ("the end of exclusive", "region"),
+    ("the end of the program", ""),
+];
+
+/// Everything about a collective that the ranks must agree on.
+#[derive(Clone, Copy, PartialEq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Call {
+    sequence: u64,
+    kind: u64,
+    detail: u64,
+    bytes: u64,
+}
+
+impl Call {
+    pub fn new(kind: CallKind, detail: u64, bytes: usize) -> Self {
+        Self { sequence: 0, kind: kind as u64, detail, bytes: bytes as u64 }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match NAMES[self.kind as usize] {
+            (name, "") => f.write_str(name),
+            (name, detail) => write!(f, "{name} ({} bytes, {detail} {})", self.bytes, self.detail),
+        }
+    }
+}
+
+pub struct Agreement {
+    radix: usize,
+    /// The current collective, or the last.
+    call: Call,
+}
+
+impl Agreement {
+    /// `crowded` must be the same on all ranks.
+    pub fn new(crowded: bool) -> Self {
+        Self { radix: if crowded { CROWDED_RADIX } else { 2 }, call: Call::zeroed() }
+    }
+
+    /// The tag for the current collective's data, which therefore never reaches a different one.
+    pub fn data_tag(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.call.hash(&mut hasher);
+        hasher.finish() | 1
+    }
+}
+
+impl Runtime {
+    pub fn barrier(&mut self, call: Call) {
+        self.enter(call);
+        let (size, radix) = (self.engine.size, self.agreement.radix);
+        let mut step = 1;
+        while step < size {
+            let distances =
+                (1..radix).map(|multiple| multiple * step).take_while(|&distance| distance < size);
+            distances.clone().for_each(|distance| self.tell(distance));
+            distances.for_each(|distance| self.hear(distance));
+            step *= radix;
+        }
+        self.send_replies();
+    }
+
+    /// Runs a collective that need not hold the ranks together.
+    pub fn collective<R>(&mut self, call: Call, body: impl FnOnce(&mut Self) -> R) -> R {
+        self.enter(call);
+        if self.engine.size > 1 {
+            self.tell(1);
+            self.hear(1);
+        }
+        let result = body(self);
+        self.send_replies();
+        result
+    }
+
+    fn enter(&mut self, call: Call) {
+        self.flush_puts(None);
+        self.agreement.call = Call { sequence: self.agreement.call.sequence + 1, ..call };
+        self.engine.liveness.collective = NAMES[call.kind as usize].0;
+    }
+
+    fn ahead(&self, distance: usize) -> usize {
+        let (rank, size) = (self.engine.rank + distance, self.engine.size);
+        if rank < size { rank } else { rank - size }
+    }
+
+    fn tell(&mut self, distance: usize) {
+        let (to, call) = (self.ahead(distance), [self.agreement.call]);
+        // SAFETY: the send finishes before `call` goes.
+        let send = unsafe { self.engine.send(Context::Collective, to, CALL_TAG, Span::of(&call), None) };
+        self.complete_own(send);
+    }
+
+    fn hear(&mut self, distance: usize) {
+        let (from, mut theirs) = (self.ahead(self.engine.size - distance), [Call::zeroed()]);
+        // SAFETY: the receive finishes before `theirs` is read.
+        let receive = unsafe {
+            self.engine.receive(
+                Context::Collective,
+                Pattern::exact(from, CALL_TAG),
+                Span::of_mut(&mut theirs),
+                None,
+            )
+        };
+        self.complete_own(Some(receive));
+        let ([theirs], ours) = (theirs, self.agreement.call);
+        if theirs != ours {
+            job::abort(format_args!(
+                "collective number {} is {ours} on rank {} but {theirs} on rank {from}. All ranks \
+                 must make the same collective calls in the same order.",
+                ours.sequence, self.engine.rank
+            ));
+        }
+    }
+
+    /// Completes one of the runtime's own messages, whose lengths always agree.
+    pub(super) fn complete_own(&mut self, op: Option<OpId>) {
+        if let Some(Err(error)) = op.map(|id| self.complete(id)) {
+            job::abort(error);
+        }
+    }
+}

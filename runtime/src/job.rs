@@ -1,0 +1,96 @@
+//! Who this process is, how it speaks, and how it ends the whole job.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+static RANK: OnceLock<usize> = OnceLock::new();
+static RUNNING: AtomicBool = AtomicBool::new(false);
+
+pub fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    name.map_or_else(|_| "an unnamed host".into(), |name| name.trim().into())
+}
+
+/// From here until [`leave`], an exit of this process ends the job.
+pub fn join(rank: usize) {
+    extern "C" fn on_exit() {
+        if RUNNING.load(Ordering::Relaxed) {
+            abort("the process called exit in the middle of the job. Return from spmd::run instead.");
+        }
+    }
+    RANK.get_or_init(|| rank);
+    RUNNING.store(true, Ordering::Relaxed);
+    // SAFETY: the handler is a plain function that lives as long as the process.
+    unsafe { libc::atexit(on_exit) };
+}
+
+pub fn leave() {
+    RUNNING.store(false, Ordering::Relaxed);
+}
+
+/// Prints to stderr in one write, so that ranks don't interleave.
+pub fn say(message: impl Display) {
+    let who = RANK.get().map_or("a rank".into(), |rank| format!("rank {rank}"));
+    let line = format!("{who} on {}: {message}\n", host_name());
+    // With stderr gone there is nobody left to tell.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Ends every rank. Nothing unwinds, so no memory that a peer can reach is handed back.
+#[cold]
+pub fn abort(cause: impl Display) -> ! {
+    leave();
+    say(cause);
+    // Launchers drop output that they have not forwarded when the abort reaches them.
+    thread::sleep(Duration::from_millis(100));
+    // MPI_Abort can block on a launcher that is out of reach.
+    let _fallback = Watchdog::start(Duration::from_secs(5), "the launcher ignored the abort".into());
+    // SAFETY: MPI is running whenever a rank exists; `_exit` has no preconditions.
+    unsafe {
+        mpi::ffi::MPI_Abort(mpi::ffi::RSMPI_COMM_WORLD, 1);
+        libc::_exit(1)
+    }
+}
+
+/// Ends the job if a panic unwinds through code during which peers can reach borrowed memory.
+pub struct AbortOnUnwind(pub &'static str);
+
+impl AbortOnUnwind {
+    #[inline]
+    pub fn around<R>(self, body: impl FnOnce() -> R) -> R {
+        let result = body();
+        std::mem::forget(self);
+        result
+    }
+}
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        abort(format_args!("panicked inside {}; see the message above", self.0));
+    }
+}
+
+/// Puts a time limit on blocking MPI calls: unless dropped in time, it ends the process.
+pub struct Watchdog {
+    _cancel: mpsc::Sender<()>,
+}
+
+impl Watchdog {
+    pub fn start(limit: Duration, complaint: String) -> Option<Self> {
+        let (cancel, cancelled) = mpsc::channel();
+        let watch = move || {
+            if cancelled.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                say(complaint);
+                // SAFETY: `_exit` has no preconditions. The launcher ends the other ranks.
+                unsafe { libc::_exit(1) }
+            }
+        };
+        let spawned = thread::Builder::new().spawn(watch);
+        spawned.ok().map(|_| Self { _cancel: cancel })
+    }
+}

@@ -1,0 +1,51 @@
+//! Memory that other processes and network cards can reach.
+
+mod arena;
+mod copy;
+mod limits;
+mod shared;
+
+pub use arena::{Arena, ArenaName, PeerArena, page_size};
+pub use copy::copy;
+pub use limits::{ByteCount, available_memory, check_room, resource_limit};
+pub use shared::Shared;
+pub(crate) use shared::bounds;
+
+/// Bytes lent to the runtime. Whoever makes one keeps them valid until the operation finishes.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: *mut u8,
+    pub len: usize,
+}
+
+impl Span {
+    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0 };
+
+    /// For reading only.
+    #[inline]
+    pub fn of<T>(data: &[T]) -> Self {
+        Self { start: data.as_ptr().cast_mut().cast(), len: size_of_val(data) }
+    }
+
+    #[inline]
+    pub fn of_mut<T>(data: &mut [T]) -> Self {
+        Self { len: size_of_val(data), start: data.as_mut_ptr().cast() }
+    }
+
+    /// At most `len` bytes from `offset` on.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        let len = len.min(self.len.saturating_sub(offset));
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    /// Stores as much of `source` as fits.
+    ///
+    /// # Safety
+    /// Both spans are still valid, and this one may be written.
+    #[inline]
+    pub unsafe fn fill_from(self, source: Span) {
+        // SAFETY: the length fits both, and the caller vouches for the rest.
+        unsafe { copy(source.start, self.start, self.len.min(source.len)) }
+    }
+}

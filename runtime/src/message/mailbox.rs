@@ -1,0 +1,179 @@
+//! Matches messages with receives, oldest first on both sides.
+
+use super::ops::OpId;
+use super::tag_queue::{Entry, Place, TagQueue};
+
+/// What a receive accepts. `None` is a wildcard.
+#[derive(Clone, Copy)]
+pub struct Pattern {
+    pub source: Option<usize>,
+    pub tag: Option<u64>,
+}
+
+#[derive(Default)]
+struct Receives {
+    tagged: TagQueue<OpId>,
+    /// All filed under tag 0.
+    untagged: TagQueue<OpId>,
+}
+
+impl Receives {
+    #[inline]
+    fn queue(&mut self, tag: Option<u64>) -> &mut TagQueue<OpId> {
+        if tag.is_some() { &mut self.tagged } else { &mut self.untagged }
+    }
+}
+
+struct Source<M> {
+    receives: Receives,
+    messages: TagQueue<M>,
+    listed: bool,
+}
+
+pub struct Mailbox<M> {
+    /// Made on first use, so that an idle peer costs one word.
+    sources: Box<[Option<Box<Source<M>>>]>,
+    from_anyone: Receives,
+    wildcard_receives: usize,
+    /// Includes every source that has messages waiting.
+    with_messages: Vec<usize>,
+    order: u64,
+}
+
+impl<M> Mailbox<M> {
+    pub fn new(size: usize) -> Self {
+        let sources = (0..size).map(|_| None).collect();
+        Self {
+            sources,
+            from_anyone: Receives::default(),
+            wildcard_receives: 0,
+            with_messages: Vec::new(),
+            order: 0,
+        }
+    }
+
+    #[inline]
+    fn source(&mut self, rank: usize) -> &mut Source<M> {
+        #[cold]
+        fn new<M>() -> Box<Source<M>> {
+            Box::new(Source { receives: Receives::default(), messages: TagQueue::default(), listed: false })
+        }
+        self.sources[rank].get_or_insert_with(new)
+    }
+
+    #[inline]
+    fn receives(&mut self, pattern: Pattern) -> &mut TagQueue<OpId> {
+        match pattern.source {
+            Some(rank) => self.source(rank).receives.queue(pattern.tag),
+            None => self.from_anyone.queue(pattern.tag),
+        }
+    }
+
+    /// Returns the receive's order, which [`Self::withdraw`] needs.
+    #[inline]
+    pub fn post(&mut self, pattern: Pattern, receive: OpId) -> u64 {
+        self.order += 1;
+        self.wildcard_receives += usize::from(pattern.has_wildcard());
+        let entry = Entry { tag: pattern.tag.unwrap_or(0), order: self.order, value: receive };
+        self.receives(pattern).push(entry);
+        self.order
+    }
+
+    pub fn withdraw(&mut self, pattern: Pattern, order: u64) {
+        if let Some(place) = self.receives(pattern).find_exact(pattern.tag.unwrap_or(0), order) {
+            self.remove_receive(pattern, place);
+        }
+    }
+
+    fn remove_receive(&mut self, pattern: Pattern, place: Place) -> Option<OpId> {
+        self.wildcard_receives -= usize::from(pattern.has_wildcard());
+        Some(self.receives(pattern).take(place)?.value)
+    }
+
+    /// Takes the oldest receive that accepts such a message.
+    #[inline]
+    pub fn take_receive(&mut self, source: usize, tag: u64) -> Option<OpId> {
+        if self.wildcard_receives == 0 {
+            let queue = &mut self.source(source).receives.tagged;
+            if let Some(entry) = queue.take_front(tag) {
+                return Some(entry.value);
+            } else if queue.is_empty() {
+                return None;
+            }
+        }
+        self.search_receives(source, tag)
+    }
+
+    #[inline(never)]
+    fn search_receives(&mut self, source: usize, tag: u64) -> Option<OpId> {
+        let (source, tag) = (Some(source), Some(tag));
+        let found = [(source, tag), (source, None), (None, tag), (None, None)].into_iter().filter_map(
+            |(source, tag)| {
+                let pattern = Pattern { source, tag };
+                let queue = self.receives(pattern);
+                let place = queue.find(tag)?;
+                Some((queue.get(place).order, pattern, place))
+            },
+        );
+        let (_, pattern, place) = found.min_by_key(|found| found.0)?;
+        self.remove_receive(pattern, place)
+    }
+
+    /// Keeps a message that no receive was posted for.
+    pub fn keep(&mut self, source: usize, tag: u64, message: M) {
+        self.order += 1;
+        let entry = Entry { tag, order: self.order, value: message };
+        let queues = self.source(source);
+        queues.messages.push(entry);
+        if !std::mem::replace(&mut queues.listed, true) {
+            self.with_messages.push(source);
+        }
+    }
+
+    #[inline]
+    fn find_message(&mut self, pattern: Pattern) -> Option<(usize, Place)> {
+        let Some(source) = pattern.source else {
+            return if self.with_messages.is_empty() { None } else { self.find_from_anyone(pattern.tag) };
+        };
+        let messages = &mut self.source(source).messages;
+        if messages.is_empty() { None } else { Some((source, messages.find(pattern.tag)?)) }
+    }
+
+    fn find_from_anyone(&mut self, tag: Option<u64>) -> Option<(usize, Place)> {
+        let mut oldest: Option<(u64, usize, Place)> = None;
+        self.with_messages.retain(|&rank| {
+            let Some(source) = &mut self.sources[rank] else { return false };
+            if let Some(place) = source.messages.find(tag) {
+                let order = source.messages.get(place).order;
+                oldest = oldest.filter(|oldest| oldest.0 < order).or(Some((order, rank, place)));
+            }
+            source.listed = !source.messages.is_empty();
+            source.listed
+        });
+        oldest.map(|(_, rank, place)| (rank, place))
+    }
+
+    /// The oldest kept message that fits, with its source.
+    pub fn peek_message(&mut self, pattern: Pattern) -> Option<(usize, &Entry<M>)> {
+        let (source, place) = self.find_message(pattern)?;
+        Some((source, self.source(source).messages.get(place)))
+    }
+
+    #[inline]
+    pub fn take_message(&mut self, pattern: Pattern) -> Option<(usize, Entry<M>)> {
+        let (source, place) = self.find_message(pattern)?;
+        Some((source, self.source(source).messages.take(place)?))
+    }
+}
+
+impl Pattern {
+    #[inline]
+    pub fn exact(source: usize, tag: u64) -> Self {
+        Self { source: Some(source), tag: Some(tag) }
+    }
+
+    #[inline]
+    fn has_wildcard(self) -> bool {
+        self.source.is_none() || self.tag.is_none()
+    }
+}

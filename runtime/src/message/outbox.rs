@@ -1,0 +1,173 @@
+//! What waits for room on a link.
+
+use std::collections::VecDeque;
+
+use super::Engine;
+use super::ops::{NOBODY, OpId, Step};
+use super::packet::{Kind, Words};
+use crate::memory::Span;
+use crate::transport::{Header, Rdma};
+
+struct Control {
+    header: Header,
+    words: Words,
+    count: usize,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    /// Replies go first, since a peer may be waiting for one before it makes room.
+    controls: VecDeque<Control>,
+    pub packets: VecDeque<OpId>,
+    /// Apart from the packets, so that put and get never wait for the target's credits.
+    pub rdma: VecDeque<OpId>,
+    listed: bool,
+}
+
+impl Engine {
+    fn outbox(&mut self, to: usize) -> &mut Outbox {
+        &mut self.peers.get(to).outbox
+    }
+
+    fn backlogged_outbox(&mut self, to: usize) -> &mut Outbox {
+        let outbox = &mut self.peers.get(to).outbox;
+        if !std::mem::replace(&mut outbox.listed, true) {
+            self.backlog.push(to);
+        }
+        outbox
+    }
+
+    pub(super) fn try_control(&mut self, to: usize, header: Header, words: &[u64]) -> bool {
+        // SAFETY: a few words fit any link, and are borrowed for the call.
+        self.outbox(to).controls.is_empty() && unsafe { self.links.try_send(to, header, Span::of(words)) }
+    }
+
+    /// Sends a packet without user data, now or when there is room.
+    pub(super) fn control(&mut self, to: usize, header: Header, words: &[u64]) {
+        if !self.try_control(to, header, words) {
+            let mut control = Control { header, words: Words::default(), count: words.len() };
+            control.words[..words.len()].copy_from_slice(words);
+            self.replies_queued += usize::from(Kind::of(&header).is_awaited());
+            self.backlogged_outbox(to).controls.push_back(control);
+        }
+    }
+
+    /// Takes the operation's step, now or when there is room.
+    #[inline]
+    pub(super) fn submit(&mut self, id: OpId) {
+        let to = self.ops[id].peer as usize;
+        if let Step::Rdma(kind) = self.ops[id].step {
+            if !(self.outbox(to).rdma.is_empty() && self.post_rdma(id, kind)) {
+                self.backlogged_outbox(to).rdma.push_back(id);
+            }
+        } else if !(self.outbox(to).packets.is_empty() && self.post_packets(id)) {
+            self.backlogged_outbox(to).packets.push_back(id);
+        }
+    }
+
+    /// Tells whether any operation got further.
+    #[inline(never)]
+    pub(super) fn drain_backlog(&mut self) -> bool {
+        let (mut worked, mut index) = (false, 0);
+        while let Some(&to) = self.backlog.get(index) {
+            worked |= self.drain(to);
+            let outbox = self.outbox(to);
+            outbox.listed =
+                !(outbox.controls.is_empty() && outbox.packets.is_empty() && outbox.rdma.is_empty());
+            if outbox.listed {
+                index += 1;
+            } else {
+                self.backlog.swap_remove(index);
+            }
+        }
+        worked
+    }
+
+    fn drain(&mut self, to: usize) -> bool {
+        let mut worked = false;
+        let controls = &mut self.peers.get(to).outbox.controls;
+        while let Some(Control { header, words, count }) = controls.front() {
+            // SAFETY: as in `try_control`.
+            if !unsafe { self.links.try_send(to, *header, Span::of(&words[..*count])) } {
+                break;
+            }
+            self.replies_queued -= usize::from(Kind::of(header).is_awaited());
+            controls.pop_front();
+        }
+        let queues: [fn(&mut Outbox) -> &mut VecDeque<OpId>; 2] =
+            [|outbox| &mut outbox.rdma, |outbox| &mut outbox.packets];
+        for queue in queues {
+            while let Some(&id) = queue(self.outbox(to)).front() {
+                let before = self.ops[id].moved;
+                let posted = match self.ops[id].step {
+                    Step::Rdma(kind) => self.post_rdma(id, kind),
+                    _ => self.post_packets(id),
+                };
+                worked |= posted || self.ops[id].moved != before;
+                if !posted {
+                    break;
+                }
+                queue(self.outbox(to)).pop_front();
+            }
+        }
+        worked
+    }
+
+    /// Tells whether all of the operation's packets are out.
+    fn post_packets(&mut self, id: OpId) -> bool {
+        if self.ops[id].step == Step::Announce && !self.announce(id) {
+            return false;
+        }
+        let op = &mut self.ops[id];
+        if op.step == Step::Unmatched {
+            return true;
+        }
+        let to = op.peer as usize;
+        let fragment = self.links.fragment(to, op.local.len);
+        while op.moved < op.local.len {
+            let piece = op.local.part(op.moved, fragment);
+            let header = match op.step {
+                Step::EagerRest => Kind::More.header(0, 0),
+                Step::Stream => Kind::Data.header(op.partner, 0),
+                _ => {
+                    let is_last = piece.len == op.rest().len;
+                    Kind::Put.header(if is_last { id } else { NOBODY }, op.far.advanced(op.moved).address)
+                }
+            };
+            // SAFETY: the operation's memory is lent until it finishes, and the piece fits the link.
+            if !unsafe { self.links.try_send(to, header, piece) } {
+                return false;
+            }
+            op.moved += piece.len;
+        }
+        if op.step == Step::PutPackets {
+            op.step = Step::Waiting;
+        } else {
+            self.ops.finish(id);
+        }
+        true
+    }
+
+    /// Tells whether all of the operation's requests are with the card.
+    #[inline]
+    fn post_rdma(&mut self, id: OpId, kind: Rdma) -> bool {
+        let op = &mut self.ops[id];
+        let (to, verbs) = (op.peer as usize, self.links.verbs());
+        while op.moved < op.local.len {
+            let far = op.far.advanced(op.moved);
+            // SAFETY: the memory and its pin are the operation's until its token comes back.
+            let Some(posted) =
+                (unsafe { verbs.try_rdma(to, kind, op.rest(), op.pinned.as_deref(), far, id) })
+            else {
+                return false;
+            };
+            op.moved += posted;
+        }
+        op.step = Step::Waiting;
+        if kind == Rdma::Deliver {
+            let receive = op.partner;
+            self.control(to, Kind::Done.header(receive, 0), &[]);
+        }
+        true
+    }
+}

@@ -1,0 +1,197 @@
+//! What a rank does while it waits: spin, yield, sleep, ask after the peer, and at last give up.
+//!
+//! A long wait is healthy as long as somebody is working towards its end. So a waiter pings its
+//! peer, which answers with the age of the latest work that it did or heard of. Only when that
+//! age passes the timeout is the job stuck.
+
+use std::time::{Duration, Instant};
+
+use super::ops::{Action, NOBODY, OpId, ScopeId, Step};
+use super::packet::Kind;
+use super::{Context, Engine};
+use crate::job;
+use crate::transport::Header;
+
+const POLLS_PER_CLOCK_READING: u32 = 1024;
+const SPIN_FOR: Duration = Duration::from_millis(2);
+const YIELD_FOR: Duration = Duration::from_millis(50);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Op(OpId),
+    Scope(ScopeId),
+    /// One of several operations, such as this one.
+    AnyOf(OpId),
+    Probe(Option<usize>),
+    Replies,
+    Other(&'static str, Option<usize>),
+}
+
+/// The state of one stretch of waiting without progress.
+#[derive(Default)]
+pub struct Patience {
+    polls: u32,
+    since: Option<Instant>,
+    /// How far into the wait the peer was last asked after.
+    asked: Duration,
+}
+
+#[derive(Default)]
+pub struct Pulse {
+    unanswered_ping: bool,
+    ended: bool,
+}
+
+pub struct Liveness {
+    pub timeout: Option<Duration>,
+    pub crowded: bool,
+    /// Set by any work, and turned into a time only when somebody asks.
+    pub worked: bool,
+    /// The collective that this rank is in, or was last.
+    pub collective: &'static str,
+    /// This rank will send and receive no more user messages.
+    pub ended: bool,
+    latest_work: Instant,
+    /// Who to ping next when no one peer is waited on.
+    rota: usize,
+}
+
+impl Liveness {
+    pub fn new(timeout: Option<Duration>, crowded: bool) -> Self {
+        Self {
+            timeout,
+            crowded,
+            worked: false,
+            collective: "",
+            ended: false,
+            latest_work: Instant::now(),
+            rota: 0,
+        }
+    }
+
+    fn idle_time(&mut self, now: Instant) -> Duration {
+        if std::mem::take(&mut self.worked) {
+            self.latest_work = now;
+        }
+        now.saturating_duration_since(self.latest_work)
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub fn idle(&mut self, patience: &mut Patience, awaited: Awaited) {
+        patience.polls += 1;
+        if self.liveness.crowded || patience.polls >= POLLS_PER_CLOCK_READING {
+            self.pause(patience, awaited);
+        }
+    }
+
+    #[inline(never)]
+    fn pause(&mut self, patience: &mut Patience, awaited: Awaited) {
+        let now = Instant::now();
+        let waited = now - *patience.since.get_or_insert(now);
+        let idle_time = self.liveness.idle_time(now).min(waited);
+        patience.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
+        if waited < SPIN_FOR && !self.liveness.crowded {
+            return self.links.look_everywhere();
+        }
+        let interval = self
+            .liveness
+            .timeout
+            .map_or(LONGEST_PING_INTERVAL, |timeout| LONGEST_PING_INTERVAL.min(timeout / 8));
+        if waited >= patience.asked + interval {
+            patience.asked = waited;
+            self.ask_after(awaited, idle_time);
+        }
+        if waited < YIELD_FOR {
+            std::thread::yield_now();
+        } else {
+            // Waking late then adds no more than about a thousandth to the wait.
+            std::thread::sleep(LONGEST_NAP.min(waited / 1024));
+        }
+        self.links.look_everywhere();
+    }
+
+    /// What is waited for, from whom, and whether only that peer's program could end the wait.
+    fn describe(&self, awaited: Awaited) -> (String, Option<usize>, bool) {
+        let id = match awaited {
+            Awaited::Op(id) => id,
+            Awaited::Scope(scope) => match self.ops.unfinished_in(scope).next() {
+                Some(id) => id,
+                None => return self.describe(Awaited::Replies),
+            },
+            Awaited::AnyOf(id) => {
+                let (what, peer, _) = self.describe(Awaited::Op(id));
+                return (what, peer, false);
+            }
+            Awaited::Probe(source) => return ("a probe".into(), source, true),
+            Awaited::Replies => return ("a reply".into(), self.backlog.first().copied(), false),
+            Awaited::Other(what, peer) => return (what.into(), peer, false),
+        };
+        let op = &self.ops[id];
+        let what = match op.action {
+            _ if op.context != Context::User => self.liveness.collective.into(),
+            Action::Send => format!("a send with tag {}", op.tag),
+            Action::Receive if op.any_tag => "a receive".into(),
+            Action::Receive => format!("a receive with tag {}", op.tag),
+            Action::Put => "a put".into(),
+            Action::Get => "a get".into(),
+        };
+        (
+            what,
+            (op.peer != NOBODY).then_some(op.peer as usize),
+            op.context == Context::User && op.step == Step::Unmatched,
+        )
+    }
+
+    fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
+        let (what, peer, needs_program) = self.describe(awaited);
+        self.liveness.rota = (self.liveness.rota + 1) % self.size;
+        let asked = peer.unwrap_or(self.liveness.rota);
+        let pulse = &mut self.peers.get(asked).pulse;
+        if needs_program && peer.is_some() && pulse.ended {
+            job::abort(format_args!(
+                "{what} waits for rank {asked}, whose program has ended. Match every send with a receive."
+            ));
+        }
+        let silent = pulse.unanswered_ping;
+        let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
+        // A peer that answers is waiting too. Give whoever waits on the culprit time to name it.
+        let grace = if silent && peer.is_some() { 1.0 } else { 1.5 };
+        if self.liveness.timeout.is_some_and(|timeout| idle_time.div_duration_f64(timeout) >= grace) {
+            let cause = match (peer, silent) {
+                (Some(_), true) => {
+                    "It does not answer: it is stopped, busy outside the runtime, or its link is cut"
+                }
+                _ => "No rank is seen working: the program may be deadlocked",
+            };
+            job::abort(format_args!(
+                "timed out after {:.1} s waiting for {who} in {what}. {cause}. If the wait is \
+                 expected, raise the timeout (--timeout or SPMD_TIMEOUT).",
+                idle_time.as_secs_f64()
+            ));
+        }
+        if !silent && (peer.is_some() || self.liveness.timeout.is_some()) {
+            pulse.unanswered_ping = true;
+            self.control(asked, Kind::Ping.header(0, 0), &[]);
+        }
+    }
+
+    pub(super) fn on_ping(&mut self, source: usize) {
+        let idle_time = self.liveness.idle_time(Instant::now());
+        self.control(
+            source,
+            Kind::Pong.header(self.liveness.ended.into(), idle_time.as_micros() as u64),
+            &[],
+        );
+    }
+
+    pub(super) fn on_pong(&mut self, source: usize, header: Header) {
+        self.peers.get(source).pulse = Pulse { unanswered_ping: false, ended: header.id == 1 };
+        if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(header.word)) {
+            self.liveness.latest_work = self.liveness.latest_work.max(worked);
+        }
+    }
+}

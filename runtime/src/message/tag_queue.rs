@@ -1,0 +1,137 @@
+//! A queue that finds the oldest entry with a given tag, without ever scanning far twice.
+
+use std::collections::{BTreeMap, VecDeque};
+
+/// A search scans at most this many entries before it starts to index them.
+const SCAN: usize = 16;
+
+pub struct Entry<T> {
+    pub tag: u64,
+    /// Rises with each entry pushed.
+    pub order: u64,
+    pub value: T,
+}
+
+/// Where an entry is, until the queue next changes.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Recent(usize),
+    Passed(u64, u64),
+}
+
+pub struct TagQueue<T> {
+    recent: VecDeque<Entry<T>>,
+    /// Entries that a search went past, by tag and order. All are older than the recent ones.
+    passed: BTreeMap<(u64, u64), Entry<T>>,
+    tags_by_order: BTreeMap<u64, u64>,
+}
+
+impl<T> Default for TagQueue<T> {
+    fn default() -> Self {
+        Self { recent: VecDeque::new(), passed: BTreeMap::new(), tags_by_order: BTreeMap::new() }
+    }
+}
+
+impl<T> TagQueue<T> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.passed.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, entry: Entry<T>) {
+        self.recent.push_back(entry);
+    }
+
+    /// Takes the oldest entry if it is at hand and has this tag: the usual case.
+    #[inline]
+    pub fn take_front(&mut self, tag: u64) -> Option<Entry<T>> {
+        let is_next = self.passed.is_empty() && self.recent.front()?.tag == tag;
+        if is_next { self.recent.pop_front() } else { None }
+    }
+
+    /// The oldest entry with this tag, or with any.
+    pub fn find(&mut self, tag: Option<u64>) -> Option<Place> {
+        let Some(tag) = tag else {
+            let passed = self.tags_by_order.first_key_value().map(|(&order, &tag)| Place::Passed(tag, order));
+            return passed.or(self.recent.front().map(|_| Place::Recent(0)));
+        };
+        if let Some((&(_, order), _)) = self.passed.range((tag, 0)..=(tag, u64::MAX)).next() {
+            return Some(Place::Passed(tag, order));
+        }
+        self.find_recent(|entry| entry.tag == tag)
+    }
+
+    pub fn find_exact(&mut self, tag: u64, order: u64) -> Option<Place> {
+        if self.passed.contains_key(&(tag, order)) {
+            return Some(Place::Passed(tag, order));
+        }
+        self.find_recent(|entry| entry.order == order)
+    }
+
+    fn find_recent(&mut self, wanted: impl Fn(&Entry<T>) -> bool) -> Option<Place> {
+        loop {
+            if let Some(index) = self.recent.iter().take(SCAN).position(&wanted) {
+                return Some(Place::Recent(index));
+            }
+            if self.recent.len() <= SCAN {
+                return None;
+            }
+            for entry in self.recent.drain(..SCAN) {
+                self.tags_by_order.insert(entry.order, entry.tag);
+                self.passed.insert((entry.tag, entry.order), entry);
+            }
+        }
+    }
+
+    pub fn get(&self, place: Place) -> &Entry<T> {
+        match place {
+            Place::Recent(index) => &self.recent[index],
+            Place::Passed(tag, order) => &self.passed[&(tag, order)],
+        }
+    }
+
+    pub fn take(&mut self, place: Place) -> Option<Entry<T>> {
+        match place {
+            Place::Recent(index) => self.recent.remove(index),
+            Place::Passed(tag, order) => {
+                self.tags_by_order.remove(&order);
+                self.passed.remove(&(tag, order))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_list() {
+        let (mut queue, mut list) = (TagQueue::default(), Vec::new());
+        let mut seed = 7u64;
+        let mut random = |bound: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
+            (seed >> 33) % bound
+        };
+        for order in 0..20_000 {
+            let tag = random(40);
+            if random(100) < if order % 2000 < 1000 { 70 } else { 25 } {
+                queue.push(Entry { tag, order, value: () });
+                list.push((tag, order));
+                continue;
+            }
+            let (place, index) = match random(4) {
+                0 => (queue.find(None), list.first().map(|_| 0)),
+                1 if !list.is_empty() => {
+                    let index = random(list.len() as u64) as usize;
+                    (queue.find_exact(list[index].0, list[index].1), Some(index))
+                }
+                _ => (queue.find(Some(tag)), list.iter().position(|entry| entry.0 == tag)),
+            };
+            let taken = place.and_then(|place| queue.take(place));
+            assert_eq!(taken.map(|entry| (entry.tag, entry.order)), index.map(|index| list.remove(index)));
+            assert_eq!(queue.is_empty(), list.is_empty());
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The memory that the runtime hands out, and the views of it on other ranks.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, RangeBounds};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::collective::{Call, CallKind};
+use crate::job::AbortOnUnwind;
+use crate::memory::{Shared, Span, bounds, check_room, page_size};
+use crate::runtime::Runtime;
+use crate::transport::{Access, Far, Route};
+use crate::{Error, ErrorKind, Result, World};
+
+/// One rank's part of a region, as it tells the others. A null address says that it has none.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Advert {
+    address: u64,
+    offset: u64,
+    key: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    /// Where this process has it mapped, or null.
+    mapped: *mut u8,
+    far: Far,
+}
+
+pub(crate) enum Target {
+    Mapped(Span),
+    Far(usize, Far),
+}
+
+/// An array of the same length on every rank, which any rank may read or write at any time.
+///
+/// Dropping it frees nothing, since peers may still be using it: call [`free`](Self::free), or
+/// leave it to the end of the program.
+pub struct Region<'w, T> {
+    world: &'w World,
+    number: u64,
+    parts: Box<[Part]>,
+    len: usize,
+    elements: PhantomData<T>,
+}
+
+/// A stretch of one rank's part of a [`Region`]: the far end of a put or get.
+///
+/// A rank or range that does not exist is an error of the operation that uses it.
+#[derive(Clone, Copy)]
+pub struct Remote<'a, T> {
+    region: &'a Region<'a, T>,
+    rank: usize,
+    /// In elements. `start > end` marks a range that was out of bounds.
+    start: usize,
+    end: usize,
+}
+
+/// Private memory that moves without staging: pinned for the card and mapped by the ranks of this
+/// host. It derefs to a slice, and any part of it can be used wherever a slice can.
+pub struct Buffer<'w, T> {
+    world: &'w World,
+    start: *mut T,
+    len: usize,
+}
+
+fn bytes_of<T>(len: usize) -> Result<usize> {
+    let (size, align) = (size_of::<T>(), align_of::<T>());
+    if align > page_size() {
+        return Err(Error::new(
+            ErrorKind::InvalidArgument,
+            format_args!("an alignment of {align} bytes is more than a page"),
+        ));
+    }
+    let too_many = || format!("{len} elements of {size} bytes are more than memory can hold");
+    len.checked_mul(size).ok_or_else(|| Error::new(ErrorKind::Memory, too_many()))
+}
+
+impl Runtime {
+    /// Returns the memory and its remote key.
+    fn allocate(&mut self, bytes: usize, access: Access) -> Result<(Span, u32)> {
+        let refuse = |reason| Error::new(ErrorKind::Memory, reason);
+        let span = self.engine.arena.allocate(bytes).map_err(refuse)?;
+        let key = self.engine.links.verbs.as_mut().map_or(Ok(0), |verbs| verbs.pin_owned(span, access));
+        key.map(|key| (span, key)).map_err(refuse).inspect_err(|_| self.free(span.start))
+    }
+
+    fn free(&mut self, start: *mut u8) {
+        if let Some(verbs) = &mut self.engine.links.verbs {
+            verbs.unpin_owned(start);
+        }
+        self.engine.arena.free(start);
+    }
+}
+
+impl World {
+    /// Makes a zeroed, page-aligned region of `len` elements on every rank. Collective: if any rank
+    /// lacks the memory, all get an error.
+    pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
+        let bytes = bytes_of::<T>(len)?;
+        let mut runtime = self.runtime();
+        let mut adverts = vec![Advert::zeroed(); self.size()];
+        let own = runtime.collective(Call::new(CallKind::Region, size_of::<T>() as u64, bytes), |runtime| {
+            // The ranks of a host must all ask how much is free before any of them takes some.
+            let fits = check_room(bytes, self.host_ranks().len());
+            runtime.allgather(&[0], &mut vec![0; self.size()]);
+            let own = fits.and_then(|()| runtime.allocate(bytes, Access::Everything));
+            let advert = own.as_ref().map_or(Advert::zeroed(), |&(span, key)| Advert {
+                address: span.start as u64,
+                offset: runtime.engine.arena.offset_of(span).unwrap_or_default(),
+                key: key.into(),
+            });
+            runtime.allgather(bytemuck::bytes_of(&advert), bytemuck::cast_slice_mut(&mut adverts));
+            own
+        });
+        if let Some(failed) = adverts.iter().position(|advert| advert.address == 0) {
+            let error = own.map_or_else(
+                |error| error,
+                |(span, _)| {
+                    runtime.free(span.start);
+                    Error::new(
+                        ErrorKind::Memory,
+                        format_args!("rank {failed} has no memory for its part of a region"),
+                    )
+                },
+            );
+            runtime.hearsay = (failed != self.rank()).then(|| error.to_string());
+            return Err(error);
+        }
+        let links = &mut runtime.engine.links;
+        let part = |(rank, advert): (usize, &Advert)| Part {
+            mapped: match links.routes[rank] {
+                _ if rank == self.rank() => advert.address as *mut u8,
+                Route::Shm(neighbour) => links.shm.map(neighbour as usize, advert.offset, bytes).start,
+                Route::Verbs | Route::Mpi => std::ptr::null_mut(),
+            },
+            far: Far { address: advert.address, key: advert.key as u32 },
+        };
+        let parts = adverts.iter().enumerate().map(part).collect();
+        let number = self.regions_made.replace(self.regions_made.get() + 1);
+        Ok(Region { world: self, number, parts, len, elements: PhantomData })
+    }
+
+    /// Makes a zeroed, page-aligned buffer of `len` elements on this rank.
+    pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
+        let bytes = bytes_of::<T>(len)?;
+        check_room(bytes, 1)?;
+        // The key leaves this rank only with a receive, which lends the memory.
+        let (span, _) = self.runtime().allocate(bytes, Access::RemoteWrite)?;
+        Ok(Buffer { world: self, start: span.start.cast(), len })
+    }
+}
+
+impl<T: Pod> Region<'_, T> {
+    /// The number of elements on each rank.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The part on `rank`, which may be this one.
+    #[inline]
+    pub fn at(&self, rank: usize) -> Remote<'_, T> {
+        Remote { region: self, rank, start: 0, end: self.len }
+    }
+
+    /// This rank's part.
+    #[inline]
+    pub fn local(&self) -> Shared<'_, T> {
+        // SAFETY: the memory is freed, or lent as a slice, only by calls that end this borrow.
+        unsafe { Shared::from_raw(self.own_start(), self.len) }
+    }
+
+    /// Lends this rank's part as a plain slice. Collective: between two barriers, while no rank
+    /// can put or get. A panic in `f` ends the job.
+    pub fn exclusive<R>(&mut self, f: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        self.meet(CallKind::EnterExclusive);
+        // SAFETY: every rank holds its handle on this region by `&mut`, so it has no view of it and
+        // no operation on it in flight, and it can start none until all pass the second barrier.
+        let elements = unsafe { std::slice::from_raw_parts_mut(self.own_start(), self.len) };
+        let result = AbortOnUnwind("Region::exclusive").around(|| f(elements));
+        self.meet(CallKind::LeaveExclusive);
+        Ok(result)
+    }
+
+    /// Gives the memory back. Collective.
+    pub fn free(self) -> Result<()> {
+        self.meet(CallKind::Free);
+        self.world.runtime().free(self.own_start().cast());
+        Ok(())
+    }
+
+    fn own_start(&self) -> *mut T {
+        self.parts[self.world.rank()].mapped.cast()
+    }
+
+    fn meet(&self, kind: CallKind) {
+        self.world.runtime().barrier(Call::new(kind, self.number, self.len * size_of::<T>()));
+    }
+}
+
+impl<T: Pod> Remote<'_, T> {
+    /// A part of this stretch, in elements.
+    #[must_use]
+    #[inline]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
+        let len = self.end.checked_sub(self.start);
+        let range = bounds(range, len.unwrap_or(0));
+        if len.is_some_and(|len| range.start <= range.end && range.end <= len) {
+            Self { start: self.start + range.start, end: self.start + range.end, ..self }
+        } else {
+            Self { start: 1, end: 0, ..self }
+        }
+    }
+
+    /// Where the first `bytes` bytes are, if the stretch has so many.
+    #[inline(always)]
+    pub(crate) fn target(self, bytes: usize) -> Result<Target> {
+        let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
+        let (Some(part), true) = (self.region.parts.get(self.rank), fits) else {
+            return Err(self.refusal(bytes));
+        };
+        let offset = self.start * size_of::<T>();
+        Ok(if part.mapped.is_null() {
+            Target::Far(self.rank, part.far.advanced(offset))
+        } else {
+            Target::Mapped(Span { start: part.mapped.wrapping_add(offset), len: bytes })
+        })
+    }
+
+    #[cold]
+    fn refusal(self, bytes: usize) -> Error {
+        let Self { region, rank, start, end } = self;
+        let what = match start <= end {
+            true => format!("{} elements do not fit {start}..{end}", bytes / size_of::<T>().max(1)),
+            false => "the slice is out of bounds".into(),
+        };
+        let message = format!("{what} in a region of {} elements on rank {rank}", region.len);
+        region.world.check_rank(rank).err().unwrap_or_else(|| Error::new(ErrorKind::OutOfBounds, message))
+    }
+}
+
+impl<T> Deref for Buffer<'_, T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the memory is this buffer's, and peers reach it only while a slice of it is lent.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl<T> DerefMut for Buffer<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl<T> Drop for Buffer<'_, T> {
+    fn drop(&mut self) {
+        self.world.runtime().free(self.start.cast());
+    }
+}

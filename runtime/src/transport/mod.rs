@@ -1,0 +1,161 @@
+//! Moves bytes between ranks. Nothing here blocks, and nothing knows what a packet means.
+
+mod mpi;
+pub mod shm;
+mod types;
+#[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
+pub mod verbs;
+
+pub use types::*;
+
+use self::mpi::MpiLink;
+use self::shm::Shm;
+use self::verbs::Verbs;
+use crate::memory::Span;
+
+/// How many polls may pass before MPI is asked for connection requests, which is slow.
+const POLLS_PER_LISTEN: u32 = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    /// With the peer's number among the neighbours.
+    Shm(u32),
+    Verbs,
+    Mpi,
+}
+
+impl Route {
+    pub fn transport(self) -> Transport {
+        match self {
+            Self::Shm(_) => Transport::Shm,
+            Self::Verbs => Transport::Verbs,
+            Self::Mpi => Transport::Mpi,
+        }
+    }
+}
+
+/// Every link of this rank. Packets to one peer arrive in the order sent.
+pub struct Links {
+    pub routes: Box<[Route]>,
+    pub shm: Shm,
+    pub verbs: Option<Box<Verbs>>,
+    /// There whenever any rank of the job has a route other than shared memory.
+    mpi: Option<MpiLink>,
+    routes_by_mpi: bool,
+    listens: bool,
+    polls: u32,
+}
+
+impl Links {
+    /// `listens` says that peers may ask for a verbs connection at any time.
+    pub fn new(routes: Box<[Route]>, shm: Shm, verbs: Option<Box<Verbs>>, listens: bool) -> Self {
+        let routes_by_mpi = routes.contains(&Route::Mpi);
+        let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
+        let mpi = (!all_shared).then(|| MpiLink::new(routes.len()));
+        Self { routes, shm, verbs, mpi, routes_by_mpi, listens, polls: 0 }
+    }
+
+    pub fn verbs(&mut self) -> &mut Verbs {
+        self.verbs.as_mut().expect("a verbs route has a device")
+    }
+
+    fn mpi(&mut self) -> &mut MpiLink {
+        self.mpi.as_mut().expect("a route off the host has MPI")
+    }
+
+    /// The payload of each packet of a transfer of `total` bytes.
+    #[inline]
+    pub fn fragment(&mut self, to: usize, total: usize) -> usize {
+        match self.routes[to] {
+            Route::Shm(_) => self.shm.fragment(total),
+            Route::Verbs => self.verbs().largest_payload(),
+            Route::Mpi => mpi::LARGEST_PAYLOAD,
+        }
+    }
+
+    /// Copies a packet into the link, unless that is full or not yet connected.
+    ///
+    /// # Safety
+    /// `payload` is valid and no longer than a [fragment](Self::fragment).
+    #[inline]
+    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+        // SAFETY: the caller's promise is each link's condition.
+        unsafe {
+            match self.routes[to] {
+                Route::Shm(neighbour) => self.shm.try_send(neighbour as usize, header, payload),
+                Route::Verbs => self.verbs().try_send(to, header, payload),
+                Route::Mpi => self.mpi().try_send(to, header, payload),
+            }
+        }
+    }
+
+    /// A packet must be [released](Self::release) before the next poll.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Event> {
+        if self.mpi.is_none() {
+            return self.shm.poll().map(Event::Packet);
+        }
+        // Taking turns to go first keeps a flood on one link from starving the other.
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(16) {
+            self.poll_mpi().or_else(|| self.poll_verbs()).or_else(|| self.shm.poll().map(Event::Packet))
+        } else {
+            self.shm.poll().map(Event::Packet).or_else(|| self.poll_verbs()).or_else(|| self.poll_mpi())
+        }
+    }
+
+    #[inline]
+    fn poll_verbs(&mut self) -> Option<Event> {
+        self.verbs.as_mut()?.poll()
+    }
+
+    #[inline(never)]
+    fn poll_mpi(&mut self) -> Option<Event> {
+        let mpi = self.mpi.as_mut()?;
+        let connecting = self.verbs.as_ref().is_some_and(|verbs| verbs.connecting().is_some());
+        let listening = self.listens && self.polls.is_multiple_of(POLLS_PER_LISTEN);
+        if !(self.routes_by_mpi || connecting || listening || mpi.is_sending()) {
+            return None;
+        }
+        loop {
+            while let Some((peer, greeting)) = self.verbs.as_mut().and_then(|verbs| verbs.next_greeting()) {
+                // SAFETY: a greeting is a few dozen bytes, alive for the call.
+                unsafe { mpi.send(peer, Header::GREETING, Span::of(&greeting)) };
+            }
+            let packet = mpi.poll()?;
+            let Some(verbs) = self.verbs.as_mut().filter(|_| packet.header == Header::GREETING) else {
+                return Some(Event::Packet(packet));
+            };
+            verbs.greet(&packet);
+            mpi.release(&packet);
+        }
+    }
+
+    #[inline]
+    pub fn release(&mut self, packet: &Packet) {
+        match self.routes[packet.source] {
+            Route::Shm(_) => self.shm.release(packet),
+            Route::Verbs => self.verbs().release(packet),
+            Route::Mpi => self.mpi().release(packet),
+        }
+    }
+
+    /// Makes the next poll look in the places that most polls skip.
+    pub fn look_everywhere(&mut self) {
+        self.shm.find_senders(usize::MAX);
+        self.polls = POLLS_PER_LISTEN - 1;
+    }
+
+    /// Whether a packet that was sent still needs this rank to poll before it can arrive.
+    #[inline]
+    pub fn is_sending(&self) -> bool {
+        self.mpi.as_ref().is_some_and(MpiLink::is_sending)
+    }
+
+    /// Collective. Afterwards no rank needs anything more from this one.
+    pub fn close(&mut self) {
+        if let Some(mpi) = self.mpi.take() {
+            mpi.close();
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The layout of a rank's inbox: a list of the neighbours that have written, then a ring for each.
+//!
+//! ```text
+//! ring:  0 released position (reader writes) | 128 claim word | 256 cells ... | spare cells
+//! cell:  0 mark | 8 header | 24 payload of up to 40 bytes; a longer one starts in the next cell
+//! ```
+//!
+//! Words of different writers are 128 bytes apart, because CPUs fetch lines in pairs.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use super::ring::RingMemory;
+use crate::memory::Span;
+use crate::transport::Header;
+
+const CELL: usize = 64;
+const HEADER_AT: usize = 8;
+const PAYLOAD_AT: usize = HEADER_AT + size_of::<Header>();
+const CLAIM_AT: usize = 128;
+const CELLS_AT: usize = 256;
+
+/// What the rings of one inbox may take together, unless that would make them too short to stream.
+const RING_BUDGET: usize = 3 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    neighbours: usize,
+    ring_bytes: usize,
+}
+
+impl Layout {
+    pub fn new(neighbours: usize) -> Self {
+        let share = (RING_BUDGET / neighbours).clamp(32 << 10, 256 << 10);
+        Self { neighbours, ring_bytes: 1 << share.ilog2() }
+    }
+
+    pub fn largest_payload(self) -> usize {
+        self.ring_bytes / 8
+    }
+
+    fn ring_offset(self, writer: usize) -> usize {
+        let contacts = ((2 + self.neighbours) * size_of::<u32>()).next_multiple_of(CELLS_AT);
+        contacts + writer * (CELLS_AT + self.ring_bytes + self.largest_payload())
+    }
+
+    pub fn bytes(self) -> usize {
+        self.ring_offset(self.neighbours)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Inbox {
+    start: *mut u8,
+    layout: Layout,
+}
+
+impl Inbox {
+    /// # Safety
+    /// `memory` has `layout.bytes()` bytes, began zeroed, and outlives the inbox and its rings.
+    pub unsafe fn new(memory: Span, layout: Layout) -> Self {
+        Self { start: memory.start, layout }
+    }
+
+    /// Word 0 counts the contacts. Each later one is a writer's index plus one, or still zero.
+    #[inline]
+    fn word(&self, index: usize) -> &AtomicU32 {
+        assert!(index < 2 + self.layout.neighbours);
+        // SAFETY: the layout has room for these words, and all access to them is atomic.
+        unsafe { AtomicU32::from_ptr(self.start.cast::<u32>().add(index)) }
+    }
+
+    /// Tells the owner to start polling this writer's ring. Untouched rings cost no memory.
+    pub fn introduce(&self, writer: usize) {
+        let place = self.word(0).fetch_add(1, Ordering::Relaxed) as usize;
+        self.word(1 + place).store(writer as u32 + 1, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn contact(&self, place: usize) -> Option<usize> {
+        (self.word(1 + place).load(Ordering::Acquire) as usize).checked_sub(1)
+    }
+
+    pub fn ring(&self, writer: usize) -> Ring {
+        assert!(writer < self.layout.neighbours);
+        let start = self.start.wrapping_add(self.layout.ring_offset(writer));
+        Ring { start, cells: (self.layout.ring_bytes / CELL) as u64 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring {
+    start: *mut u8,
+    cells: u64,
+}
+
+impl Ring {
+    #[inline]
+    pub fn cells_for(len: usize) -> u64 {
+        if len <= CELL - PAYLOAD_AT { 1 } else { 1 + len.div_ceil(CELL) as u64 }
+    }
+
+    #[inline]
+    pub fn header(&self, cell: usize) -> *mut Header {
+        self.start.wrapping_add(CELLS_AT + cell * CELL + HEADER_AT).cast()
+    }
+
+    #[inline]
+    pub fn payload(&self, cell: usize, len: usize) -> Span {
+        let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };
+        Span { start: self.start.wrapping_add(CELLS_AT + cell * CELL + within), len }
+    }
+
+    pub fn claim_word(&self) -> &AtomicU64 {
+        self.word(CLAIM_AT)
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: callers pass aligned offsets inside the ring, which the inbox keeps mapped.
+        unsafe { AtomicU64::from_ptr(self.start.add(offset).cast()) }
+    }
+}
+
+impl RingMemory for Ring {
+    #[inline]
+    fn cells(&self) -> u64 {
+        self.cells
+    }
+
+    #[inline]
+    fn load_mark(&self, cell: usize, order: Ordering) -> u64 {
+        self.word(CELLS_AT + cell * CELL).load(order)
+    }
+
+    #[inline]
+    fn store_mark(&self, cell: usize, mark: u64, order: Ordering) {
+        self.word(CELLS_AT + cell * CELL).store(mark, order);
+    }
+
+    #[inline]
+    fn load_released(&self, order: Ordering) -> u64 {
+        self.word(0).load(order)
+    }
+
+    #[inline]
+    fn store_released(&self, position: u64, order: Ordering) {
+        self.word(0).store(position, order);
+    }
+}

@@ -1,0 +1,161 @@
+//! Packets between the ranks of one host, a rank and itself included.
+
+mod inbox;
+mod ring;
+
+use std::io;
+use std::sync::atomic::Ordering;
+
+pub use inbox::Layout;
+use inbox::{Inbox, Ring};
+use ring::{Reader, Writer};
+
+use super::{Header, Packet};
+use crate::job;
+use crate::memory::{ArenaName, PeerArena, Span};
+
+/// This many of the latest senders are polled every time; the others take turns.
+const HOT_SENDERS: usize = 8;
+
+struct Neighbour {
+    rank: usize,
+    /// `None` for this rank itself.
+    arena: Option<PeerArena>,
+    inbox: Inbox,
+    writer: Writer<Ring>,
+    introduced: bool,
+}
+
+struct Sender {
+    rank: usize,
+    reader: Reader<Ring>,
+}
+
+/// Neighbours are numbered from 0 in the order of their ranks.
+pub struct Shm {
+    me: usize,
+    layout: Layout,
+    inbox: Inbox,
+    neighbours: Vec<Neighbour>,
+    senders: Vec<Sender>,
+    /// The sender of the latest packet.
+    current: usize,
+    next_cold: usize,
+}
+
+impl Shm {
+    /// # Safety
+    /// Each arena starts with an inbox of this layout. `own` is this rank's, and outlives `Self`.
+    pub unsafe fn new(
+        me: usize,
+        own: Span,
+        layout: Layout,
+        arenas: &[(usize, ArenaName)],
+    ) -> io::Result<Self> {
+        let mut neighbours = Vec::new();
+        for (index, &(rank, name)) in arenas.iter().enumerate() {
+            let mut arena = (index != me).then(|| PeerArena::open(name)).transpose()?;
+            let memory = arena.as_mut().map_or(Ok(own), |arena| arena.span(0, layout.bytes()))?;
+            // SAFETY: the caller vouches for the layout, and the mapping lives beside the inbox.
+            let inbox = unsafe { Inbox::new(memory, layout) };
+            let writer = Writer::new(inbox.ring(me));
+            neighbours.push(Neighbour { rank, arena, inbox, writer, introduced: false });
+        }
+        let inbox = neighbours[me].inbox;
+        Ok(Self { me, layout, inbox, neighbours, senders: Vec::new(), current: 0, next_cold: 0 })
+    }
+
+    /// Short transfers go in short pieces, so that the reader starts while the writer still copies.
+    #[inline]
+    pub fn fragment(&self, total: usize) -> usize {
+        (total / 8).next_multiple_of(64).max(2 << 10).min(self.layout.largest_payload())
+    }
+
+    /// # Safety
+    /// `payload` is valid and no longer than a [fragment](Self::fragment).
+    #[inline]
+    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+        let neighbour = &mut self.neighbours[to];
+        if !neighbour.introduced {
+            neighbour.inbox.introduce(self.me);
+            neighbour.introduced = true;
+        }
+        neighbour.writer.try_write(Ring::cells_for(payload.len), payload.len, |ring, cell| {
+            // SAFETY: the writer owns these cells until it stores the mark. The header goes last
+            // because the reader is polling its line.
+            unsafe {
+                ring.payload(cell, payload.len).fill_from(payload);
+                ring.header(cell).write(header);
+            }
+        })
+    }
+
+    #[inline]
+    pub fn poll(&mut self) -> Option<Packet> {
+        let hot = self.senders.len().min(HOT_SENDERS);
+        let mut index = self.current;
+        for _ in 0..hot {
+            // Starting after the latest sender keeps a flood from starving the others.
+            index = if index + 1 < hot { index + 1 } else { 0 };
+            let Sender { rank, reader } = &self.senders[index];
+            if let Some((cell, len)) = reader.peek() {
+                self.current = index;
+                // SAFETY: the mark shows that the writer has finished with these cells.
+                let header = unsafe { reader.memory.header(cell).read() };
+                return Some(Packet { source: *rank, header, payload: reader.memory.payload(cell, len) });
+            }
+        }
+        if self.senders.len() > HOT_SENDERS || self.inbox.contact(self.senders.len()).is_some() {
+            self.find_senders(1);
+        }
+        None
+    }
+
+    /// Takes in new senders, and looks at up to `turns` cold ones for one to make hot.
+    #[inline(never)]
+    pub fn find_senders(&mut self, turns: usize) {
+        while let Some(index) = self.inbox.contact(self.senders.len()) {
+            let reader = Reader::new(self.inbox.ring(index));
+            self.senders.push(Sender { rank: self.neighbours[index].rank, reader });
+        }
+        let cold = self.senders.len().saturating_sub(HOT_SENDERS);
+        for _ in 0..turns.min(cold) {
+            self.next_cold = (self.next_cold + 1) % cold;
+            let index = HOT_SENDERS + self.next_cold;
+            if self.senders[index].reader.peek().is_some() {
+                self.senders.swap(index, HOT_SENDERS - 1);
+                self.senders[..HOT_SENDERS].rotate_right(1);
+                return;
+            }
+        }
+    }
+
+    /// Gives back the cells of the latest packet.
+    #[inline]
+    pub fn release(&mut self, packet: &Packet) {
+        self.senders[self.current].reader.release(Ring::cells_for(packet.payload.len));
+    }
+
+    /// Maps part of another neighbour's arena.
+    pub fn map(&mut self, neighbour: usize, offset: u64, len: usize) -> Span {
+        let Neighbour { rank, arena, .. } = &mut self.neighbours[neighbour];
+        let arena = arena.as_mut().expect("a rank needs no mapping of itself");
+        arena.span(offset, len).unwrap_or_else(|cause| {
+            job::abort(format_args!("cannot map the memory of rank {rank}: {cause}. Raise `ulimit -v`."))
+        })
+    }
+
+    /// The ticket for a piece of work that either this rank or `sender` may take.
+    pub fn next_ticket(&self, sender: usize) -> u64 {
+        self.inbox.ring(sender).claim_word().load(Ordering::Relaxed) + 1
+    }
+
+    /// Takes the work unless the other end has. `issued_here` tells whose ticket it is.
+    pub fn claim(&self, neighbour: usize, ticket: u64, issued_here: bool) -> bool {
+        let ring =
+            if issued_here { self.inbox.ring(neighbour) } else { self.neighbours[neighbour].writer.memory };
+        // The word only picks a winner; the packets that follow order the data.
+        let word = ring.claim_word();
+        word.compare_exchange(ticket - 1, ticket, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+    }
+}

@@ -1,0 +1,144 @@
+//! What crosses the seam between the transports and the protocols above them.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::memory::Span;
+use crate::{Error, ErrorKind};
+
+/// A way for two ranks to reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory, within one host.
+    Shm,
+    /// RDMA verbs: InfiniBand or RoCE.
+    Verbs,
+    /// Messages through the MPI library.
+    Mpi,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Mpi => "mpi",
+        })
+    }
+}
+
+impl FromStr for Transport {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = [Self::Shm, Self::Verbs, Self::Mpi].into_iter().find(|t| t.to_string() == name);
+        known.ok_or_else(|| {
+            let message = format!("there is no transport '{name}': give shm, verbs or mpi");
+            Error::new(ErrorKind::InvalidArgument, message)
+        })
+    }
+}
+
+/// One port of an RDMA device.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RdmaPort {
+    /// The device's name, such as `mlx5_0`.
+    pub device: String,
+    /// The port's number, from 1.
+    pub number: u8,
+    /// Whether it can carry traffic.
+    pub active: bool,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: String,
+    /// The link's rate.
+    pub gbit_per_s: Option<f64>,
+    /// The active MTU in bytes.
+    pub mtu: usize,
+    /// The chosen entry of the GID table.
+    pub gid_index: Option<u8>,
+    /// The address in that entry.
+    pub gid: Option<Ipv6Addr>,
+    /// The firmware's version.
+    pub firmware: String,
+    /// The NUMA node that the card is attached to.
+    pub numa_node: Option<u32>,
+    /// Whether the kernel emulates the device, as Soft-RoCE does.
+    pub software: bool,
+}
+
+/// The first bytes of every packet. The protocols give the fields their meaning.
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u16,
+    pub context: u16,
+    pub id: u32,
+    pub word: u64,
+}
+
+impl Header {
+    /// Marks the packets that set up a verbs connection.
+    pub const GREETING: Self = Self { kind: u16::MAX, context: 0, id: 0, word: 0 };
+}
+
+/// The payload is valid until the packet is released.
+#[derive(Clone, Copy)]
+pub struct Packet {
+    pub source: usize,
+    pub header: Header,
+    pub payload: Span,
+}
+
+#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+pub enum Event {
+    Packet(Packet),
+    /// The RDMA request that carried this token has finished, and all before it to that peer.
+    Completed(u32),
+}
+
+/// Memory of another rank: its address there, and its key if that rank has a card.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+pub struct Far {
+    pub address: u64,
+    pub key: u32,
+}
+
+impl Far {
+    pub fn advanced(self, bytes: usize) -> Self {
+        Self { address: self.address + bytes as u64, ..self }
+    }
+}
+
+/// What a card may do with pinned memory. Each allows all that those before it do.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Access {
+    LocalRead,
+    LocalWrite,
+    RemoteWrite,
+    Everything,
+}
+
+/// What an RDMA request does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rdma {
+    /// A write that nothing follows, so it may need a flush.
+    Put,
+    /// A write that a packet follows on the same connection.
+    Deliver,
+    Get,
+}
+
+/// What a rank's card can do, as told to all ranks at start-up. All zero without one.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Card {
+    /// Cards reach each other if this is equal and not zero.
+    pub fabric: u32,
+    pub largest_message: u32,
+}

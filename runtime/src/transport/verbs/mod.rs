@@ -1,0 +1,131 @@
+//! Packets and RDMA over reliable connections.
+
+mod completions;
+mod connection;
+mod objects;
+mod pinning;
+mod ports;
+mod requests;
+mod slots;
+
+use std::collections::VecDeque;
+
+pub use objects::Pinned;
+
+use self::connection::Connection;
+use self::objects::{Domain, Queues};
+use self::pinning::Pins;
+use self::ports::Port;
+use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
+use super::{Card, Header, RdmaPort};
+use crate::config::Settings;
+use crate::memory::Arena;
+
+/// Signalled requests in flight over all connections. An overrun would kill the completion queue.
+const SIGNALLED_LIMIT: usize = 1024;
+/// Below this many credits a ping-pong could no longer return them all on its replies.
+const SMALLEST_WINDOW: usize = 4;
+/// Credits travel as one byte.
+const LARGEST_WINDOW: usize = 128;
+
+/// Fields drop in order: the connections before the queues and memory that they use.
+pub struct Verbs {
+    connections: Box<[Option<Box<Connection>>]>,
+    queues: Queues,
+    slots: Slots,
+    pins: Pins,
+    port: Port,
+    settings: Settings,
+    partition_index: u16,
+    rank: u32,
+    receives: usize,
+    /// Packets that each peer may have on their way here.
+    window: u32,
+    largest_message: usize,
+    signal_room: usize,
+    /// The receive slot of the latest packet.
+    held: u16,
+    connecting: Vec<usize>,
+    greetings: VecDeque<(usize, Vec<u8>)>,
+    /// Peers whose credits found the send queue full.
+    owing: Vec<usize>,
+    to_flush: Vec<usize>,
+}
+
+impl Verbs {
+    /// `arena` must outlive the result.
+    pub fn open(
+        settings: &Settings,
+        rank: usize,
+        size: usize,
+        arena: &mut Arena,
+    ) -> Result<Box<Self>, String> {
+        pinning::raise_limit();
+        let (mut found, complaints) = ports::survey(settings.gid_index);
+        let facts: Vec<_> = found.iter().map(|port| &port.facts).collect();
+        let port = found.swap_remove(ports::choose(&facts, complaints, settings)?);
+        let name = &port.facts.device;
+        let partition_index = settings.partition_key.map_or(Ok(0), |key| {
+            let missing = || format!("{name} is not in partition {key:#x}. Correct or unset SPMD_PKEY.");
+            ports::partition_index(&port, key).ok_or_else(missing)
+        })?;
+        if port.device.max_srq_wr <= 0 {
+            return Err(format!("{name} has no shared receive queues. Use the transport mpi."));
+        }
+        let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
+        let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
+        let queues = Domain::new(port.context.clone())
+            .and_then(|domain| Queues::new(domain, receives, receives + signal_room))
+            .map_err(|cause| pinning::explain(&format!("make queues on {name}"), &cause))?;
+        let mut verbs = Box::new(Self {
+            connections: (0..size).map(|_| None).collect(),
+            slots: Slots::new(&queues.domain, arena, size)?,
+            queues,
+            pins: Pins::default(),
+            largest_message: port.link.max_msg_sz as usize,
+            port,
+            settings: settings.clone(),
+            partition_index,
+            rank: rank as u32,
+            receives,
+            window: 0,
+            signal_room,
+            held: 0,
+            connecting: Vec::new(),
+            greetings: VecDeque::new(),
+            owing: Vec::new(),
+            to_flush: Vec::new(),
+        });
+        (0..receives as u16).for_each(|slot| verbs.post_receive(slot));
+        Ok(verbs)
+    }
+
+    pub fn port(&self) -> &RdmaPort {
+        &self.port.facts
+    }
+
+    pub fn card(&self) -> Card {
+        Card {
+            fabric: if self.port.facts.link_layer == "Ethernet" { 2 } else { 1 },
+            largest_message: self.port.link.max_msg_sz,
+        }
+    }
+
+    /// Shares the receive slots among `senders`, and adopts the job's smallest message limit.
+    ///
+    /// With very many senders more credits are out than there are slots. Should they all be used
+    /// at once, the cards' receiver-not-ready retries absorb the excess.
+    pub fn plan(&mut self, senders: usize, largest_message: usize) {
+        self.window = (self.receives / senders.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW) as u32;
+        self.largest_message = largest_message;
+    }
+
+    pub fn largest_payload(&self) -> usize {
+        SLOT.min(self.largest_message) - size_of::<Header>()
+    }
+
+    #[inline]
+    fn connection(&mut self, peer: usize) -> &mut Connection {
+        self.connections[peer].as_mut().expect("traffic implies a connection")
+    }
+}

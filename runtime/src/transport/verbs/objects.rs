@@ -1,0 +1,142 @@
+//! Owners of the verbs objects. Each keeps alive what it was made from.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::zeroed;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use rdma_sys::*;
+
+use crate::memory::Span;
+use crate::transport::Access;
+
+pub struct Owned<T> {
+    pub raw: *mut T,
+    destroy: unsafe extern "C" fn(*mut T) -> c_int,
+}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `raw` is null, with `errno` set, or a new object that `destroy` frees.
+    pub unsafe fn new(raw: *mut T, destroy: unsafe extern "C" fn(*mut T) -> c_int) -> io::Result<Self> {
+        if raw.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self { raw, destroy })
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the promise made to `new`; this is the only owner.
+        unsafe { (self.destroy)(self.raw) };
+    }
+}
+
+#[inline]
+pub fn check(code: c_int) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        // Some providers return -1 and set errno, others return the number itself.
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// An open device with its protection domain.
+pub struct Domain {
+    pub pd: Owned<ibv_pd>,
+    pub context: Rc<Owned<ibv_context>>,
+}
+
+impl Domain {
+    pub fn new(context: Rc<Owned<ibv_context>>) -> io::Result<Rc<Self>> {
+        // SAFETY: the context is open.
+        let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };
+        Ok(Rc::new(Self { pd, context }))
+    }
+}
+
+/// Memory that the card can reach until this is dropped.
+pub struct Pinned {
+    mr: Owned<ibv_mr>,
+    span: Span,
+    access: Access,
+    _domain: Rc<Domain>,
+}
+
+impl Pinned {
+    pub fn new(domain: &Rc<Domain>, span: Span, access: Access) -> io::Result<Self> {
+        let flags = match access {
+            Access::LocalRead => ibv_access_flags(0),
+            Access::LocalWrite => ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::RemoteWrite => {
+                ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
+            }
+            Access::Everything => full_access(),
+        };
+        // SAFETY: the kernel checks the range, and registering touches no bytes.
+        let mr = unsafe {
+            Owned::new(
+                ibv_reg_mr(domain.pd.raw, span.start.cast(), span.len, flags.0 as c_int),
+                ibv_dereg_mr,
+            )?
+        };
+        Ok(Self { mr, span, access, _domain: domain.clone() })
+    }
+
+    pub fn covers(&self, span: Span, access: Access) -> bool {
+        let within = (span.start as usize).checked_sub(self.span.start as usize);
+        access <= self.access && within.is_some_and(|within| within + span.len <= self.span.len)
+    }
+
+    #[inline]
+    pub fn local_key(&self) -> u32 {
+        // SAFETY: the registration is alive.
+        unsafe { (*self.mr.raw).lkey }
+    }
+
+    pub fn remote_key(&self) -> u32 {
+        // SAFETY: the registration is alive.
+        unsafe { (*self.mr.raw).rkey }
+    }
+}
+
+pub fn full_access() -> ibv_access_flags {
+    ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
+        | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
+        | ibv_access_flags::IBV_ACCESS_REMOTE_READ
+}
+
+/// The one shared receive queue and the one completion queue.
+pub struct Queues {
+    pub srq: Owned<ibv_srq>,
+    pub cq: Owned<ibv_cq>,
+    pub domain: Rc<Domain>,
+}
+
+impl Queues {
+    pub fn new(domain: Rc<Domain>, receives: usize, completions: usize) -> io::Result<Self> {
+        // SAFETY: the domain is alive, and all zeroes is a valid attribute block.
+        unsafe {
+            let cq = ibv_create_cq(domain.context.raw, completions as c_int, null_mut(), null_mut(), 0);
+            let cq = Owned::new(cq, ibv_destroy_cq)?;
+            let mut attributes: ibv_srq_init_attr = zeroed();
+            attributes.attr.max_wr = receives as u32;
+            attributes.attr.max_sge = 1;
+            let srq = Owned::new(ibv_create_srq(domain.pd.raw, &mut attributes), ibv_destroy_srq)?;
+            Ok(Self { srq, cq, domain })
+        }
+    }
+
+    /// # Safety
+    /// The card may write `slot`, whose key is `lkey`, until the receive completes.
+    #[inline]
+    pub unsafe fn post_receive(&self, id: u64, slot: Span, lkey: u32) -> io::Result<()> {
+        let mut piece = ibv_sge { addr: slot.start as u64, length: slot.len as u32, lkey };
+        let mut request = ibv_recv_wr { wr_id: id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
+        // SAFETY: the request is valid for the call, and the caller vouches for the slot.
+        check(unsafe { ibv_post_srq_recv(self.srq.raw, &mut request, &mut null_mut()) })
+    }
+}

@@ -1,0 +1,228 @@
+//! Finds the RDMA ports of this host and picks one.
+
+use std::cmp::Reverse;
+use std::ffi::{CStr, c_char};
+use std::fs::read_to_string;
+use std::io;
+use std::mem::zeroed;
+use std::net::Ipv6Addr;
+use std::rc::Rc;
+
+use rdma_sys::*;
+
+use super::objects::{Owned, check};
+use crate::config::Settings;
+use crate::transport::RdmaPort;
+
+const ETHERNET: u8 = 2;
+
+pub struct Port {
+    pub facts: RdmaPort,
+    pub context: Rc<Owned<ibv_context>>,
+    pub device: ibv_device_attr,
+    pub link: ibv_port_attr,
+}
+
+/// Every port that could be asked, and a complaint for each device that could not.
+pub fn survey(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
+    let (mut ports, mut complaints, mut count) = (Vec::new(), Vec::new(), 0);
+    // SAFETY: the list has `count` devices, which stay valid until it is freed.
+    unsafe {
+        let list = ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return (ports, complaints);
+        }
+        for &device in std::slice::from_raw_parts(list, count as usize) {
+            let name = text(ibv_get_device_name(device));
+            let context = Owned::new(ibv_open_device(device), ibv_close_device);
+            match context.and_then(|context| ports_of(&name, &Rc::new(context), gid_index)) {
+                Ok(found) => ports.extend(found),
+                Err(cause) => complaints.push(format!("{name} cannot be opened ({cause})")),
+            }
+        }
+        ibv_free_device_list(list);
+    }
+    (ports, complaints)
+}
+
+/// # Safety
+/// `string` is a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into()
+}
+
+fn sysfs(device: &str, file: &str) -> Option<String> {
+    Some(read_to_string(format!("/sys/class/infiniband/{device}/{file}")).ok()?.trim().into())
+}
+
+fn ports_of(name: &str, context: &Rc<Owned<ibv_context>>, gid_index: Option<u8>) -> io::Result<Vec<Port>> {
+    // SAFETY: the attributes are plain integers with a C string, and the context is open.
+    let (device, firmware) = unsafe {
+        let mut device: ibv_device_attr = zeroed();
+        check(ibv_query_device(context.raw, &mut device))?;
+        (device, text(device.fw_ver.as_ptr()))
+    };
+    let describe = |number: u8| {
+        // SAFETY: as above. The call fills only the part of the struct that old kernels know.
+        let link = unsafe {
+            let mut link: ibv_port_attr = zeroed();
+            check(ibv_query_port(context.raw, number, (&raw mut link).cast()))?;
+            link
+        };
+        let ethernet = link.link_layer == ETHERNET;
+        let entry = |index: u8| {
+            let kind = sysfs(name, &format!("ports/{number}/gid_attrs/types/{index}"));
+            Some((index, gid_at(context, number, index)?, kind.is_some_and(|kind| kind.contains("v2"))))
+        };
+        let gid = match gid_index {
+            Some(index) => entry(index),
+            None if ethernet => best_gid((0..=u8::MAX).take(link.gid_tbl_len as usize).filter_map(entry)),
+            None => entry(0),
+        };
+        let rate = sysfs(name, &format!("ports/{number}/rate"));
+        let facts = RdmaPort {
+            device: name.into(),
+            number,
+            active: link.state == ibv_port_state::IBV_PORT_ACTIVE,
+            link_layer: if ethernet { "Ethernet" } else { "InfiniBand" }.into(),
+            gbit_per_s: rate.and_then(|rate| rate.split(' ').next()?.parse().ok()),
+            mtu: 128 << link.active_mtu.min(5),
+            gid_index: gid.map(|gid| gid.0),
+            gid: gid.map(|gid| gid.1),
+            firmware: firmware.clone(),
+            numa_node: sysfs(name, "device/numa_node").and_then(|node| node.parse().ok()),
+            // Only the kernel's software devices name the network interface that they sit on.
+            software: sysfs(name, "parent").is_some(),
+        };
+        Ok(Port { facts, context: context.clone(), device, link })
+    };
+    (1..=device.phys_port_cnt).map(describe).collect()
+}
+
+/// `None` for a hole in the table.
+fn gid_at(context: &Owned<ibv_context>, port: u8, index: u8) -> Option<Ipv6Addr> {
+    let mut gid = ibv_gid { raw: [0; 16] };
+    // SAFETY: the context is open, and any bytes are a GID.
+    let address = unsafe {
+        check(ibv_query_gid(context.raw, port, index.into(), &mut gid)).ok()?;
+        Ipv6Addr::from(gid.raw)
+    };
+    (address.to_bits() as u64 != 0).then_some(address)
+}
+
+/// RoCE v2 before v1; then IPv4, global IPv6, and link-local last, since it is not routed.
+fn best_gid(entries: impl Iterator<Item = (u8, Ipv6Addr, bool)>) -> Option<(u8, Ipv6Addr, bool)> {
+    entries.min_by_key(|&(_, gid, v2)| {
+        let ipv4 = gid.to_ipv4_mapped();
+        let link_local = gid.is_unicast_link_local() || ipv4.is_some_and(|ip| ip.is_link_local());
+        (link_local, !v2, ipv4.is_none())
+    })
+}
+
+/// The index of the port to use, or why there is none.
+pub fn choose(
+    ports: &[&RdmaPort],
+    mut complaints: Vec<String>,
+    settings: &Settings,
+) -> Result<usize, String> {
+    let label = |port: &RdmaPort| format!("{}:{}", port.device, port.number);
+    let wanted = |port: &RdmaPort| {
+        let named = |(name, number): &(String, Option<u8>)| {
+            *name == port.device && number.is_none_or(|n| n == port.number)
+        };
+        settings.device.as_ref().is_none_or(named)
+    };
+    let candidates = || ports.iter().enumerate().filter(|(_, port)| wanted(port));
+    let usable = candidates().filter(|(_, port)| port.active && port.gid.is_some());
+    let best = usable.min_by_key(|(_, port)| (port.software, Reverse(port.gbit_per_s.unwrap_or(0.0) as u32)));
+    if let Some((index, _)) = best {
+        return Ok(index);
+    }
+    if ports.is_empty() && complaints.is_empty() {
+        return Err("this host has no RDMA device. Check that `ibv_devices` lists one, or use the transport auto, shm or mpi.".into());
+    }
+    if let (Some((name, number)), None) = (&settings.device, candidates().next()) {
+        let number = number.map_or(String::new(), |number| format!(":{number}"));
+        complaints.extend(ports.iter().map(|port| label(port)));
+        let known = complaints.join(", ");
+        return Err(format!(
+            "there is no RDMA device {name}{number}. This host has: {known}. Name one of those, or none."
+        ));
+    }
+    complaints.extend(candidates().map(|(_, port)| match (port.active, settings.gid_index) {
+        (false, _) => {
+            format!("{} is down (check its cable, its interface and the subnet manager)", label(port))
+        }
+        (true, Some(index)) => {
+            format!("{} has no GID at index {index} (pick one from `ibv_devinfo -v`, or none)", label(port))
+        }
+        (true, None) => format!("{} has no GID (give its interface an address)", label(port)),
+    }));
+    Err(format!("no RDMA port is usable: {}.", complaints.join("; ")))
+}
+
+/// Where the port's table has this partition, whether as a full or a limited member.
+pub fn partition_index(port: &Port, key: u16) -> Option<u16> {
+    (0..port.link.pkey_tbl_len).find(|&index| {
+        let mut entry = 0;
+        // SAFETY: the context is open and the index is inside the table.
+        let code = unsafe { ibv_query_pkey(port.context.raw, port.facts.number, index.into(), &mut entry) };
+        code == 0 && (u16::from_be(entry) ^ key) & 0x7fff == 0
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn port(device: &str, active: bool, rate: f64, software: bool) -> RdmaPort {
+        RdmaPort {
+            device: device.into(),
+            number: 1,
+            active,
+            link_layer: "Ethernet".into(),
+            gbit_per_s: Some(rate),
+            mtu: 1024,
+            gid_index: Some(0),
+            gid: Some(Ipv6Addr::LOCALHOST),
+            firmware: String::new(),
+            numa_node: None,
+            software,
+        }
+    }
+
+    #[test]
+    fn the_fastest_active_card_wins_unless_one_is_named() {
+        let ports = [
+            port("down", false, 400.0, false),
+            port("soft", true, 200.0, true),
+            port("slow", true, 25.0, false),
+            port("fast", true, 100.0, false),
+        ];
+        let pick = |name: Option<&str>| {
+            let settings = Settings { device: name.map(|name| (name.into(), None)), ..Settings::default() };
+            choose(&ports.each_ref(), Vec::new(), &settings)
+        };
+        assert_eq!(pick(None), Ok(3));
+        assert_eq!(pick(Some("soft")), Ok(1));
+        assert!(pick(Some("down")).unwrap_err().contains("down:1 is down"));
+        assert!(pick(Some("typo")).unwrap_err().contains("has: down:1, soft:1, slow:1, fast:1"));
+    }
+
+    #[test]
+    fn gids_are_preferred_in_order() {
+        let mut table = vec![
+            (0, "fe80::1", false),
+            (1, "fe80::1", true),
+            (2, "::ffff:192.0.2.1", false),
+            (5, "2001:db8::1", true),
+            (7, "::ffff:192.0.2.1", true),
+        ];
+        while let Some(&(expected, ..)) = table.last() {
+            let entries = table.iter().map(|&(index, gid, v2)| (index, gid.parse().unwrap(), v2));
+            assert_eq!(best_gid(entries).unwrap().0, expected);
+            table.pop();
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The sending half of the data path.
+
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use rdma_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM};
+use rdma_sys::*;
+
+use super::connection::Connection;
+use super::objects::check;
+use super::slots::SLOT;
+use super::{Pinned, Verbs};
+use crate::job;
+use crate::memory::Span;
+use crate::transport::{Far, Header, Rdma};
+
+const HEADER: usize = size_of::<Header>();
+/// Room on the stack for the longest packet that any card takes inline.
+const INLINE_PACKET: usize = 256;
+/// Long transfers go in pieces, so that packets behind them get a turn.
+const LARGEST_PIECE: usize = 16 << 20;
+
+/// What the completion of a signalled request sets free.
+#[derive(Clone, Copy)]
+pub struct Signalled {
+    /// Send slots: its own and those of the unsignalled requests before it.
+    pub send_slots: u32,
+    pub staging: Option<u16>,
+    /// Where the staged bytes of a read belong.
+    pub landing: Span,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Nothing,
+    Token(u32),
+    Flushed,
+}
+
+/// The local side of a request.
+#[derive(Clone, Copy)]
+enum Local {
+    Inline,
+    Pinned(u32),
+    Staged(u16),
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    opcode: ibv_wr_opcode::Type,
+    bytes: Span,
+    local: Local,
+    far: Far,
+    immediate: u32,
+    landing: Span,
+    outcome: Outcome,
+}
+
+impl Request {
+    #[inline]
+    fn new(opcode: ibv_wr_opcode::Type, bytes: Span, local: Local, far: Far) -> Self {
+        Self { opcode, bytes, local, far, immediate: 0, landing: Span::EMPTY, outcome: Outcome::Nothing }
+    }
+}
+
+impl Verbs {
+    /// The connection, if it can take one more request now.
+    #[inline(always)]
+    fn with_room(&mut self, peer: usize) -> Option<&mut Connection> {
+        if self.connections[peer].is_none() {
+            self.connect(peer);
+        }
+        let signal_room = self.signal_room;
+        self.connections[peer].as_deref_mut().filter(|connection| connection.room > 0 && signal_room > 0)
+    }
+
+    /// # Safety
+    /// There is room, and the local bytes are valid: for the call if inline, else until completion.
+    #[inline(always)]
+    unsafe fn post(&mut self, peer: usize, request: Request) {
+        let (mut flags, lkey, staging) = match request.local {
+            Local::Inline => (ibv_send_flags::IBV_SEND_INLINE.0, 0, None),
+            Local::Pinned(key) => (0, key, None),
+            Local::Staged(slot) => (0, self.slots.key, Some(slot)),
+        };
+        let connection = self.connection(peer);
+        connection.room -= 1;
+        connection.unsignalled += 1;
+        let qp = connection.qp.raw;
+        // mlx5 frees unsignalled slots only when a later completion is polled.
+        let due = connection.unsignalled * 2 >= connection.depth;
+        if due || staging.is_some() || request.outcome != Outcome::Nothing {
+            let Request { landing, outcome, .. } = request;
+            let send_slots = std::mem::take(&mut connection.unsignalled);
+            connection.signalled.push_back(Signalled { send_slots, staging, landing, outcome });
+            self.signal_room -= 1;
+            flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+        }
+        let mut piece = ibv_sge { addr: request.bytes.start as u64, length: request.bytes.len as u32, lkey };
+        // SAFETY: all zeroes is a valid request, and the caller vouches for the memory it names.
+        let posted = unsafe {
+            let mut work: ibv_send_wr = std::mem::zeroed();
+            work.wr_id = peer as u64;
+            work.sg_list = &mut piece;
+            work.num_sge = 1;
+            work.opcode = request.opcode;
+            work.send_flags = flags;
+            work.imm_data_invalidated_rkey_union.imm_data = request.immediate;
+            work.wr.rdma = rdma_t { remote_addr: request.far.address, rkey: request.far.key };
+            check(ibv_post_send(qp, &mut work, &mut null_mut()))
+        };
+        if let Err(cause) = posted {
+            self.refused(peer, &cause);
+        }
+    }
+
+    #[cold]
+    fn refused(&mut self, peer: usize, cause: &std::io::Error) -> ! {
+        // If the connection broke, a completion has the real reason.
+        while self.poll().is_some() {}
+        let device = &self.port.facts.device;
+        job::abort(format_args!("{device} refused a request for rank {peer}: {cause}. See `dmesg`."))
+    }
+
+    /// Finds a home for bytes that the card is to read: inside the request, or else a slot.
+    ///
+    /// # Safety
+    /// `bytes` is valid.
+    #[inline(always)]
+    unsafe fn stage(&mut self, bytes: Span, inline: usize) -> Option<(Span, Local)> {
+        if bytes.len <= inline {
+            return Some((bytes, Local::Inline));
+        }
+        let slot = self.slots.vacant.pop()?;
+        let staged = self.slots.slot(slot).part(0, bytes.len);
+        // SAFETY: the slot is vacant, and the caller vouches for the source.
+        unsafe { staged.fill_from(bytes) };
+        Some((staged, Local::Staged(slot)))
+    }
+
+    /// # Safety
+    /// `payload` is valid and no longer than [`Self::largest_payload`].
+    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+        let (credit_byte, len) = (self.slots.credit_byte(to), HEADER + payload.len);
+        let Some(connection) = self.with_room(to) else { return false };
+        if connection.credits == 0 {
+            // SAFETY: the byte is pinned for the peer's card, and only read here.
+            let total = unsafe { AtomicU8::from_ptr(credit_byte) }.load(Ordering::Acquire);
+            connection.credits = total.wrapping_sub(connection.credits_seen).into();
+            connection.credits_seen = total;
+            if connection.credits == 0 {
+                return false;
+            }
+        }
+        let mut stack = MaybeUninit::<[Header; INLINE_PACKET / HEADER]>::uninit();
+        let (start, local) = if len <= connection.inline.min(INLINE_PACKET) {
+            (stack.as_mut_ptr().cast(), Local::Inline)
+        } else {
+            let Some(slot) = self.slots.vacant.pop() else { return false };
+            (self.slots.slot(slot).start, Local::Staged(slot))
+        };
+        let connection = self.connection(to);
+        connection.credits -= 1;
+        let immediate = std::mem::take(&mut connection.owed) | self.rank << 8;
+        let request = Request::new(IBV_WR_SEND_WITH_IMM, Span { start, len }, local, Far::default());
+        // SAFETY: either home is aligned and holds `len` bytes; a slot stays taken until completion.
+        unsafe {
+            start.cast::<Header>().write(header);
+            Span { start: start.add(HEADER), len: payload.len }.fill_from(payload);
+            self.post(to, Request { immediate, ..request });
+        }
+        true
+    }
+
+    /// Posts the first part of a transfer and tells how many bytes that is. If it is all of
+    /// `local`, the completion will carry `token`.
+    ///
+    /// # Safety
+    /// `local` is not empty, and it and `pinned`, which covers it, last until that completion.
+    #[inline]
+    pub unsafe fn try_rdma(
+        &mut self,
+        peer: usize,
+        kind: Rdma,
+        local: Span,
+        pinned: Option<&Pinned>,
+        far: Far,
+        token: u32,
+    ) -> Option<usize> {
+        let inline = self.with_room(peer)?.inline;
+        let limit = if pinned.is_some() { LARGEST_PIECE } else { SLOT };
+        let piece = local.part(0, limit.min(self.largest_message));
+        let opcode = if kind == Rdma::Get { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
+        let mut request = match (pinned, kind) {
+            (Some(pinned), _) => Request::new(opcode, piece, Local::Pinned(pinned.local_key()), far),
+            (None, Rdma::Get) => self.staged_read(piece, piece.len, far)?,
+            (None, _) => {
+                // SAFETY: the caller's promise.
+                let (bytes, local) = unsafe { self.stage(piece, inline)? };
+                Request::new(opcode, bytes, local, far)
+            }
+        };
+        if piece.len == local.len {
+            request.outcome = Outcome::Token(token);
+        }
+        // SAFETY: there is room, and the caller keeps the memory valid.
+        unsafe { self.post(peer, request) };
+        if kind == Rdma::Put {
+            let connection = self.connection(peer);
+            connection.unflushed = Some(far);
+            if !std::mem::replace(&mut connection.listed_for_flush, true) {
+                self.to_flush.push(peer);
+            }
+        }
+        Some(piece.len)
+    }
+
+    fn staged_read(&mut self, landing: Span, len: usize, far: Far) -> Option<Request> {
+        let slot = self.slots.vacant.pop()?;
+        let staged = self.slots.slot(slot).part(0, len);
+        Some(Request { landing, ..Request::new(IBV_WR_RDMA_READ, staged, Local::Staged(slot), far) })
+    }
+
+    /// Returns credits by RDMA write, which needs no receive at the other end.
+    #[cold]
+    pub(super) fn try_return_credits(&mut self, peer: usize) -> Option<()> {
+        let connection = self.with_room(peer)?;
+        let total = [connection.credits_written.wrapping_add(connection.owed as u8)];
+        let (inline, far) = (connection.inline, connection.credit_byte);
+        // SAFETY: there is room, and the byte is sent inline or from a slot.
+        unsafe {
+            let (bytes, local) = self.stage(Span::of(&total), inline)?;
+            self.post(peer, Request::new(IBV_WR_RDMA_WRITE, bytes, local, far));
+        }
+        let connection = self.connection(peer);
+        (connection.credits_written, connection.owed) = (total[0], 0);
+        Some(())
+    }
+
+    #[inline]
+    pub fn needs_flush(&self) -> bool {
+        !self.to_flush.is_empty()
+    }
+
+    /// An acknowledged write may still be on its way to the target's memory; a read on the same
+    /// connection pushes it there. Call until it no longer names a peer that is being flushed.
+    pub fn flush(&mut self, except: Option<usize>) -> Option<usize> {
+        let mut peers = std::mem::take(&mut self.to_flush);
+        peers.retain(|&peer| Some(peer) == except || self.keep_flushing(peer));
+        self.to_flush = peers;
+        self.to_flush.iter().copied().find(|&peer| Some(peer) != except)
+    }
+
+    fn keep_flushing(&mut self, peer: usize) -> bool {
+        if let Some(far) = self.with_room(peer).and_then(|connection| connection.unflushed)
+            && let Some(read) = self.staged_read(Span::EMPTY, 1, far)
+        {
+            // SAFETY: there is room, and the byte lands in a slot.
+            unsafe { self.post(peer, Request { outcome: Outcome::Flushed, ..read }) };
+            let connection = self.connection(peer);
+            connection.unflushed = None;
+            connection.flushes_in_flight += 1;
+        }
+        let connection = self.connection(peer);
+        connection.listed_for_flush = connection.unflushed.is_some() || connection.flushes_in_flight > 0;
+        connection.listed_for_flush
+    }
+}

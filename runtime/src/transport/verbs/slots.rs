@@ -1,0 +1,53 @@
+//! The pinned memory that packets arrive in and that ordinary memory is staged through.
+
+use std::rc::Rc;
+
+use super::objects::{Domain, Pinned};
+use super::pinning::explain_pin;
+use crate::memory::{Arena, Span};
+use crate::transport::Access;
+
+pub const SLOT: usize = 8 << 10;
+pub const RECEIVE_SLOTS: usize = 256;
+const STAGING_SLOTS: usize = 128;
+
+// Leaves room for queues and small regions under the usual locked-memory limit of 8 MiB.
+const _: () = assert!((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT <= 4 << 20);
+
+pub struct Slots {
+    memory: Span,
+    _pinned: Pinned,
+    pub key: u32,
+    pub vacant: Vec<u16>,
+    /// One byte for each peer to write, since a longer word could be seen half written.
+    credit_bytes: Span,
+    credit_pin: Pinned,
+}
+
+impl Slots {
+    pub fn new(domain: &Rc<Domain>, arena: &mut Arena, ranks: usize) -> Result<Self, String> {
+        let mut pinned_memory = |len: usize, access: Access| {
+            let span = arena.allocate(len)?;
+            let pinned = Pinned::new(domain, span, access).map_err(|cause| explain_pin(span, &cause))?;
+            Ok::<_, String>((span, pinned))
+        };
+        let (memory, pinned) = pinned_memory((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT, Access::LocalWrite)?;
+        let (credit_bytes, credit_pin) = pinned_memory(ranks, Access::RemoteWrite)?;
+        let vacant = (RECEIVE_SLOTS as u16..).take(STAGING_SLOTS).collect();
+        Ok(Self { memory, key: pinned.local_key(), _pinned: pinned, vacant, credit_bytes, credit_pin })
+    }
+
+    /// The receive slots come first, then those for staging.
+    #[inline]
+    pub fn slot(&self, index: u16) -> Span {
+        Span { start: self.memory.start.wrapping_add(usize::from(index) * SLOT), len: SLOT }
+    }
+
+    pub fn credit_byte(&self, peer: usize) -> *mut u8 {
+        self.credit_bytes.start.wrapping_add(peer)
+    }
+
+    pub fn credit_key(&self) -> u32 {
+        self.credit_pin.remote_key()
+    }
+}

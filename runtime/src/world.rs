@@ -1,0 +1,261 @@
+use std::cell::{Cell, RefCell, RefMut};
+
+use bytemuck::Pod;
+
+use crate::bootstrap::Topology;
+use crate::collective::{Call, CallKind};
+use crate::memory::{Shared, Span};
+use crate::message::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
+use crate::region::{Remote, Target};
+use crate::runtime::Runtime;
+use crate::{Error, RdmaPort, Result, Transport};
+
+/// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,
+/// to serve its peers and show that it is alive.
+const BYTES_PER_POLL: isize = 64 << 20;
+/// What each call counts as, on top of its bytes.
+const BYTES_PER_CALL: isize = 8 << 10;
+
+/// This rank's handle on the job. It stays on the thread that [`run`](crate::run) gave it to.
+pub struct World {
+    runtime: RefCell<Runtime>,
+    topology: Topology,
+    until_poll: Cell<isize>,
+    pub(crate) regions_made: Cell<u64>,
+}
+
+impl World {
+    pub(crate) fn new(runtime: Runtime, topology: Topology) -> Self {
+        Self { runtime: runtime.into(), topology, until_poll: BYTES_PER_POLL.into(), regions_made: 0.into() }
+    }
+
+    /// Never fails, because the runtime calls no user code while it is borrowed.
+    #[inline(always)]
+    pub(crate) fn runtime(&self) -> RefMut<'_, Runtime> {
+        self.runtime.borrow_mut()
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.topology.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.topology.host_of.len()
+    }
+
+    /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
+    pub fn transport_to(&self, rank: usize) -> Option<Transport> {
+        self.runtime().engine.links.routes.get(rank).map(|route| route.transport())
+    }
+
+    /// The name of the host that `rank` runs on, if there is such a rank.
+    pub fn host_of(&self, rank: usize) -> Option<&str> {
+        Some(&self.topology.host_names[*self.topology.host_of.get(rank)?])
+    }
+
+    /// The ranks on this host, in order.
+    pub fn host_ranks(&self) -> &[usize] {
+        &self.topology.host_ranks
+    }
+
+    /// The name and version of the MPI library that started the job.
+    pub fn mpi_library(&self) -> &str {
+        &self.topology.mpi_library
+    }
+
+    /// The RDMA port that this rank uses, if it uses one.
+    pub fn rdma_port(&self) -> Option<&RdmaPort> {
+        self.topology.rdma_port.as_ref()
+    }
+
+    /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
+    /// from this one, or meets it in a barrier, sees the data.
+    #[inline]
+    pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
+        // SAFETY: the put finishes before the borrow ends.
+        self.complete(unsafe { self.start_put(to, Span::of(data), None)? })
+    }
+
+    /// Reads from the start of `from` until `into` is full.
+    #[inline]
+    pub fn get<T: Pod>(&self, from: Remote<'_, T>, into: &mut [T]) -> Result<()> {
+        self.get_shared(from, Shared::from_mut(into))
+    }
+
+    /// [`put`](Self::put) from a region's memory, or any other view.
+    #[inline]
+    pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
+        // SAFETY: the put finishes before the borrow ends.
+        self.complete(unsafe { self.start_put(to, data.span(), None)? })
+    }
+
+    /// [`get`](Self::get) into a region's memory, or any other view.
+    #[inline]
+    pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
+        // SAFETY: the get finishes before the borrow ends.
+        self.complete(unsafe { self.start_get(from, into.span(), None)? })
+    }
+
+    /// Sends a message. It may wait for the matching receive, so two ranks must not both start
+    /// with a blocking send to each other.
+    #[inline]
+    pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
+        // SAFETY: the send finishes before the borrow ends.
+        self.complete(unsafe { self.start_send(to, tag, Span::of(data), None)? })?;
+        self.runtime().send_replies();
+        Ok(())
+    }
+
+    /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
+    /// from one rank that match arrive in the order sent.
+    #[inline]
+    pub fn recv<T: Pod>(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+        into: &mut [T],
+    ) -> Result<Status> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        let mut runtime = self.runtime();
+        // SAFETY: the receive finishes before the borrow ends.
+        let id = unsafe { runtime.engine.receive(Context::User, pattern, Span::of_mut(into), None) };
+        let status = runtime.complete(id);
+        runtime.send_replies();
+        status
+    }
+
+    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
+    pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
+        let (pattern, mut found) = (self.pattern(from.into(), tag.into())?, None);
+        self.runtime().wait_until(Awaited::Probe(pattern.source), |runtime| {
+            found = runtime.engine.probe(Context::User, pattern);
+            found.is_some()
+        });
+        Ok(found.unwrap_or_default())
+    }
+
+    /// [`probe`](Self::probe) without the wait.
+    pub fn try_probe(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<Option<Status>> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        let mut runtime = self.runtime();
+        Ok(runtime.engine.probe(Context::User, pattern).or_else(|| {
+            runtime.catch_up();
+            runtime.engine.probe(Context::User, pattern)
+        }))
+    }
+
+    /// Waits until every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.runtime().barrier(Call::new(CallKind::Barrier, 0, 0));
+        Ok(())
+    }
+
+    /// Serves peers and moves operations along, without waiting. Called now and then in a long
+    /// computation, it also keeps waiting peers from timing out.
+    pub fn progress(&self) -> Result<()> {
+        self.poll();
+        Ok(())
+    }
+
+    #[cold]
+    fn poll(&self) {
+        self.until_poll.set(BYTES_PER_POLL);
+        let mut runtime = self.runtime();
+        runtime.engine.liveness.worked = true;
+        runtime.catch_up();
+    }
+
+    #[inline(always)]
+    fn count(&self, bytes: usize) {
+        self.until_poll.set(self.until_poll.get() - BYTES_PER_CALL - bytes as isize);
+        if self.until_poll.get() < 0 {
+            self.poll();
+        }
+    }
+
+    #[inline(always)]
+    fn complete(&self, op: Option<OpId>) -> Result<()> {
+        op.map_or(Ok(()), |id| self.runtime().complete(id).map(drop))
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+        if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size())) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
+        source.map_or(Ok(()), |rank| self.check_rank(rank))?;
+        Ok(Pattern { source, tag: tag.map(u64::from) })
+    }
+
+    /// Like the other `start_` calls, returns the operation unless it has already finished.
+    ///
+    /// # Safety
+    /// `data` stays valid until the operation finishes.
+    #[inline(always)]
+    pub(crate) unsafe fn start_put<T: Pod>(
+        &self,
+        to: Remote<'_, T>,
+        data: Span,
+        scope: Option<ScopeId>,
+    ) -> Result<Option<OpId>> {
+        // SAFETY: the target is checked to hold the data, and the caller vouches for that.
+        unsafe {
+            match to.target(data.len)? {
+                Target::Mapped(memory) => memory.fill_from(data),
+                Target::Far(_, _) if data.len == 0 => {}
+                Target::Far(rank, far) => return Ok(Some(self.runtime().engine.put(rank, far, data, scope))),
+            }
+        }
+        self.count(data.len);
+        Ok(None)
+    }
+
+    /// # Safety
+    /// `into` stays valid, and no reference uses it, until the operation finishes.
+    #[inline(always)]
+    pub(crate) unsafe fn start_get<T: Pod>(
+        &self,
+        from: Remote<'_, T>,
+        into: Span,
+        scope: Option<ScopeId>,
+    ) -> Result<Option<OpId>> {
+        // SAFETY: as for a put.
+        unsafe {
+            match from.target(into.len)? {
+                Target::Mapped(memory) => into.fill_from(memory),
+                Target::Far(_, _) if into.len == 0 => {}
+                Target::Far(rank, far) => return Ok(Some(self.runtime().engine.get(rank, far, into, scope))),
+            }
+        }
+        self.count(into.len);
+        Ok(None)
+    }
+
+    /// # Safety
+    /// `data` stays valid until the operation finishes.
+    #[inline(always)]
+    pub(crate) unsafe fn start_send(
+        &self,
+        to: usize,
+        tag: Tag,
+        data: Span,
+        scope: Option<ScopeId>,
+    ) -> Result<Option<OpId>> {
+        self.check_rank(to)?;
+        self.count(0);
+        let mut runtime = self.runtime();
+        runtime.flush_puts(Some(to));
+        // SAFETY: the caller's promise.
+        Ok(unsafe { runtime.engine.send(Context::User, to, tag.into(), data, scope) })
+    }
+}
