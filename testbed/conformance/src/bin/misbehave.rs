@@ -1,0 +1,129 @@
+//! A job in which one rank goes wrong, and which must therefore end.
+//!
+//! Each rank prints its process id and the files in /dev/shm that it uses. When all have printed
+//! `ready`, the test creates the `--go` file, and so knows when the fault happened.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::{self, ExitCode};
+use std::{fs, thread};
+
+use clap::{Parser, ValueEnum};
+use spmd::World;
+use spmd_conformance::outside::await_signal;
+
+#[derive(Parser)]
+struct Options {
+    fault: Fault,
+    /// The rank that goes wrong
+    #[arg(long)]
+    culprit: usize,
+    /// The fault happens once this file exists
+    #[arg(long)]
+    go: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Fault {
+    Error,
+    Panic,
+    ExitZero,
+    ExitThree,
+    Kill,
+    ErrorInScope,
+    PanicInScope,
+    /// Calls exclusive while the others call barrier
+    OtherCollective,
+    /// Asks for a longer region than the others
+    OtherLength,
+    /// Frees another region than the others
+    OtherRegion,
+    /// Returns Ok while the others call barrier
+    EarlyReturn,
+    /// Never answers, which only a timeout can end
+    Silence,
+}
+
+const LEN: usize = 1 << 20;
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    spmd::run(|world| misbehave(world, &options))
+}
+
+fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
+    let (me, fault) = (world.rank(), options.fault);
+    let (mut region, spare) = (world.region::<u8>(LEN)?, world.region::<u8>(LEN)?);
+    let (source, mut fetched, mut received) = (vec![1u8; LEN], world.buffer(LEN)?, [0u8]);
+    let next = (me + 1) % world.size();
+    world.put(region.at(next), &[1])?;
+    world.barrier()?;
+    describe_process()?;
+    println!("rank {me} is ready");
+    await_signal(&options.go);
+
+    if me != options.culprit {
+        match fault {
+            Fault::OtherLength => _ = world.region::<u8>(1000)?,
+            Fault::OtherRegion => region.free()?,
+            Fault::OtherCollective | Fault::EarlyReturn | Fault::Silence => world.barrier()?,
+            // Ranks must be ended inside the runtime and outside it.
+            _ if me < 2 => world.barrier()?,
+            _ => sleep_for_ever(),
+        }
+        println!("rank {me} carried on");
+        return Ok(());
+    }
+
+    match fault {
+        Fault::Error => return Err("the input is mouldy".into()),
+        Fault::Panic => panic!("the input is mouldy"),
+        Fault::ExitZero => process::exit(0),
+        Fault::ExitThree => process::exit(3),
+        // SAFETY: raising a signal touches no memory.
+        Fault::Kill => _ = unsafe { libc::raise(libc::SIGKILL) },
+        Fault::ErrorInScope | Fault::PanicInScope => world.scope(|scope| {
+            // Nobody receives these or sends that, so the scope can never finish.
+            for _ in 0..4 {
+                scope.send(next, 1, &source);
+            }
+            scope.recv(next, 2, &mut received);
+            scope.put(region.at(next), &source);
+            scope.get(spare.at(next), &mut fetched);
+            assert!(fault != Fault::PanicInScope, "the input is mouldy");
+            world.send(4242, 0, &source)
+        })?,
+        Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
+        Fault::OtherLength => _ = world.region::<u8>(2000)?,
+        Fault::OtherRegion => spare.free()?,
+        Fault::EarlyReturn => return Ok(()),
+        Fault::Silence => sleep_for_ever(),
+    }
+    println!("rank {me} carried on");
+    Ok(())
+}
+
+fn sleep_for_ever() -> ! {
+    loop {
+        thread::park();
+    }
+}
+
+/// Other jobs use /dev/shm too, so the test has to be told which files are this job's.
+fn describe_process() -> std::io::Result<()> {
+    let mut mentions = fs::read_to_string("/proc/self/maps")?;
+    for descriptor in fs::read_dir("/proc/self/fd")? {
+        if let Ok(target) = fs::read_link(descriptor?.path()) {
+            mentions += &format!("\n{}", target.display());
+        }
+    }
+    let files = mentions
+        .split_whitespace()
+        .filter(|word| word.starts_with("/dev/shm/"));
+    for file in BTreeSet::from_iter(files) {
+        println!("uses {file}");
+    }
+    println!("process {}", process::id());
+    Ok(())
+}

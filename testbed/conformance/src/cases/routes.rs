@@ -1,0 +1,39 @@
+//! The job has the shape that the test meant it to have.
+
+use std::collections::BTreeSet;
+
+use spmd::{Result, Transport};
+
+use super::{Case, case};
+use crate::context::{Context, Routes};
+
+pub const CASES: &[Case] = &[case!(are_those_expected), case!(hosts_are_known)];
+
+fn are_those_expected(cx: &Context) -> Result<()> {
+    let world = cx.world;
+    assert_eq!(world.transport_to(cx.me), Some(Transport::Shm));
+    assert_eq!(world.transport_to(cx.size), None);
+    for peer in cx.others() {
+        let expected = match cx.options.routes {
+            Routes::Mixed if world.host_ranks().contains(&peer) => Transport::Shm,
+            Routes::Mixed | Routes::Verbs => Transport::Verbs,
+            Routes::Shm => Transport::Shm,
+            Routes::Mpi => Transport::Mpi,
+        };
+        assert_eq!(world.transport_to(peer), Some(expected), "to rank {peer}");
+        if expected == Transport::Verbs {
+            assert!(world.rdma_port().is_some_and(|port| port.active));
+        }
+    }
+    Ok(())
+}
+
+fn hosts_are_known(cx: &Context) -> Result<()> {
+    let world = cx.world;
+    let hosts = Vec::from_iter((0..cx.size).map(|rank| world.host_of(rank).unwrap()));
+    assert_eq!(BTreeSet::from_iter(&hosts).len(), cx.options.hosts);
+    assert_eq!(world.host_of(cx.size), None);
+    let here = Vec::from_iter((0..cx.size).filter(|&rank| hosts[rank] == hosts[cx.me]));
+    assert_eq!(world.host_ranks(), here);
+    Ok(())
+}

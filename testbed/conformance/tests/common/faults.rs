@@ -1,0 +1,108 @@
+//! Starts a job in which rank 1 goes wrong, and checks how it ends.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use spmd_conformance::outside::{signal, sleep_until};
+use spmd_harness::{Bed, on_guest, scratch};
+
+use super::Route;
+
+const PROMISED: Duration = Duration::from_secs(10);
+
+/// What the output must mention, in any letter case. `a|b` accepts either.
+fn cause(fault: &str) -> &'static [&'static str] {
+    match fault {
+        "error" | "panic" | "panic-in-scope" => &["rank 1 on ", "the input is mouldy"],
+        "exit-zero" | "exit-three" => &["rank 1 on ", "exit"],
+        "kill" => &["signal 9|killed"],
+        "error-in-scope" => &["rank 1 on ", "rank 4242"],
+        "other-collective" => &["barrier", "exclusive"],
+        "other-length" => &["region", "1000", "2000"],
+        "other-region" => &["free", "region"],
+        "early-return" => &["barrier", "rank 1"],
+        "silence" => &["timeout|timed out", "rank 1"],
+        _ => panic!("no fault is called {fault}"),
+    }
+}
+
+/// The job must fail in time, say why, and leave neither processes nor files in /dev/shm.
+pub fn assert_ends_the_job(route: Route, ranks: usize, fault: &str) {
+    let (folder, sockets) = (scratch(), scratch());
+    let go = folder.path().join("go");
+    let mut job = route
+        .job(env!("CARGO_BIN_EXE_misbehave"), ranks, sockets.path())
+        .args([fault, "--culprit", "1"])
+        .args([Path::new("--go"), &go])
+        .limit(Duration::from_secs(60));
+    if fault == "silence" {
+        job = job.env("SPMD_TIMEOUT", "3");
+    }
+    let mut running = job.spawn();
+    (0..ranks).for_each(|rank| running.wait_for(&format!("rank {rank} is ready")));
+    let start = Instant::now();
+    signal(&go);
+    let outcome = running.wait();
+    let took = start.elapsed();
+
+    let output = format!("{}{}", outcome.stdout, outcome.stderr);
+    let expect = |holds: bool, what: &str| assert!(holds, "{fault} on {route:?}: {what}\n{output}");
+    expect(
+        outcome.code.is_some_and(|code| code != 0),
+        "the exit code is not a failure",
+    );
+    expect(
+        took < PROMISED,
+        &format!("the job lived for another {took:.1?}"),
+    );
+    expect(!output.contains("carried on"), "a rank carried on");
+    expect(!output.contains("strict-verbs:"), "the card was misused");
+    // MPICH's launcher reports a signal on stdout. The runtime reports on stderr.
+    let report = if fault == "kill" {
+        &output
+    } else {
+        &outcome.stderr
+    }
+    .to_lowercase();
+    for choices in cause(fault) {
+        let mentioned = choices.split('|').any(|text| report.contains(text));
+        expect(mentioned, &format!("no mention of {choices:?}"));
+    }
+
+    let listed = |prefix| {
+        outcome
+            .stdout
+            .lines()
+            .filter_map(move |line| line.strip_prefix(prefix))
+    };
+    expect(
+        listed("process ").count() == ranks,
+        "not every rank described itself",
+    );
+    if route.bed() == Bed::Local {
+        for process in listed("process ") {
+            sleep_until(&format!("process {process} is gone"), || !is_alive(process));
+        }
+        expect(start.elapsed() < PROMISED, "a rank outlived the job");
+        for file in listed("uses ") {
+            expect(!Path::new(file).exists(), &format!("{file} is left"));
+        }
+    } else {
+        let files = Vec::from_iter(listed("uses ")).join(" ");
+        let leftovers = format!(
+            "for file in {files}; do ls $file; done 2>/dev/null; \
+             grep -s '(misbehave) [^Z]' /proc/[0-9]*/stat; true"
+        );
+        for node in 0..2 {
+            let left = on_guest(node, &leftovers).assert_success().stdout.clone();
+            expect(left.is_empty(), &format!("left on node{node}: {left}"));
+        }
+    }
+}
+
+/// An orphan stays a zombie where nothing reaps it, as in many containers.
+fn is_alive(process: &str) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"));
+    stat.is_ok_and(|stat| stat.contains("(misbehave)") && !stat.contains(") Z "))
+}

@@ -1,0 +1,111 @@
+//! Starts the two rank programs on a chosen route and judges what comes back.
+
+#![allow(dead_code, reason = "each test target uses a part")]
+
+pub mod faults;
+
+use std::path::Path;
+use std::time::Duration;
+
+use spmd_harness::{Bed, Job, Outcome, scratch};
+
+/// Where a job runs and how its ranks reach each other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Shm,
+    Mpi,
+    /// Verbs on one host, through the strict double of a card.
+    Double,
+    /// Verbs for every pair, over two guests.
+    SoftRoce,
+    /// The runtime's own choice over two guests: shared memory within each, verbs between them.
+    Mixed,
+    /// MPI for every pair, over two guests.
+    MpiOverGuests,
+}
+
+impl Route {
+    fn bed(self) -> Bed {
+        match self {
+            Self::Shm | Self::Mpi | Self::Double => Bed::Local,
+            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Bed::SoftRoce,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Mpi | Self::MpiOverGuests => "mpi",
+            Self::Double | Self::SoftRoce => "verbs",
+            Self::Mixed => "mixed",
+        }
+    }
+
+    fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
+        // The timeout turns a deadlock into a message well before the harness ends the job.
+        let job = Job::new(program).ranks(ranks).on(self.bed());
+        let job = job
+            .limit(Duration::from_secs(600))
+            .env("SPMD_TIMEOUT", "90");
+        match self {
+            Self::Shm | Self::Mixed => job,
+            Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => {
+                job.env("SPMD_TRANSPORT", self.name())
+            }
+            Self::Double => {
+                let test = std::env::current_exe().unwrap();
+                job.env("SPMD_TRANSPORT", self.name())
+                    .env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so"))
+                    .env("STRICT_VERBS_DIR", folder)
+                    .env("STRICT_VERBS_SEED", ranks.to_string())
+            }
+        }
+    }
+}
+
+/// Runs `conformance` with the variables (`NAME=VALUE`) and arguments in `words`. Cases must pass.
+#[track_caller]
+pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
+    let (signals, sockets) = (scratch(), scratch());
+    let hosts = if route.bed() == Bed::Local {
+        1
+    } else {
+        ranks.min(2)
+    };
+    let mut job = route
+        .job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path())
+        .args(["--routes", route.name(), "--hosts", &hosts.to_string()])
+        .args([Path::new("--scratch"), signals.path()])
+        .args(["routes"]);
+    for word in words.split_whitespace() {
+        job = match word.split_once('=') {
+            Some((name, value)) => job.env(name, value),
+            None => job.args([word]),
+        };
+    }
+    let outcome = job.run();
+    outcome.assert_success();
+    println!("{}", outcome.stdout);
+    assert_passed(&outcome, "routes::are_those_expected");
+    assert_eq!(outcome.stdout.matches("all cases passed").count(), 1);
+    outcome
+}
+
+/// Runs the standard cases, and any others named in `words`.
+#[track_caller]
+pub fn suite(route: Route, ranks: usize, connect: &str, words: &str) -> Outcome {
+    let seed = ranks * 100 + connect.len();
+    let words = format!("SPMD_CONNECT={connect} --seed {seed} standard {words}");
+    let outcome = conform(route, ranks, &words);
+    assert_passed(&outcome, "random::mix_agrees_with_the_model");
+    if ranks >= 2 && route.name() != "mpi" {
+        assert_passed(&outcome, "passive::target_sleeps_outside_the_runtime");
+    }
+    outcome
+}
+
+#[track_caller]
+pub fn assert_passed(outcome: &Outcome, case: &str) {
+    let passed = outcome.stdout.contains(&format!("passed {case} "));
+    assert!(passed, "{case} did not run:\n{}", outcome.stdout);
+}

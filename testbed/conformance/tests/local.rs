@@ -1,0 +1,101 @@
+//! The suite on one host: over shared memory, MPI, and verbs on the strict double of a card.
+
+mod common;
+
+use common::{Route, assert_passed, conform, suite};
+
+/// One module for each row, with a test for each way of connecting.
+macro_rules! suites {
+    ($($name:ident: $route:ident, $ranks:expr, eager $eager:expr, lazy $lazy:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn eager() {
+                suite(Route::$route, $ranks, "eager", $eager);
+            }
+
+            #[test]
+            fn lazy() {
+                suite(Route::$route, $ranks, "lazy", $lazy);
+            }
+        }
+    )*};
+}
+
+suites! {
+    shm_1: Shm, 1, eager "--effort full", lazy "--effort brief";
+    shm_2: Shm, 2, eager "--effort full limit", lazy "--effort medium";
+    shm_3: Shm, 3, eager "--effort medium", lazy "--effort brief";
+    shm_5: Shm, 5, eager "--effort brief", lazy "--effort medium";
+    shm_8: Shm, 8, eager "--effort brief", lazy "--effort brief";
+    mpi_1: Mpi, 1, eager "--effort brief", lazy "--effort brief";
+    mpi_2: Mpi, 2, eager "--effort full limit", lazy "--effort brief";
+    mpi_3: Mpi, 3, eager "--effort brief", lazy "--effort medium";
+    mpi_5: Mpi, 5, eager "--effort brief", lazy "--effort brief";
+    mpi_8: Mpi, 8, eager "--effort brief", lazy "--effort brief";
+}
+
+#[cfg(feature = "verbs")]
+mod double {
+    use super::*;
+
+    // The double's own message limit is 1 KiB. The larger jobs raise it, to save time.
+    suites! {
+        verbs_1: Double, 1, eager "--effort brief", lazy "--effort brief";
+        verbs_2: Double, 2,
+            eager "--effort medium --message-limit 1024 limit",
+            lazy "--effort brief STRICT_VERBS_MAX_INLINE=0 STRICT_VERBS_MAX_MSG_SZ=5000";
+        verbs_3: Double, 3,
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=16384",
+            lazy "--effort brief";
+        verbs_5: Double, 5,
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
+            lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_QP_WR=256";
+        verbs_8: Double, 8,
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_SRQ_WR=4096",
+            lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
+    }
+
+    #[test]
+    fn flood_of_one_sender() {
+        flood(Route::Double, 2, "--flood 20000");
+    }
+
+    #[test]
+    fn flood_of_four_senders() {
+        flood(
+            Route::Double,
+            5,
+            "--flood 10000 STRICT_VERBS_MAX_MSG_SZ=65536",
+        );
+    }
+}
+
+fn flood(route: Route, ranks: usize, words: &str) {
+    let outcome = conform(route, ranks, &format!("flood {words}"));
+    assert_passed(&outcome, "flood::short_messages_to_a_sleeper");
+}
+
+#[test]
+fn shm_flood_of_one_sender() {
+    flood(Route::Shm, 2, "--flood 1000000");
+}
+
+#[test]
+fn shm_flood_of_four_senders() {
+    flood(Route::Shm, 5, "--flood 200000");
+}
+
+#[test]
+fn mpi_flood_of_one_sender() {
+    flood(Route::Mpi, 2, "--flood 1000000");
+}
+
+#[test]
+#[ignore = "needs 13 GiB of memory"]
+fn shm_carries_more_than_4_gib() {
+    let outcome = conform(Route::Shm, 2, "huge");
+    assert_passed(&outcome, "huge::message");
+    assert_passed(&outcome, "huge::put_and_get");
+}

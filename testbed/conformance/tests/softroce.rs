@@ -1,0 +1,92 @@
+//! The suite over real verbs, between two guests with Soft-RoCE.
+
+#![cfg(feature = "verbs")]
+
+mod common;
+
+use std::sync::{Mutex, PoisonError};
+
+use common::faults::assert_ends_the_job;
+use common::{Route, assert_passed, conform, suite};
+use spmd_harness::{on_guest, softroce};
+
+/// Runs `test` with the guests to itself, since their counters are common to all jobs.
+fn on_guests(test: impl FnOnce()) {
+    static TURN: Mutex<()> = Mutex::new(());
+    if softroce() {
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        test();
+    }
+}
+
+/// Soft-RoCE retries for ever, so only its counters show a send that found no receive.
+fn with_receivers_always_ready(test: impl FnOnce()) {
+    let counts = || {
+        let read = "cd /sys/class/infiniband/rxe0/ports/1/hw_counters && \
+                    grep . rcvd_rnr_err send_rnr_err retry_rnr_exceeded_err";
+        [0, 1].map(|node| on_guest(node, read).assert_success().stdout.clone())
+    };
+    on_guests(|| {
+        let before = counts();
+        test();
+        assert_eq!(counts(), before, "receiver-not-ready errors");
+    });
+}
+
+fn brief(route: Route, ranks: usize, connect: &str) {
+    with_receivers_always_ready(|| _ = suite(route, ranks, connect, "--effort brief"));
+}
+
+#[test]
+fn verbs_2_eager() {
+    with_receivers_always_ready(|| {
+        let words = "--effort medium --message-limit 8388608 limit counters";
+        let outcome = suite(Route::SoftRoce, 2, "eager", words);
+        assert_passed(&outcome, "limit::either_side_of_the_message_limit");
+        assert_passed(&outcome, "counters::payload_crosses_the_device");
+    });
+}
+
+#[test]
+fn verbs_3_lazy() {
+    brief(Route::SoftRoce, 3, "lazy");
+}
+
+#[test]
+fn mixed_4_eager() {
+    brief(Route::Mixed, 4, "eager");
+}
+
+#[test]
+fn mixed_5_lazy() {
+    brief(Route::Mixed, 5, "lazy");
+}
+
+#[test]
+fn mixed_8_lazy() {
+    brief(Route::Mixed, 8, "lazy");
+}
+
+#[test]
+fn verbs_flood() {
+    with_receivers_always_ready(|| {
+        let outcome = conform(Route::SoftRoce, 2, "--flood 3000 flood");
+        assert_passed(&outcome, "flood::long_messages_to_a_sleeper");
+    });
+}
+
+#[test]
+fn mpi_between_hosts() {
+    let words = "--effort brief first_contact visibility random";
+    on_guests(|| _ = conform(Route::MpiOverGuests, 2, words));
+}
+
+#[test]
+fn a_kill_on_the_other_host_ends_the_job() {
+    on_guests(|| assert_ends_the_job(Route::SoftRoce, 2, "kill"));
+}
+
+#[test]
+fn a_panic_with_operations_in_flight_ends_the_job() {
+    on_guests(|| assert_ends_the_job(Route::Mixed, 3, "panic-in-scope"));
+}
