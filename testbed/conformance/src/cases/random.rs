@@ -58,10 +58,12 @@ struct Step {
 fn mix_agrees_with_the_model(cx: &Context) -> Result<()> {
     let mut region = cx.world.region::<u8>(REGION_LEN)?;
     let mut model = vec![vec![0; REGION_LEN]; cx.size];
+    // Every rank must draw exactly the same numbers from this one.
     let mut shared = Rng::with_seed(cx.options.seed);
     let mut own = Rng::with_seed(cx.fresh_pattern().word(cx.me));
     for round in 0..cx.by_effort(3, 8, 100) {
-        let one_sided = plan_one_sided(cx, &mut shared, &mut model);
+        let mut one_sided = plan_one_sided(cx, &mut shared, &mut model);
+        own.shuffle(&mut one_sided);
         let (sends, receives) = plan_messages(cx, &mut shared);
         let steps = interleave(&mut own, vec![one_sided, sends, receives]);
         let what = format!("seed {}, round {round}", cx.options.seed);
@@ -100,7 +102,6 @@ fn plan_one_sided(cx: &Context, rng: &mut Rng, model: &mut [Vec<u8>]) -> Vec<Ste
             }
         }
     }
-    rng.shuffle(&mut steps);
     steps
 }
 
