@@ -1,0 +1,20 @@
+//! The record of one benchmark run: a CSV file with a [`Row`] per measurement and, beside it, a
+//! JSON [`Sidecar`] that says how the run was made. `docs/results.md` describes both.
+
+#![forbid(unsafe_code)]
+
+mod cell;
+mod error;
+mod reader;
+mod row;
+mod sidecar;
+mod writer;
+
+pub use error::{Error, Result};
+pub use reader::{Run, read};
+pub use row::{COMMON_COLUMNS, Row};
+pub use sidecar::{Binding, Device, Host, Sidecar, sidecar_path};
+pub use writer::Writer;
+
+/// The version of the files. Adding a column or a key keeps it; changing a meaning raises it.
+pub const FORMAT: u32 = 1;

@@ -1,0 +1,105 @@
+//! How a run was made: the JSON file beside the CSV.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// The JSON file of a run. `None` is unknown, and `null` in the file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sidecar {
+    /// The version of the file: [`FORMAT`](crate::FORMAT).
+    pub format: u32,
+    /// As in the rows.
+    pub run_id: String,
+    /// As in the rows.
+    pub started_utc: String,
+    /// As in the rows.
+    pub label: String,
+    /// As in the rows.
+    pub program: String,
+    /// As in the rows.
+    pub ranks: usize,
+    /// Whether the run reached its end. If not, the CSV has the rows measured until it stopped.
+    pub finished: bool,
+    /// Rank 0's command line.
+    pub command: Vec<String>,
+    /// The program's version.
+    pub version: String,
+    /// The git commit that the program was built from.
+    pub commit: Option<String>,
+    /// Whether the sources differed from that commit.
+    pub modified: Option<bool>,
+    /// The compiler's name and version.
+    pub compiler: Option<String>,
+    /// Cargo's profile: `release` or `debug`.
+    pub profile: Option<String>,
+    /// The MPI library's description of itself.
+    pub mpi_library: String,
+    /// The batch system's name for the job.
+    pub job_id: Option<String>,
+    /// The tick of rank 0's clock.
+    pub clock_resolution_ns: Option<f64>,
+    /// What one reading of that clock costs.
+    pub clock_read_ns: Option<f64>,
+    /// The hosts, in the order of their first ranks.
+    pub hosts: Vec<Host>,
+}
+
+/// One host of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// As in the rows.
+    pub name: String,
+    /// The kernel's release.
+    pub kernel: Option<String>,
+    /// The processor's model.
+    pub cpu: Option<String>,
+    /// Where each of its ranks ran.
+    pub binding: Vec<Binding>,
+    /// The RDMA ports that its ranks used.
+    pub devices: Vec<Device>,
+}
+
+/// Where one rank ran.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The rank.
+    pub rank: usize,
+    /// The CPUs it could run on, by the kernel's numbers.
+    pub cpus: Vec<usize>,
+    /// Whether the program chose them, rather than the launcher.
+    pub pinned: bool,
+    /// Whether it had to take turns with another rank.
+    pub shared: bool,
+}
+
+/// One RDMA port.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// The device, such as `mlx5_0`.
+    pub name: String,
+    /// The port's number.
+    pub port: u8,
+    /// The firmware's version.
+    pub firmware: Option<String>,
+    /// InfiniBand or Ethernet.
+    pub link_layer: String,
+    /// The link rate.
+    pub gbit_per_s: Option<f64>,
+    /// The active MTU in bytes.
+    pub mtu: usize,
+    /// The entry of the GID table in use.
+    pub gid_index: Option<u8>,
+    /// Whether the device is Soft-RoCE, whose times say nothing about hardware.
+    pub soft_roce: bool,
+}
+
+/// `X.json` for `X.csv`. Any other name keeps its ending, so `run.1` and `run.2` don't collide.
+pub fn sidecar_path(csv: &Path) -> PathBuf {
+    if csv.extension().is_some_and(|ending| ending == "csv") {
+        return csv.with_extension("json");
+    }
+    let mut name = csv.as_os_str().to_owned();
+    name.push(".json");
+    name.into()
+}

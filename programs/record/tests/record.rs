@@ -1,0 +1,147 @@
+//! The files as other tools see them. `format-1/` must stay readable for good: never edit it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use spmd_record::{Error, Run, Writer, read, sidecar_path};
+use tempfile::tempdir;
+
+fn sample_path() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1/sample.csv")
+}
+
+fn sample() -> Run {
+    read(&sample_path()).unwrap()
+}
+
+fn create(path: &Path) -> spmd_record::Result<Writer> {
+    Writer::create(path, &["memory", "touch"], sample().sidecar.unwrap())
+}
+
+fn file_count(folder: &Path) -> usize {
+    fs::read_dir(folder).unwrap().count()
+}
+
+#[test]
+fn format_1_is_read() {
+    let run = sample();
+    assert_eq!(run.own_columns, ["memory", "touch"]);
+    let [known, unknown] = &run.rows[..] else {
+        panic!("{run:?}")
+    };
+    assert_eq!(known.label, "=made up, \"for tests\"");
+    assert_eq!((known.peer, known.bytes), (Some(1), Some(8)));
+    assert_eq!((known.p99_ns, known.verified), (Some(1500.25), Some(true)));
+    assert_eq!(known.own["memory"], "heap");
+    assert_eq!((unknown.mean_ns, unknown.verified), (None, None));
+    assert!(unknown.own.is_empty());
+    assert!(run.sidecar.unwrap().hosts[0].devices[0].soft_roce);
+}
+
+#[test]
+fn format_1_is_written_byte_for_byte() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("copy.csv");
+    let mut writer = create(&path).unwrap();
+    for row in &sample().rows {
+        writer.write(row).unwrap();
+    }
+    writer.finish().unwrap();
+    let text = |path: &Path| fs::read_to_string(path).unwrap();
+    assert_eq!(text(&path), text(&sample_path()));
+    assert_eq!(read(&path).unwrap(), sample());
+    assert_eq!(file_count(folder.path()), 2);
+}
+
+#[test]
+fn a_run_in_progress_is_readable_and_unfinished() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("run.csv");
+    let mut row = sample().rows.remove(0);
+    row.label = "two\nlines".into();
+    let mut writer = create(&path).unwrap();
+    writer.write(&row).unwrap();
+    let run = read(&path).unwrap();
+    assert_eq!(run.rows, [row]);
+    assert!(!run.sidecar.unwrap().finished);
+}
+
+#[test]
+fn neither_file_is_overwritten() {
+    for existing in ["run.csv", "run.json"] {
+        let folder = tempdir().unwrap();
+        let existing = folder.path().join(existing);
+        fs::write(&existing, "precious").unwrap();
+        let error = create(&folder.path().join("run.csv")).unwrap_err();
+        assert!(matches!(error, Error::Exists(path) if path == existing));
+        assert_eq!(fs::read_to_string(&existing).unwrap(), "precious");
+        assert_eq!(file_count(folder.path()), 1);
+    }
+}
+
+#[test]
+fn sidecars_are_named_after_their_csv() {
+    for (csv, json) in [
+        ("a/x.csv", "a/x.json"),
+        ("x.1", "x.1.json"),
+        ("x.json", "x.json.json"),
+    ] {
+        assert_eq!(sidecar_path(Path::new(csv)), Path::new(json));
+    }
+}
+
+#[test]
+fn an_undeclared_column_is_refused() {
+    let folder = tempdir().unwrap();
+    let mut row = sample().rows.remove(0);
+    row.own.insert("colour".into(), "red".into());
+    let mut writer = create(&folder.path().join("run.csv")).unwrap();
+    let message = writer.write(&row).unwrap_err().to_string();
+    assert!(message.contains("no column colour"), "{message}");
+}
+
+#[test]
+fn damaged_files_are_refused_with_the_reason() {
+    let good = fs::read_to_string(sample_path()).unwrap();
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("bad.csv");
+    for (text, reason) in [
+        (String::new(), "not a result file"),
+        (good.replace("p99_ns", "p95_ns"), "p99_ns"),
+        (good.replace("\n1,", "\n2,"), "format 2"),
+        (good.replace("987.500", "fast"), "line 2: \"fast\""),
+        (good.trim_end().into(), "cut short"),
+    ] {
+        fs::write(&path, text).unwrap();
+        let message = read(&path).unwrap_err().to_string();
+        assert!(message.contains("bad.csv"), "{message}");
+        assert!(message.contains(reason), "{message}");
+    }
+}
+
+/// The file size limit stands in for the disk. It holds for a whole process, so the test runs
+/// itself again under it.
+#[test]
+fn a_full_disk_leaves_no_torn_row() {
+    const LIMITED_FILE: &str = "SPMD_TEST_LIMITED_FILE";
+    let row = sample().rows.remove(0);
+    if let Some(path) = env::var_os(LIMITED_FILE) {
+        let mut writer = create(path.as_ref()).unwrap();
+        let error = (0..1000).find_map(|_| writer.write(&row).err()).unwrap();
+        assert!(error.to_string().contains("no space left"), "{error}");
+        return;
+    }
+
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("run.csv");
+    let limited = Command::new("sh")
+        .args(["-c", r#"ulimit -f 8 && exec "$0" a_full_disk"#])
+        .arg(env::current_exe().unwrap())
+        .env(LIMITED_FILE, &path)
+        .output()
+        .unwrap();
+    assert!(limited.status.success(), "{limited:?}");
+    let rows = read(&path).unwrap().rows;
+    assert!(rows.len() > 1 && rows.iter().all(|read| *read == row));
+}
