@@ -1,0 +1,178 @@
+//! Latency and bandwidth of send and receive between two ranks, after Carsten Clauss's
+//! RCCE_pingpong.
+
+#![forbid(unsafe_code)]
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use spmd::{Tag, World};
+use spmd_bench::memory::{Memory, read_all};
+use spmd_bench::{Bench, Error, Measurement, Program, Result, Verdict, sizes};
+
+const PROGRAM: Program = Program::new("pingpong", &["memory", "touch"]).usage_code(255);
+const TAG: Tag = 0;
+const MB: usize = 1 << 20;
+
+/// Bounces a message between two ranks, and reports half the round trip for each size.
+#[derive(clap::Parser)]
+struct Args {
+    /// Timed round trips for each size
+    #[arg(default_value = "10000", value_parser = sizes::positive_count)]
+    rounds: u64,
+    /// The sizes are 1, 2, 4 ... MAXLEN, at most 64 MiB
+    #[arg(default_value = "1048576", value_parser = maxlen)]
+    maxlen: usize,
+    /// Any third argument selects non-blocking send and receive
+    anything: Vec<OsString>,
+    /// These sizes in place of the sweep, such as 8,4k,1M
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
+    sizes: Option<Vec<usize>>,
+    /// Where the messages live
+    #[arg(long, default_value = "heap")]
+    memory: Memory,
+    /// The sender rewrites and the receiver reads every message
+    #[arg(long)]
+    touch: bool,
+    /// Send from one buffer and receive into another
+    #[arg(long)]
+    separate_buffers: bool,
+    /// Do not read the buffers before each size
+    #[arg(long)]
+    no_warm_cache: bool,
+}
+
+fn maxlen(text: &str) -> std::result::Result<usize, String> {
+    let allowed = Some(sizes::size(text)?).filter(|bytes| (1..=64 * MB).contains(bytes));
+    allowed.ok_or_else(|| "must be from 1 byte to 64 MiB".into())
+}
+
+fn main() -> ExitCode {
+    spmd_bench::run(PROGRAM, pingpong)
+}
+
+fn pingpong(bench: &mut Bench, args: Args) -> Result<()> {
+    let world = bench.world();
+    if world.size() != 2 {
+        return Err(Error::Usage(format!(
+            "needs exactly 2 ranks, but has {}. Start it with `mpirun -n 2`.",
+            world.size()
+        )));
+    }
+    let sizes = args
+        .sizes
+        .unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
+    let largest = sizes.iter().copied().max().unwrap_or(0);
+    let buffers = 1 + u128::from(args.separate_buffers);
+    bench.require_memory(buffers * largest as u128, "MAXLEN or --sizes")?;
+    let allocate = || bench.allocate(args.memory, largest);
+    let mut outbox = allocate()?;
+    let mut inbox = args.separate_buffers.then(allocate).transpose()?;
+
+    bench.start(sizes.len())?;
+    let blocking = args.anything.is_empty();
+    let operation = if blocking { "send_recv" } else { "isend_irecv" };
+    if !blocking {
+        bench.print("Use iRCCE mode")?;
+    }
+    bench.print("#bytes\t\tusec\t\tMB/sec")?;
+
+    for bytes in sizes {
+        let mut player = Player {
+            world,
+            peer: 1 - world.rank(),
+            blocking,
+            outbox: &mut outbox[..bytes],
+            inbox: inbox.as_mut().map(|inbox| &mut inbox[..bytes]),
+        };
+        if !args.no_warm_cache {
+            read_all(player.outbox);
+            read_all(player.inbox());
+        }
+        let round_trip = match args.touch {
+            false => bench.time(args.rounds, || player.round_trip::<false>())?,
+            true => bench.time(args.rounds, || player.round_trip::<true>())?,
+        };
+        let verdict = player.verify(bench)?;
+
+        let timing = round_trip.halved();
+        let (usec, mb_per_s) = (timing.mean_ns / 1e3, timing.per_second(bytes) / MB as f64);
+        let measurement = Measurement::new(operation, bytes, timing)
+            .peer(player.peer)
+            .verified(&verdict)
+            .with("memory", args.memory)
+            .with("touch", args.touch)
+            .line(format!("{bytes}\t\t{usec:.2}\t\t{mb_per_s:.2}"));
+        bench.record((world.rank() == 0).then_some(measurement))?;
+    }
+    Ok(())
+}
+
+/// One rank's side of the game, at one size.
+struct Player<'a> {
+    world: &'a World,
+    peer: usize,
+    blocking: bool,
+    outbox: &'a mut [u8],
+    /// `None` receives into the outbox.
+    inbox: Option<&'a mut [u8]>,
+}
+
+impl Player<'_> {
+    #[inline]
+    fn round_trip<const TOUCH: bool>(&mut self) -> spmd::Result<()> {
+        if self.peer == 1 {
+            self.send::<TOUCH>()?;
+            self.receive::<TOUCH>()
+        } else {
+            self.receive::<TOUCH>()?;
+            self.send::<TOUCH>()
+        }
+    }
+
+    #[inline]
+    fn send<const TOUCH: bool>(&mut self) -> spmd::Result<()> {
+        if TOUCH && let Some(&previous) = self.outbox.first() {
+            self.outbox.fill(previous.wrapping_add(1));
+        }
+        let (world, peer, message) = (self.world, self.peer, &*self.outbox);
+        match self.blocking {
+            true => world.send(peer, TAG, message),
+            false => world.scope(|scope| scope.send(peer, TAG, message).wait()),
+        }
+    }
+
+    #[inline]
+    fn receive<const TOUCH: bool>(&mut self) -> spmd::Result<()> {
+        let (world, peer, blocking, inbox) = (self.world, self.peer, self.blocking, self.inbox());
+        match blocking {
+            true => world.recv(peer, TAG, inbox).map(drop)?,
+            false => world.scope(|scope| scope.recv(peer, TAG, inbox).wait().map(drop))?,
+        }
+        if TOUCH {
+            read_all(self.inbox());
+        }
+        Ok(())
+    }
+
+    fn inbox(&mut self) -> &mut [u8] {
+        self.inbox.as_deref_mut().unwrap_or(self.outbox)
+    }
+
+    /// One more round trip, with a pattern of its own each way: an echo would hide a lost pong.
+    fn verify(&mut self, bench: &mut Bench) -> Result<Verdict> {
+        let mut mismatch = None;
+        for sender in 0..2 {
+            let pattern = bench.fresh_pattern(sender);
+            if sender == self.peer {
+                pattern.spoil(self.inbox());
+                self.receive::<false>()?;
+                mismatch = pattern.check(self.inbox());
+            } else {
+                pattern.fill(&mut *self.outbox);
+                self.send::<false>()?;
+            }
+        }
+        bench.verdict(mismatch)
+    }
+}

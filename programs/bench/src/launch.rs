@@ -1,0 +1,178 @@
+//! From `main` to the experiment, and from its result to an exit code.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde::{Deserialize, Serialize};
+use spmd::{Config, Transport, World};
+
+use crate::flags::{self, Notice};
+use crate::{Bench, Error, Result, build_info, console, team};
+
+/// What the shared code must know about a program.
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub(crate) name: &'static str,
+    pub(crate) columns: &'static [&'static str],
+    pub(crate) usage_code: u8,
+    pub(crate) single_dash_flags: &'static [&'static str],
+}
+
+impl Program {
+    /// A program whose own CSV columns are `columns`.
+    pub const fn new(name: &'static str, columns: &'static [&'static str]) -> Self {
+        Self {
+            name,
+            columns,
+            usage_code: 2,
+            single_dash_flags: &[],
+        }
+    }
+
+    /// The exit code of a usage error, where an original has another than 2.
+    pub const fn usage_code(mut self, code: u8) -> Self {
+        self.usage_code = code;
+        self
+    }
+
+    /// Long flags that an original spells with one dash, such as `-in`.
+    pub const fn single_dash_flags(mut self, flags: &'static [&'static str]) -> Self {
+        self.single_dash_flags = flags;
+        self
+    }
+}
+
+/// Parses the command line into the common flags and `A`, starts the job and runs `experiment` on
+/// every rank.
+pub fn run<A: Parser>(
+    program: Program,
+    experiment: impl FnOnce(&mut Bench, A) -> Result<()>,
+) -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let parsed = flags::parse::<A>(&program, &arguments);
+    let config = match &parsed {
+        Ok((flags, _)) => flags.config(),
+        // Even a usage error starts the job: a launcher kills all ranks when the first one fails,
+        // and rank 0 might not have spoken yet.
+        Err(_) if under_mpi_launcher() => Config::new().transport(Transport::Mpi),
+        Err(notice) => {
+            let speaks = env::var("SLURM_PROCID").map_or(true, |task| task == "0");
+            let outcome = give(notice, speaks);
+            return exit_code(&program, outcome, speaks).unwrap_or(ExitCode::FAILURE);
+        }
+    };
+
+    spmd::run_with(config, |world| {
+        let speaks = world.rank() == 0;
+        let outcome = check_ranks_agree(world, &program, &arguments).and_then(|()| {
+            let (flags, own_arguments) = match parsed {
+                Ok(parsed) => parsed,
+                Err(notice) => return give(&notice, speaks),
+            };
+            let mut bench = Bench::new(world, program, flags)?;
+            experiment(&mut bench, own_arguments)?;
+            bench.finish()
+        });
+        exit_code(&program, outcome, speaks)
+    })
+}
+
+/// Without a launcher there is no need for MPI, which a login node may be unable to start.
+fn under_mpi_launcher() -> bool {
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"]
+        .iter()
+        .any(|name| env::var_os(name).is_some())
+}
+
+fn give(notice: &Notice, speaks: bool) -> Result<()> {
+    match notice {
+        Notice::Requested(text) if speaks => console::print(text).map_err(Error::Failed),
+        Notice::Requested(_) => Ok(()),
+        Notice::Complaint(text) => Err(Error::Usage(text.clone())),
+    }
+}
+
+/// Passes on only the errors that must abort the job.
+fn exit_code(program: &Program, outcome: Result<()>, speaks: bool) -> Result<ExitCode> {
+    let (message, code) = match outcome {
+        Ok(()) => return Ok(ExitCode::SUCCESS),
+        Err(Error::Usage(message)) => (message, program.usage_code),
+        Err(Error::Failed(message)) => (message, 1),
+        Err(local) => return Err(local),
+    };
+    if speaks {
+        console::note(program.name, message);
+    }
+    Ok(ExitCode::from(code))
+}
+
+/// What must be the same on all ranks, or they would wait for each other's messages for ever.
+#[derive(Serialize, Deserialize)]
+struct Invocation {
+    build: String,
+    command: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum Disagreement {
+    Build(String),
+    Command(String),
+}
+
+fn check_ranks_agree(world: &World, program: &Program, arguments: &[OsString]) -> Result<()> {
+    let mut command = vec![program.name.to_string()];
+    command.extend(arguments.iter().map(|a| a.to_string_lossy().into_owned()));
+    let build = build_info::description();
+    let found = team::decide(world, Invocation { build, command }, |all| {
+        disagreement(&all, |rank| team::name(world, rank))
+    })?;
+    match found {
+        None => Ok(()),
+        Some(Disagreement::Build(message)) => Err(Error::Failed(message)),
+        Some(Disagreement::Command(message)) => Err(Error::Usage(message)),
+    }
+}
+
+fn disagreement(all: &[Invocation], name: impl Fn(usize) -> String) -> Option<Disagreement> {
+    let first = all.first()?;
+    if let Some(rank) = all.iter().position(|other| other.build != first.build) {
+        return Some(Disagreement::Build(format!(
+            "the ranks run different builds: {} has {}, but {} has {}. \
+             Install the same build on every host.",
+            name(0),
+            first.build,
+            name(rank),
+            all[rank].build,
+        )));
+    }
+    let rank = all.iter().position(|o| o.command != first.command)?;
+    Some(Disagreement::Command(format!(
+        "the ranks were given different arguments: {} runs `{}`, but {} runs `{}`. \
+         Give all ranks the same; SPMD_DEVICE and SPMD_GID_INDEX may differ by host.",
+        name(0),
+        first.command.join(" "),
+        name(rank),
+        all[rank].command.join(" "),
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_rank_with_another_build_is_named() {
+        let all = ["abc", "abc", "def"].map(|build| Invocation {
+            build: build.into(),
+            command: vec!["pingpong".into()],
+        });
+        let name = |rank| format!("rank {rank}");
+        assert_eq!(disagreement(&all[..2], name), None);
+        let Some(Disagreement::Build(message)) = disagreement(&all, name) else {
+            panic!("the builds differ");
+        };
+        assert!(message.contains("rank 0 has abc, but rank 2 has def"));
+    }
+}

@@ -1,0 +1,84 @@
+//! What an experiment knows about a row. Rank 0 adds the rest.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Mismatch, Timing, Verdict};
+
+/// One result, made on any rank and handed to [`Bench::record`](crate::Bench::record).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measurement {
+    pub(crate) operation: String,
+    pub(crate) bytes: usize,
+    pub(crate) timing: Timing,
+    pub(crate) parties: Parties,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) own: BTreeMap<String, String>,
+    pub(crate) line: Option<String>,
+}
+
+/// Who took part, beside the rank that measured.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Parties {
+    Nobody,
+    Peer(usize),
+    Everybody,
+}
+
+impl Measurement {
+    /// A measurement of `operation`, with a payload of `bytes` each time.
+    pub fn new(operation: impl Display, bytes: usize, timing: Timing) -> Self {
+        Self {
+            operation: operation.to_string(),
+            bytes,
+            timing,
+            parties: Parties::Nobody,
+            verdict: None,
+            own: BTreeMap::new(),
+            line: None,
+        }
+    }
+
+    /// The operation ran between this rank and `peer`.
+    pub fn peer(mut self, peer: usize) -> Self {
+        self.parties = Parties::Peer(peer);
+        self
+    }
+
+    /// The operation ran among all ranks.
+    pub fn collective(mut self) -> Self {
+        self.parties = Parties::Everybody;
+        self
+    }
+
+    /// The outcome of the check. A mismatch on a rank that took part fails the run.
+    pub fn verified(mut self, verdict: &Verdict) -> Self {
+        self.verdict = (self.bytes > 0).then(|| verdict.clone());
+        self
+    }
+
+    /// The value of one of the program's own columns. A column that gets none stays empty.
+    pub fn with(mut self, column: &str, value: impl Display) -> Self {
+        self.own.insert(column.into(), value.to_string());
+        self
+    }
+
+    /// What rank 0 prints on stdout for it.
+    pub fn line(mut self, line: String) -> Self {
+        self.line = Some(line);
+        self
+    }
+
+    /// The first mismatch among those who took part, with the rank that found it.
+    pub(crate) fn mismatch(&self, measured_by: usize) -> Option<(usize, Mismatch)> {
+        let took_part = |rank| match self.parties {
+            Parties::Nobody => rank == measured_by,
+            Parties::Peer(peer) => rank == measured_by || rank == peer,
+            Parties::Everybody => true,
+        };
+        let mismatches = &self.verdict.as_ref()?.mismatches;
+        mismatches.iter().copied().find(|&(by, _)| took_part(by))
+    }
+}

@@ -1,0 +1,143 @@
+//! Gives each rank a CPU of its own, always inside the set that the launcher allowed it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use core_affinity::CoreId;
+use serde::{Deserialize, Serialize};
+use spmd::World;
+use spmd_record::Binding;
+
+use crate::{Result, platform, team};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Placement {
+    /// The launcher gave the rank CPUs of its own.
+    Keep,
+    Pin(usize),
+    /// There are too few CPUs, and the scheduler shares them better than pinning would.
+    Crowded,
+}
+
+/// Where a rank may run.
+#[derive(Clone, Serialize, Deserialize)]
+struct Allowed {
+    /// Pairs of a CPU and its core.
+    cpus: Vec<(usize, usize)>,
+    whole_host: bool,
+}
+
+/// Collective: pins this rank if the launcher has not, and says where it now runs.
+pub(crate) fn pin(world: &World) -> Result<Binding> {
+    let cpus = allowed_cpus();
+    let with_core = |&cpu: &usize| (cpu, platform::core_of(cpu).unwrap_or(cpu));
+    let allowed = Allowed {
+        cpus: cpus.iter().map(with_core).collect(),
+        whole_host: platform::online_cpus().is_some_and(|online| online == cpus),
+    };
+    let placements = team::decide(world, (world.host_ranks()[0], allowed), |all| {
+        let mut hosts = BTreeMap::<usize, (Vec<usize>, Vec<Allowed>)>::new();
+        for (rank, (host, allowed)) in all.into_iter().enumerate() {
+            hosts.entry(host).or_default().extend([(rank, allowed)]);
+        }
+        let placed = |(ranks, allowed): (Vec<_>, Vec<_>)| ranks.into_iter().zip(place(&allowed));
+        BTreeMap::from_iter(hosts.into_values().flat_map(placed))
+    })?;
+
+    let placement = placements[&world.rank()];
+    let (pinned, shared) = match placement {
+        Placement::Keep => (false, false),
+        Placement::Crowded => (false, true),
+        Placement::Pin(id) => {
+            let pinned = core_affinity::set_for_current(CoreId { id });
+            (pinned, !pinned && world.host_ranks().len() > 1)
+        }
+    };
+    Ok(Binding {
+        rank: world.rank(),
+        cpus: allowed_cpus(),
+        pinned,
+        shared,
+    })
+}
+
+fn allowed_cpus() -> Vec<usize> {
+    let cpus = core_affinity::get_core_ids().unwrap_or_default();
+    cpus.into_iter().map(|cpu| cpu.id).collect()
+}
+
+/// Places the ranks of one host.
+fn place(ranks: &[Allowed]) -> Vec<Placement> {
+    // Ranks with the same set are placed together, those with the least choice first.
+    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    let mut claims = BTreeMap::<usize, usize>::new();
+    for (rank, Allowed { cpus, .. }) in ranks.iter().enumerate() {
+        groups.entry((cpus.len(), cpus)).or_default().push(rank);
+        for &(cpu, _) in cpus {
+            *claims.entry(cpu).or_default() += 1;
+        }
+    }
+
+    let mut placements = vec![Placement::Keep; ranks.len()];
+    let mut taken = BTreeSet::new();
+    for ((_, cpus), members) in groups {
+        let alone = cpus.iter().all(|(cpu, _)| claims[cpu] == 1);
+        let free = cpus.iter().filter(|&cpu| !taken.contains(cpu)).count();
+        if alone && !ranks[members[0]].whole_host {
+            taken.extend(cpus);
+        } else if free < members.len() {
+            members
+                .iter()
+                .for_each(|&m| placements[m] = Placement::Crowded);
+            taken.extend(cpus);
+        } else {
+            for rank in members {
+                let busy_threads = |core| taken.iter().filter(|&&(_, of)| of == core).count();
+                let free = cpus.iter().filter(|&cpu| !taken.contains(cpu));
+                if let Some(&choice) = free.min_by_key(|&&(_, core)| busy_threads(core)) {
+                    taken.insert(choice);
+                    if cpus.len() > 1 {
+                        placements[rank] = Placement::Pin(choice.0);
+                    }
+                }
+            }
+        }
+    }
+    placements
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Placement::{Crowded, Keep, Pin};
+    use super::*;
+
+    /// A host with four cores, whose threads are CPUs 0 and 1, 2 and 3, and so on.
+    fn placed(sets: &[&[usize]]) -> Vec<Placement> {
+        let allowed = |set: &&[usize]| Allowed {
+            cpus: set.iter().map(|&cpu| (cpu, cpu / 2)).collect(),
+            whole_host: set.len() == 8,
+        };
+        place(&sets.iter().map(allowed).collect::<Vec<_>>())
+    }
+
+    const ALL: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
+
+    #[test]
+    fn the_launchers_binding_is_kept() {
+        assert_eq!(placed(&[&[5], &[2]]), [Keep, Keep]);
+        assert_eq!(placed(&[&[0, 1, 2, 3], &[4, 5, 6, 7]]), [Keep, Keep]);
+        assert_eq!(placed(&[ALL, &[0]]), [Pin(2), Keep]);
+    }
+
+    #[test]
+    fn unbound_ranks_get_cores_before_threads() {
+        assert_eq!(placed(&[ALL]), [Pin(0)]);
+        assert_eq!(placed(&[ALL; 5]), [0, 2, 4, 6, 1].map(Pin));
+        assert_eq!(placed(&[&[4, 5, 7], &[4, 5, 7]]), [Pin(4), Pin(7)]);
+    }
+
+    #[test]
+    fn too_few_cpus_are_noticed() {
+        assert_eq!(placed(&[&[3], &[3], &[4]]), [Crowded, Crowded, Keep]);
+        assert_eq!(placed(&[ALL; 9]), [Crowded; 9]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Facts about this host. What the system does not tell is `None`.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+use std::{env, fs};
+
+/// The size of a page of memory.
+#[allow(unsafe_code)]
+pub fn page_size() -> usize {
+    // SAFETY: sysconf takes no pointer, and Linux always knows the page size.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The tick of the clock behind `Instant`.
+#[allow(unsafe_code)]
+pub(crate) fn clock_resolution_ns() -> Option<f64> {
+    let mut tick = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `tick` is valid for the one write that the call makes.
+    let status = unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC, &mut tick) };
+    (status == 0).then_some(tick.tv_sec as f64 * 1e9 + tick.tv_nsec as f64)
+}
+
+/// What one reading of the clock costs: the best of a few tries, measured once.
+pub(crate) fn clock_read_ns() -> f64 {
+    const READS: u32 = 100;
+    static COST: LazyLock<f64> = LazyLock::new(|| {
+        let one_try = |_| {
+            let start = Instant::now();
+            let end = (0..READS).fold(start, |_, _| Instant::now());
+            (end - start).as_nanos() as f64 / f64::from(READS)
+        };
+        (0..10).map(one_try).fold(f64::INFINITY, f64::min)
+    });
+    *COST
+}
+
+/// The error that the clock adds to a sample: its cost or its tick, whichever is larger.
+pub(crate) fn clock_step_ns() -> f64 {
+    clock_read_ns().max(clock_resolution_ns().unwrap_or(1.0))
+}
+
+pub(crate) fn kernel() -> Option<String> {
+    read_line("/proc/sys/kernel/osrelease")
+}
+
+/// The processor's model.
+pub fn cpu_model() -> Option<String> {
+    model_in(&fs::read_to_string("/proc/cpuinfo").ok()?)
+}
+
+fn model_in(cpuinfo: &str) -> Option<String> {
+    let field = |name: &str| {
+        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+        Some(fields.find(|(key, _)| key.trim() == name)?.1.trim())
+    };
+    // x86 has a name, POWER has `cpu`, and Arm has only numbers.
+    match field("model name").or_else(|| field("cpu")) {
+        Some(name) => Some(name.into()),
+        None => Some(format!(
+            "implementer {} part {}",
+            field("CPU implementer")?,
+            field("CPU part")?
+        )),
+    }
+}
+
+/// The core that a CPU is a thread of, named by its first thread.
+pub(crate) fn core_of(cpu: usize) -> Option<usize> {
+    let topology = format!("/sys/devices/system/cpu/cpu{cpu}/topology");
+    let siblings = read_line(&format!("{topology}/thread_siblings_list"))?;
+    cpu_list(&siblings)?.first().copied()
+}
+
+pub(crate) fn online_cpus() -> Option<Vec<usize>> {
+    cpu_list(&read_line("/sys/devices/system/cpu/online")?)
+}
+
+/// Parses the kernel's notation, such as `0-3,8`.
+fn cpu_list(text: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+/// The job's name under Slurm, PBS, LSF or Flux.
+pub(crate) fn job_id() -> Option<String> {
+    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"]
+        .iter()
+        .find_map(|name| env::var(name).ok())
+}
+
+fn read_line(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_model_is_found_on_each_architecture() {
+        for (cpuinfo, model) in [
+            ("cpu family\t: 25\nmodel name\t: EPYC\n", Some("EPYC")),
+            ("cpu\t\t: POWER9\n", Some("POWER9")),
+            (
+                "CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n",
+                Some("implementer 0x41 part 0xd0c"),
+            ),
+            ("", None),
+        ] {
+            assert_eq!(model_in(cpuinfo).as_deref(), model);
+        }
+    }
+
+    #[test]
+    fn cpu_lists_have_ranges() {
+        assert_eq!(cpu_list("0-2,8"), Some(vec![0, 1, 2, 8]));
+        assert_eq!(cpu_list(""), None);
+    }
+}

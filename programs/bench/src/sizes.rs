@@ -1,0 +1,109 @@
+//! Sizes and counts on the command line. The parsers are meant for clap's `value_parser`, which
+//! adds the argument's name and the offending text to their messages.
+
+use std::iter;
+
+const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+
+/// Parses a number of bytes: `4096`, `4k`, `4K`, `4KiB`, `1M`. Suffixes are powers of two.
+pub fn size(text: &str) -> Result<usize, String> {
+    let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-');
+    let digits = &text[..text.len() - suffix.len()];
+    let names = |unit: &&str| {
+        [unit, &unit[..1]]
+            .iter()
+            .any(|n| suffix.eq_ignore_ascii_case(n))
+    };
+    let power = match suffix {
+        "" => Some(0),
+        _ => UNITS.iter().position(names),
+    };
+    let Some(power) = power.filter(|_| !digits.is_empty()) else {
+        return Err("expected a size such as 4096, 4k, 4KiB or 1M".into());
+    };
+    let bytes = u128::from(count(digits)?) << (10 * power);
+    match isize::try_from(bytes) {
+        Ok(bytes) => Ok(bytes.unsigned_abs()),
+        Err(_) => Err("too large".into()),
+    }
+}
+
+/// Parses a whole number, zero included.
+pub fn count(text: &str) -> Result<u64, String> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        Err("expected a whole number".into())
+    } else if digits != text {
+        Err("must not be negative".into())
+    } else {
+        text.parse().map_err(|_| "too large".into())
+    }
+}
+
+/// Parses a whole number of at least 1.
+pub fn positive_count(text: &str) -> Result<u64, String> {
+    match count(text)? {
+        0 => Err("must be at least 1".into()),
+        count => Ok(count),
+    }
+}
+
+/// 1, 2, 4 and so on, while no more than `limit`.
+pub fn powers_of_two(limit: usize) -> Vec<usize> {
+    iter::successors(Some(1_usize), |size| size.checked_mul(2))
+        .take_while(|&size| size <= limit)
+        .collect()
+}
+
+/// A size for people to read, such as `1.5 GiB`.
+pub(crate) fn readable(bytes: u128) -> String {
+    let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
+    let scaled = bytes as f64 / (1_u64 << (10 * power)) as f64;
+    format!("{scaled:.1} {}", UNITS[power])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_suffixes() {
+        for text in ["4096", "4096B", "4k", "4K", "4KiB", "4kib"] {
+            assert_eq!(size(text), Ok(4096), "{text}");
+        }
+        assert_eq!(size("0"), Ok(0));
+        assert_eq!(size("1M"), Ok(1 << 20));
+        assert_eq!(size("5GiB"), Ok(5 << 30));
+    }
+
+    #[test]
+    fn junk_negatives_and_overflow_are_told_apart() {
+        for (texts, reason) in [
+            (
+                &["", "k", "4x", "4KB", "1.5M", " 4", "4é", "1-2"][..],
+                "expected",
+            ),
+            (&["-1", "-4k"], "negative"),
+            (&["8E", "18446744073709551616", "99999999999T"], "too large"),
+        ] {
+            for text in texts {
+                assert!(size(text).unwrap_err().contains(reason), "{text}");
+            }
+        }
+        assert!(count("10x").is_err() && positive_count("0").is_err());
+    }
+
+    #[test]
+    fn sweeps_stop_at_the_limit() {
+        assert_eq!(powers_of_two(7), [1, 2, 4]);
+        assert_eq!(powers_of_two(8), [1, 2, 4, 8]);
+        assert_eq!(powers_of_two(usize::MAX).len(), usize::BITS as usize);
+    }
+
+    #[test]
+    fn sizes_are_shown_in_the_largest_unit() {
+        assert_eq!(readable(0), "0.0 B");
+        assert_eq!(readable(3 << 29), "1.5 GiB");
+        assert_eq!(readable(1 << 71), "2048.0 EiB");
+    }
+}

@@ -1,0 +1,51 @@
+//! The programs over RDMA verbs, between two guests. Emulation is slow, so the counts are small.
+
+#![cfg(feature = "verbs")]
+
+mod support;
+
+use spmd_harness::{Bed, softroce};
+use support::{PINGPONG, TESTALIGN, assert_refused, job, measured};
+
+#[test]
+fn pingpong_runs_over_verbs() {
+    if !softroce() {
+        return;
+    }
+    for mode in ["", "1 nonblocking --memory buffer --touch"] {
+        let arguments = format!("3 {mode} --sizes 1,4k,300000");
+        let (outcome, run) = measured(job(PINGPONG, &arguments).on(Bed::SoftRoce));
+        assert!(outcome.stderr.contains("Soft-RoCE"), "{outcome:?}");
+        assert_eq!(run.rows.len(), 3);
+        for row in &run.rows {
+            assert_eq!(row.transport.as_deref(), Some("verbs"));
+            assert_ne!(row.peer_host.as_ref().unwrap(), &row.host);
+        }
+        let hosts = run.sidecar.unwrap().hosts;
+        assert_eq!(hosts.len(), 2);
+        for host in hosts {
+            assert!(host.devices[0].soft_roce && host.devices[0].mtu >= 256);
+        }
+    }
+}
+
+#[test]
+fn testalign_runs_over_verbs() {
+    if !softroce() {
+        return;
+    }
+    for (arguments, ranks) in [("2 5000", 2), ("-in -c -g 2 100", 4)] {
+        let job = job(TESTALIGN, arguments).ranks(ranks).on(Bed::SoftRoce);
+        let rows = measured(job).1.rows;
+        assert_eq!(rows.len(), 78);
+        assert!(rows.iter().all(|r| r.transport.as_deref() == Some("verbs")));
+    }
+}
+
+#[test]
+fn an_unknown_device_is_refused() {
+    if softroce() {
+        let job = job(PINGPONG, "--transport verbs --device absent0");
+        assert_refused(job.on(Bed::SoftRoce), 1, "absent0");
+    }
+}
