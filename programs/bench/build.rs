@@ -19,8 +19,7 @@ const SOURCES: &[&str] = &[
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let compiler =
-        env::var_os("RUSTC").and_then(|rustc| output(Command::new(rustc).arg("--version")));
+    let compiler = env::var_os("RUSTC").and_then(|rustc| output(Command::new(rustc).arg("--version")));
     let (commit, modified) = revision().unzip();
     export("COMPILER", compiler);
     export("PROFILE", env::var("PROFILE").ok());

@@ -31,14 +31,7 @@ struct Output {
 impl<'w> Bench<'w> {
     /// Pins before the experiment allocates, so that its memory is near its CPU.
     pub(crate) fn new(world: &'w World, program: Program, flags: Flags) -> Result<Self> {
-        Ok(Self {
-            world,
-            program,
-            flags,
-            binding: pinning::pin(world)?,
-            patterns_used: 0,
-            output: None,
-        })
+        Ok(Self { world, program, flags, binding: pinning::pin(world)?, patterns_used: 0, output: None })
     }
 
     /// The job.
@@ -55,11 +48,7 @@ impl<'w> Bench<'w> {
             let writer = setting.create_files(&self.program, &self.flags);
             let writer = writer.map_err(|problem| on_rank_0(world, problem))?;
             setting.warnings().iter().for_each(|text| self.note(text));
-            self.output = Some(Output {
-                setting,
-                writer,
-                progress: Progress::new(planned, Instant::now()),
-            });
+            self.output = Some(Output { setting, writer, progress: Progress::new(planned, Instant::now()) });
             Ok(())
         })
     }
@@ -92,19 +81,14 @@ impl<'w> Bench<'w> {
     /// but all ranks must call it equally often for their patterns to agree.
     pub fn fresh_pattern(&mut self, origin: usize) -> Pattern {
         self.patterns_used += 1;
-        Pattern {
-            serial: self.patterns_used,
-            origin,
-        }
+        Pattern { serial: self.patterns_used, origin }
     }
 
     /// Collective: pools what each rank's [`Pattern::check`] found.
     pub fn verdict(&self, mine: Option<Mismatch>) -> Result<Verdict> {
         team::decide(self.world, mine, |all| {
             let found = |(rank, mismatch): (usize, Option<_>)| Some((rank, mismatch?));
-            Verdict {
-                mismatches: all.into_iter().enumerate().filter_map(found).collect(),
-            }
+            Verdict { mismatches: all.into_iter().enumerate().filter_map(found).collect() }
         })
     }
 

@@ -31,12 +31,7 @@ impl Progress {
     const INTERVAL: Duration = Duration::from_secs(10);
 
     pub fn new(planned: usize, now: Instant) -> Self {
-        Self {
-            started: now,
-            last_shown: now,
-            recorded: 0,
-            planned,
-        }
+        Self { started: now, last_shown: now, recorded: 0, planned }
     }
 
     pub fn advance(&mut self) {

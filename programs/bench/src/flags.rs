@@ -97,10 +97,7 @@ pub(crate) enum Notice {
 }
 
 /// Parses the arguments that follow the program's name.
-pub(crate) fn parse<A: Parser>(
-    program: &Program,
-    arguments: &[OsString],
-) -> Result<(Flags, A), Notice> {
+pub(crate) fn parse<A: Parser>(program: &Program, arguments: &[OsString]) -> Result<(Flags, A), Notice> {
     let command = Flags::augment_args(A::command())
         .name(program.name)
         .version(build_info::VERSION)
@@ -113,12 +110,7 @@ pub(crate) fn parse<A: Parser>(
         });
     command
         .try_get_matches_from(with_double_dashes(arguments, program.single_dash_flags))
-        .and_then(|found| {
-            Ok((
-                Flags::from_arg_matches(&found)?,
-                A::from_arg_matches(&found)?,
-            ))
-        })
+        .and_then(|found| Ok((Flags::from_arg_matches(&found)?, A::from_arg_matches(&found)?)))
         .map_err(|error| {
             let text = error.to_string();
             let text = text.trim_end();

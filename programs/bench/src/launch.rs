@@ -23,12 +23,7 @@ pub struct Program {
 impl Program {
     /// A program whose own CSV columns are `columns`.
     pub const fn new(name: &'static str, columns: &'static [&'static str]) -> Self {
-        Self {
-            name,
-            columns,
-            usage_code: 2,
-            single_dash_flags: &[],
-        }
+        Self { name, columns, usage_code: 2, single_dash_flags: &[] }
     }
 
     /// The exit code of a usage error, where an original has another than 2.
@@ -46,10 +41,7 @@ impl Program {
 
 /// Parses the command line into the common flags and `A`, starts the job and runs `experiment` on
 /// every rank.
-pub fn run<A: Parser>(
-    program: Program,
-    experiment: impl FnOnce(&mut Bench, A) -> Result<()>,
-) -> ExitCode {
+pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -> Result<()>) -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let parsed = flags::parse::<A>(&program, &arguments);
     let config = match &parsed {
@@ -81,9 +73,7 @@ pub fn run<A: Parser>(
 
 /// Without a launcher there is no need for MPI, which a login node may be unable to start.
 fn under_mpi_launcher() -> bool {
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"]
-        .iter()
-        .any(|name| env::var_os(name).is_some())
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"].iter().any(|name| env::var_os(name).is_some())
 }
 
 fn give(notice: &Notice, speaks: bool) -> Result<()> {
@@ -164,10 +154,8 @@ mod tests {
 
     #[test]
     fn the_first_rank_with_another_build_is_named() {
-        let all = ["abc", "abc", "def"].map(|build| Invocation {
-            build: build.into(),
-            command: vec!["pingpong".into()],
-        });
+        let all = ["abc", "abc", "def"]
+            .map(|build| Invocation { build: build.into(), command: vec!["pingpong".into()] });
         let name = |rank| format!("rank {rank}");
         assert_eq!(disagreement(&all[..2], name), None);
         let Some(Disagreement::Build(message)) = disagreement(&all, name) else {

@@ -93,10 +93,7 @@ impl<'w> Bench<'w> {
 fn heap<'w>(bytes: usize) -> Result<Storage<'w>> {
     let page = platform::page_size();
     let mut padded = Vec::<u8>::new();
-    if padded
-        .try_reserve_exact(bytes.saturating_add(page))
-        .is_err()
-    {
+    if padded.try_reserve_exact(bytes.saturating_add(page)).is_err() {
         return Err(Error::Local(format!(
             "cannot allocate {}. Use a smaller size, or raise `ulimit -v` and `ulimit -d`.",
             readable(bytes as u128)

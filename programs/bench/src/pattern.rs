@@ -99,10 +99,7 @@ pub struct Verdict {
 mod tests {
     use super::*;
 
-    const PATTERN: Pattern = Pattern {
-        serial: 1,
-        origin: 0,
-    };
+    const PATTERN: Pattern = Pattern { serial: 1, origin: 0 };
 
     fn filled(pattern: Pattern, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];

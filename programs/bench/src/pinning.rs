@@ -52,12 +52,7 @@ pub(crate) fn pin(world: &World) -> Result<Binding> {
             (pinned, !pinned && world.host_ranks().len() > 1)
         }
     };
-    Ok(Binding {
-        rank: world.rank(),
-        cpus: allowed_cpus(),
-        pinned,
-        shared,
-    })
+    Ok(Binding { rank: world.rank(), cpus: allowed_cpus(), pinned, shared })
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -85,9 +80,7 @@ fn place(ranks: &[Allowed]) -> Vec<Placement> {
         if alone && !ranks[members[0]].whole_host {
             taken.extend(cpus);
         } else if free < members.len() {
-            members
-                .iter()
-                .for_each(|&m| placements[m] = Placement::Crowded);
+            members.iter().for_each(|&m| placements[m] = Placement::Crowded);
             taken.extend(cpus);
         } else {
             for rank in members {

@@ -14,10 +14,7 @@ pub fn page_size() -> usize {
 /// The tick of the clock behind `Instant`.
 #[allow(unsafe_code)]
 pub(crate) fn clock_resolution_ns() -> Option<f64> {
-    let mut tick = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut tick = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `tick` is valid for the one write that the call makes.
     let status = unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC, &mut tick) };
     (status == 0).then_some(tick.tv_sec as f64 * 1e9 + tick.tv_nsec as f64)
@@ -59,11 +56,7 @@ fn model_in(cpuinfo: &str) -> Option<String> {
     // x86 has a name, POWER has `cpu`, and Arm has only numbers.
     match field("model name").or_else(|| field("cpu")) {
         Some(name) => Some(name.into()),
-        None => Some(format!(
-            "implementer {} part {}",
-            field("CPU implementer")?,
-            field("CPU part")?
-        )),
+        None => Some(format!("implementer {} part {}", field("CPU implementer")?, field("CPU part")?)),
     }
 }
 
@@ -90,9 +83,7 @@ fn cpu_list(text: &str) -> Option<Vec<usize>> {
 
 /// The job's name under Slurm, PBS, LSF or Flux.
 pub(crate) fn job_id() -> Option<String> {
-    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"]
-        .iter()
-        .find_map(|name| env::var(name).ok())
+    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"].iter().find_map(|name| env::var(name).ok())
 }
 
 fn read_line(path: &str) -> Option<String> {
@@ -108,10 +99,7 @@ mod tests {
         for (cpuinfo, model) in [
             ("cpu family\t: 25\nmodel name\t: EPYC\n", Some("EPYC")),
             ("cpu\t\t: POWER9\n", Some("POWER9")),
-            (
-                "CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n",
-                Some("implementer 0x41 part 0xd0c"),
-            ),
+            ("CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n", Some("implementer 0x41 part 0xd0c")),
             ("", None),
         ] {
             assert_eq!(model_in(cpuinfo).as_deref(), model);

@@ -105,11 +105,7 @@ impl Setting {
             clock_read_ns: Some(platform::clock_read_ns()),
             hosts: hosts(ranks),
         };
-        Self {
-            sidecar,
-            host_of_rank,
-            all_transports: Vec::from_iter(transports).join("+"),
-        }
+        Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+") }
     }
 
     /// Creates the files that the flags ask for.
@@ -202,10 +198,9 @@ fn results_folder() -> Result<PathBuf, String> {
     let folder = PathBuf::from(chosen.unwrap_or_else(|| "results".into()));
     match fs::create_dir_all(&folder) {
         Ok(()) => Ok(folder),
-        Err(cause) => Err(with_remedy(&format_args!(
-            "cannot create the folder {}: {cause}",
-            folder.display()
-        ))),
+        Err(cause) => {
+            Err(with_remedy(&format_args!("cannot create the folder {}: {cause}", folder.display())))
+        }
     }
 }
 

@@ -98,10 +98,7 @@ impl Samples {
         self.max_ns = self.max_ns.max(ns);
         if self.kept_ns.len() < KEPT_SAMPLES {
             self.kept_ns.push(ns);
-        } else if let Some(kept) = self
-            .kept_ns
-            .get_mut(self.chooser.u64(..self.count) as usize)
-        {
+        } else if let Some(kept) = self.kept_ns.get_mut(self.chooser.u64(..self.count) as usize) {
             *kept = ns;
         }
     }

@@ -9,11 +9,7 @@ const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 pub fn size(text: &str) -> Result<usize, String> {
     let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-');
     let digits = &text[..text.len() - suffix.len()];
-    let names = |unit: &&str| {
-        [unit, &unit[..1]]
-            .iter()
-            .any(|n| suffix.eq_ignore_ascii_case(n))
-    };
+    let names = |unit: &&str| [unit, &unit[..1]].iter().any(|n| suffix.eq_ignore_ascii_case(n));
     let power = match suffix {
         "" => Some(0),
         _ => UNITS.iter().position(names),
@@ -50,9 +46,7 @@ pub fn positive_count(text: &str) -> Result<u64, String> {
 
 /// 1, 2, 4 and so on, while no more than `limit`.
 pub fn powers_of_two(limit: usize) -> Vec<usize> {
-    iter::successors(Some(1_usize), |size| size.checked_mul(2))
-        .take_while(|&size| size <= limit)
-        .collect()
+    iter::successors(Some(1_usize), |size| size.checked_mul(2)).take_while(|&size| size <= limit).collect()
 }
 
 /// A size for people to read, such as `1.5 GiB`.
@@ -79,10 +73,7 @@ mod tests {
     #[test]
     fn junk_negatives_and_overflow_are_told_apart() {
         for (texts, reason) in [
-            (
-                &["", "k", "4x", "4KB", "1.5M", " 4", "4é", "1-2"][..],
-                "expected",
-            ),
+            (&["", "k", "4x", "4KB", "1.5M", " 4", "4é", "1-2"][..], "expected"),
             (&["-1", "-4k"], "negative"),
             (&["8E", "18446744073709551616", "99999999999T"], "too large"),
         ] {

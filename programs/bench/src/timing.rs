@@ -20,11 +20,7 @@ impl Bench<'_> {
     ///
     /// All ranks make the same number of calls, so `operation` may wait for its peers. A rank with
     /// no part in it passes one that does nothing.
-    pub fn time(
-        &mut self,
-        rounds: u64,
-        mut operation: impl FnMut() -> spmd::Result<()>,
-    ) -> Result<Timing> {
+    pub fn time(&mut self, rounds: u64, mut operation: impl FnMut() -> spmd::Result<()>) -> Result<Timing> {
         let mut repeat = |calls| time_calls(calls, &mut operation);
         let call_ns = self.warm_up(&mut repeat)?;
         let batch = batch_size(call_ns, platform::clock_step_ns(), rounds);
@@ -90,10 +86,7 @@ type Repeat<'a> = dyn FnMut(u64) -> spmd::Result<Duration> + 'a;
 /// The timed loop. It exists once per experiment, with the operation inlined, so the warm-up runs
 /// the very instructions that are measured.
 #[inline(never)]
-fn time_calls(
-    calls: u64,
-    operation: &mut impl FnMut() -> spmd::Result<()>,
-) -> spmd::Result<Duration> {
+fn time_calls(calls: u64, operation: &mut impl FnMut() -> spmd::Result<()>) -> spmd::Result<Duration> {
     let start = Instant::now();
     for _ in 0..calls {
         operation()?;
@@ -104,19 +97,12 @@ fn time_calls(
 /// A power of two, so that runs on one machine mostly choose the same.
 fn batch_size(call_ns: f64, clock_step_ns: f64, rounds: u64) -> u64 {
     let calls = (CLOCK_READS_PER_SAMPLE * clock_step_ns / call_ns).ceil() as u64;
-    calls
-        .checked_next_power_of_two()
-        .unwrap_or(rounds)
-        .min(rounds)
+    calls.checked_next_power_of_two().unwrap_or(rounds).min(rounds)
 }
 
 /// The last sample takes the remainder too, because a short one would be mostly clock.
 fn next_batch(remaining: u64, batch: u64) -> u64 {
-    if remaining / 2 < batch {
-        remaining
-    } else {
-        batch
-    }
+    if remaining / 2 < batch { remaining } else { batch }
 }
 
 #[cfg(test)]

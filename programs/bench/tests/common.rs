@@ -6,9 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use spmd_harness::{Job, scratch};
-use support::{
-    PINGPONG, TESTALIGN, assert_refused, assert_stopped, csv_files, job, measured, recorded,
-};
+use support::{PINGPONG, TESTALIGN, assert_refused, assert_stopped, csv_files, job, measured, recorded};
 
 /// Each rank runs `script`, in which `$0` is pingpong and `$rank` the rank.
 fn in_shell(script: &str) -> Job {
@@ -45,13 +43,9 @@ fn the_sidecar_says_how_the_run_was_made() {
     assert!(sidecar.commit.is_none_or(|commit| commit.len() >= 40));
     assert!(sidecar.mpi_library.contains("MPI") && sidecar.job_id.is_some());
     assert!(sidecar.clock_resolution_ns.unwrap() > 0.0);
-    let [host] = &sidecar.hosts[..] else {
-        panic!("{:?}", sidecar.hosts)
-    };
+    let [host] = &sidecar.hosts[..] else { panic!("{:?}", sidecar.hosts) };
     assert!(host.name == row.host && host.kernel.is_some());
-    let [first, second] = &host.binding[..] else {
-        panic!("{host:?}")
-    };
+    let [first, second] = &host.binding[..] else { panic!("{host:?}") };
     assert!(first.shared || first.cpus.iter().all(|cpu| !second.cpus.contains(cpu)));
 }
 
@@ -79,10 +73,7 @@ fn verbs_without_a_device_is_refused() {
     let folder = scratch();
     let outcome = job.dir(folder.path()).run();
     assert_eq!((outcome.code, &*outcome.stdout), (Some(1), ""));
-    let mentions = outcome
-        .stderr
-        .lines()
-        .filter(|line| line.contains("rank 0"));
+    let mentions = outcome.stderr.lines().filter(|line| line.contains("rank 0"));
     assert_eq!(mentions.count(), 1, "{outcome:?}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }

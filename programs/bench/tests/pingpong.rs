@@ -34,13 +34,7 @@ fn the_sweep_prints_what_it_records() {
 fn any_third_argument_selects_non_blocking_calls() {
     for arguments in ["1 2 0 --transport shm", "1 2 a b --transport mpi"] {
         let (outcome, run) = measured(job(PINGPONG, arguments));
-        assert!(
-            outcome
-                .stdout
-                .lines()
-                .take(2)
-                .eq(["Use iRCCE mode", HEADER])
-        );
+        assert!(outcome.stdout.lines().take(2).eq(["Use iRCCE mode", HEADER]));
         assert!(run.rows.iter().map(|r| &r.operation).eq(["isend_irecv"; 2]));
     }
 }

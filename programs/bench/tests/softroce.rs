@@ -4,8 +4,16 @@
 
 mod support;
 
-use spmd_harness::{Bed, softroce};
+use std::time::Duration;
+
+use spmd_harness::{Bed, Job, softroce};
 use support::{PINGPONG, TESTALIGN, assert_refused, job, measured};
+
+fn on_guests(program: &str, arguments: &str) -> Job {
+    // On a busy host the guests crawl.
+    let limit = Duration::from_secs(600);
+    job(program, arguments).on(Bed::SoftRoce).limit(limit)
+}
 
 #[test]
 fn pingpong_runs_over_verbs() {
@@ -14,7 +22,7 @@ fn pingpong_runs_over_verbs() {
     }
     for mode in ["", "1 nonblocking --memory buffer --touch"] {
         let arguments = format!("3 {mode} --sizes 1,4k,300000");
-        let (outcome, run) = measured(job(PINGPONG, &arguments).on(Bed::SoftRoce));
+        let (outcome, run) = measured(on_guests(PINGPONG, &arguments));
         assert!(outcome.stderr.contains("Soft-RoCE"), "{outcome:?}");
         assert_eq!(run.rows.len(), 3);
         for row in &run.rows {
@@ -35,7 +43,7 @@ fn testalign_runs_over_verbs() {
         return;
     }
     for (arguments, ranks) in [("2 5000", 2), ("-in -c -g 2 100", 4)] {
-        let job = job(TESTALIGN, arguments).ranks(ranks).on(Bed::SoftRoce);
+        let job = on_guests(TESTALIGN, arguments).ranks(ranks);
         let rows = measured(job).1.rows;
         assert_eq!(rows.len(), 78);
         assert!(rows.iter().all(|r| r.transport.as_deref() == Some("verbs")));
@@ -45,7 +53,7 @@ fn testalign_runs_over_verbs() {
 #[test]
 fn an_unknown_device_is_refused() {
     if softroce() {
-        let job = job(PINGPONG, "--transport verbs --device absent0");
-        assert_refused(job.on(Bed::SoftRoce), 1, "absent0");
+        let job = on_guests(PINGPONG, "--transport verbs --device absent0");
+        assert_refused(job, 1, "absent0");
     }
 }

@@ -63,10 +63,7 @@ fn the_originals_flags_work() {
 
 #[test]
 fn rank_0_reports_for_every_pair() {
-    for (arguments, pairs) in [
-        ("-p 2 64", [(0, 1), (2, 3)]),
-        ("-c -g 2 64", [(0, 2), (1, 3)]),
-    ] {
+    for (arguments, pairs) in [("-p 2 64", [(0, 1), (2, 3)]), ("-c -g 2 64", [(0, 2), (1, 3)])] {
         let (outcome, run) = measured(job(TESTALIGN, arguments).ranks(4));
         let found = run.rows.iter().map(|row| (row.rank, row.peer.unwrap()));
         assert_eq!(BTreeSet::from_iter(found), pairs.into());

@@ -34,11 +34,7 @@ pub(crate) fn own_cell(value: &String) -> String {
 
 impl Cell for f64 {
     fn to_cell(&self) -> String {
-        if self.is_finite() {
-            format!("{self:.3}")
-        } else {
-            String::new()
-        }
+        if self.is_finite() { format!("{self:.3}") } else { String::new() }
     }
 
     fn from_cell(cell: &str) -> Option<Self> {

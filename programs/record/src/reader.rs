@@ -27,11 +27,7 @@ pub fn read(path: &Path) -> Result<Run> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
         Err(cause) => return Err(Error::Read(path, cause)),
     };
-    Ok(Run {
-        own_columns,
-        rows,
-        sidecar,
-    })
+    Ok(Run { own_columns, rows, sidecar })
 }
 
 fn parse_csv(text: &[u8]) -> std::result::Result<(Vec<String>, Vec<Row>), String> {
@@ -67,8 +63,6 @@ fn parse_sidecar(json: &[u8]) -> std::result::Result<Sidecar, String> {
 fn check_format(format: u32) -> std::result::Result<(), String> {
     match format {
         FORMAT => Ok(()),
-        _ => Err(format!(
-            "format {format} is unknown: this version reads format {FORMAT}"
-        )),
+        _ => Err(format!("format {format} is unknown: this version reads format {FORMAT}")),
     }
 }

@@ -104,10 +104,7 @@ fn create_json(path: &Path, sidecar: &Sidecar) -> Result<()> {
     let mut json = serde_json::to_vec_pretty(sidecar).map_err(|cause| failed(cause.into()))?;
     json.push(b'\n');
     let mut file = File::create_new(path).map_err(failed)?;
-    write_once(&mut file, &json)
-        .and_then(|_| file.sync_all())
-        .map_err(failed)
-        .inspect_err(|_| discard(path))
+    write_once(&mut file, &json).and_then(|_| file.sync_all()).map_err(failed).inspect_err(|_| discard(path))
 }
 
 /// Cleans up after an error, which is the one worth reporting.

@@ -27,9 +27,7 @@ fn file_count(folder: &Path) -> usize {
 fn format_1_is_read() {
     let run = sample();
     assert_eq!(run.own_columns, ["memory", "touch"]);
-    let [known, unknown] = &run.rows[..] else {
-        panic!("{run:?}")
-    };
+    let [known, unknown] = &run.rows[..] else { panic!("{run:?}") };
     assert_eq!(known.label, "=made up, \"for tests\"");
     assert_eq!((known.peer, known.bytes), (Some(1), Some(8)));
     assert_eq!((known.p99_ns, known.verified), (Some(1500.25), Some(true)));
@@ -82,11 +80,7 @@ fn neither_file_is_overwritten() {
 
 #[test]
 fn sidecars_are_named_after_their_csv() {
-    for (csv, json) in [
-        ("a/x.csv", "a/x.json"),
-        ("x.1", "x.1.json"),
-        ("x.json", "x.json.json"),
-    ] {
+    for (csv, json) in [("a/x.csv", "a/x.json"), ("x.1", "x.1.json"), ("x.json", "x.json.json")] {
         assert_eq!(sidecar_path(Path::new(csv)), Path::new(json));
     }
 }

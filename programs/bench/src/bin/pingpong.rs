@@ -59,9 +59,7 @@ fn pingpong(bench: &mut Bench, args: Args) -> Result<()> {
             world.size()
         )));
     }
-    let sizes = args
-        .sizes
-        .unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
+    let sizes = args.sizes.unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
     let largest = sizes.iter().copied().max().unwrap_or(0);
     let buffers = 1 + u128::from(args.separate_buffers);
     bench.require_memory(buffers * largest as u128, "MAXLEN or --sizes")?;

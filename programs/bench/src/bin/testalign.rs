@@ -9,9 +9,8 @@ use spmd::{Remote, Shared, World};
 use spmd_bench::memory::Memory;
 use spmd_bench::{Bench, Measurement, Program, Result, platform, sizes};
 
-const PROGRAM: Program = Program::new("testalign", &["alignment", "memory"])
-    .usage_code(1)
-    .single_dash_flags(&["-in", "-out"]);
+const PROGRAM: Program =
+    Program::new("testalign", &["alignment", "memory"]).usage_code(1).single_dash_flags(&["-in", "-out"]);
 /// An upper estimate for one operation in flight: its handle and the runtime's descriptor.
 const BYTES_PER_PENDING: u128 = 256;
 
@@ -60,9 +59,7 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
     let world = bench.world();
     let (me, ranks) = (world.rank(), world.size());
     if ranks % 2 != 0 {
-        bench.note(format!(
-            "warning: skipped, since it needs an even number of ranks, not {ranks}"
-        ));
+        bench.note(format!("warning: skipped, since it needs an even number of ranks, not {ranks}"));
         return Ok(());
     }
     let (sends, peer) = match args.cross {
@@ -76,17 +73,10 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
     let span = size + page;
     let heap_bytes = if sends && !args.in_segment { span } else { 0 };
     let pending_bytes = u128::from(sends) * u128::from(iters) * BYTES_PER_PENDING;
-    bench.require_memory(
-        span as u128 + heap_bytes as u128 + pending_bytes,
-        "SIZE or ITERS",
-    )?;
+    bench.require_memory(span as u128 + heap_bytes as u128 + pending_bytes, "SIZE or ITERS")?;
     let segment = world.region::<u8>(span)?;
     let mut heap = bench.allocate(Memory::Heap, heap_bytes)?;
-    let mine = if heap.is_empty() {
-        segment.local()
-    } else {
-        Shared::from_mut(&mut heap)
-    };
+    let mine = if heap.is_empty() { segment.local() } else { Shared::from_mut(&mut heap) };
     bench.fresh_pattern(me).fill(mine);
 
     let mut plan = Vec::new();
@@ -103,11 +93,7 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
         let (source, target) = (pad..pad + size, 0..size);
         // The data starts on the sender for a put, and on its peer for a get.
         let has_source = sends == put;
-        let (here, there) = if has_source {
-            (source, target)
-        } else {
-            (target, source)
-        };
+        let (here, there) = if has_source { (source, target) } else { (target, source) };
         let (local, remote) = (mine.slice(here), segment.at(peer).slice(there));
         let run = |count| match sends {
             true => flood(world, handles, put, local, remote, count),
@@ -125,11 +111,7 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
         world.barrier()?;
         run(1)?;
         world.barrier()?;
-        let verdict = bench.verdict(if has_source {
-            None
-        } else {
-            pattern.check(local)
-        })?;
+        let verdict = bench.verdict(if has_source { None } else { pattern.check(local) })?;
 
         let name = name(handles, put);
         let kb_per_s = timing.per_second(size) / 1024.0;
