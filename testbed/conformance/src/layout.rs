@@ -66,8 +66,7 @@ impl Batch {
         let mut consumed = 0;
         let cut = |slot: &Slot| {
             let piece = block.split_off_mut(..slot.target.end - consumed);
-            let piece =
-                &mut piece.expect("the block is long enough")[slot.target.start - consumed..];
+            let piece = &mut piece.expect("the block is long enough")[slot.target.start - consumed..];
             consumed = slot.target.end;
             piece
         };
@@ -98,11 +97,7 @@ impl Outcome<'_> {
         let slots = self.batch.slots.iter().map(|slot| &slot.target);
         let distance = |t: &&Range<usize>| t.start.saturating_sub(at) + at.saturating_sub(t.end);
         let target = slots.min_by_key(distance).expect("no batch is empty");
-        let kind = if target.contains(&at) {
-            "payload"
-        } else {
-            "guard"
-        };
+        let kind = if target.contains(&at) { "payload" } else { "guard" };
         panic!(
             "{what}, {} bytes to offset {}: the {kind} byte at {at} is {:#04x}, not {:#04x}",
             target.len(),

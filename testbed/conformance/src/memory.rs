@@ -72,11 +72,7 @@ pub fn with_slices(
     }
 }
 
-fn with_region(
-    world: &World,
-    len: usize,
-    body: impl FnOnce(&mut [u8]) -> Result<()>,
-) -> Result<()> {
+fn with_region(world: &World, len: usize, body: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
     let mut region = world.region(len)?;
     region.exclusive(body)??;
     region.free()

@@ -52,8 +52,9 @@ impl Pattern {
             let expected = &mut expected[..block.len()];
             self.fill_from_word(number * BLOCK / 8, expected);
             if let Some(at) = first_difference(block, expected) {
+                let (wrong, right) = (block[at], expected[at]);
                 let (at, len) = (number * BLOCK + at, found.len());
-                panic!("{what}: byte {at} of {len} is wrong");
+                panic!("{what}: byte {at} of {len} is {wrong:#04x}, not {right:#04x}");
             }
         }
     }
@@ -81,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    #[should_panic(expected = "byte 131074 of 131075 is wrong")]
+    #[should_panic(expected = "byte 131074 of 131075 is ")]
     fn one_wrong_bit_at_the_very_end_shows() {
         let pattern = Pattern::new(1);
         let mut bytes = pattern.bytes(2 * BLOCK + 3);

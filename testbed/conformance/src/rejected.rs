@@ -4,12 +4,7 @@
 //! that the rest is right. With it, it is a `compile_fail` doctest. Only nightly rustdoc compares
 //! the error codes.
 
-#![allow(
-    dead_code,
-    unused_mut,
-    unused_variables,
-    reason = "compiled, never called"
-)]
+#![allow(dead_code, unused_mut, unused_variables, reason = "compiled, never called")]
 
 macro_rules! misuse {
     ($($tokens:tt)*) => {};

@@ -64,11 +64,7 @@ mod double {
 
     #[test]
     fn flood_of_four_senders() {
-        flood(
-            Route::Double,
-            5,
-            "--flood 10000 STRICT_VERBS_MAX_MSG_SZ=65536",
-        );
+        flood(Route::Double, 5, "--flood 10000 STRICT_VERBS_MAX_MSG_SZ=65536");
     }
 }
 

@@ -118,9 +118,7 @@ fn describe_process() -> std::io::Result<()> {
             mentions += &format!("\n{}", target.display());
         }
     }
-    let files = mentions
-        .split_whitespace()
-        .filter(|word| word.starts_with("/dev/shm/"));
+    let files = mentions.split_whitespace().filter(|word| word.starts_with("/dev/shm/"));
     for file in BTreeSet::from_iter(files) {
         println!("uses {file}");
     }

@@ -29,11 +29,7 @@ fn payload_crosses_the_device(cx: &Context) -> Result<()> {
     let region = world.region(LEN)?;
     for operation in ["put", "get", "send"] {
         let pattern = cx.fresh_pattern();
-        let mut near = if sender {
-            pattern.bytes(LEN)
-        } else {
-            vec![0; LEN]
-        };
+        let mut near = if sender { pattern.bytes(LEN) } else { vec![0; LEN] };
         region.local().write(&near);
         let before = read(port, counter);
         world.barrier()?;
@@ -46,19 +42,12 @@ fn payload_crosses_the_device(cx: &Context) -> Result<()> {
         }
         world.barrier()?;
         if receiver {
-            let found = if operation == "put" {
-                contents(region.local())
-            } else {
-                near
-            };
+            let found = if operation == "put" { contents(region.local()) } else { near };
             pattern.check(&found, operation);
         }
         if sender || receiver {
             let (packets, least) = (read(port, counter) - before, LEN / port.mtu);
-            assert!(
-                packets >= least,
-                "{operation}: {counter} rose by {packets}, not {least}"
-            );
+            assert!(packets >= least, "{operation}: {counter} rose by {packets}, not {least}");
         }
     }
     region.free()

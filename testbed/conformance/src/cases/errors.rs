@@ -7,11 +7,7 @@ use spmd::{ErrorKind, Remote, Result, Shared, World};
 use super::{Case, case};
 use crate::context::Context;
 
-pub const CASES: &[Case] = &[
-    case!(no_such_rank),
-    case!(out_of_bounds),
-    case!(too_much_memory),
-];
+pub const CASES: &[Case] = &[case!(no_such_rank), case!(out_of_bounds), case!(too_much_memory)];
 
 #[track_caller]
 fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind) {

@@ -9,12 +9,8 @@ use crate::context::Context;
 use crate::outside::{await_signal, signal};
 
 pub const CASES: &[Case] = &[
-    case!(long_messages_to_a_sleeper)
-        .on_request()
-        .only_if(|cx| cx.size >= 2),
-    case!(short_messages_to_a_sleeper)
-        .on_request()
-        .only_if(|cx| cx.size >= 2),
+    case!(long_messages_to_a_sleeper).on_request().only_if(|cx| cx.size >= 2),
+    case!(short_messages_to_a_sleeper).on_request().only_if(|cx| cx.size >= 2),
     case!(puts).on_request(),
     case!(gets).on_request(),
     case!(receives_then_sends).on_request(),
@@ -26,16 +22,8 @@ const FIXED_BYTES: usize = 16 << 20;
 
 fn status_bytes(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .unwrap();
-    value
-        .trim_end_matches("kB")
-        .trim()
-        .parse::<usize>()
-        .unwrap()
-        << 10
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }
 
 /// Runs `body`, which may cost a descriptor for each of its operations but no copy of a payload.
@@ -45,19 +33,14 @@ fn in_bounded_memory(operations: usize, body: impl FnOnce() -> Result<()>) -> Re
     body()?;
     let growth = status_bytes("VmHWM:").saturating_sub(before);
     let allowed = FIXED_BYTES + operations * DESCRIPTOR_BYTES;
-    assert!(
-        growth <= allowed,
-        "{operations} operations took {growth} bytes, over {allowed}"
-    );
+    assert!(growth <= allowed, "{operations} operations took {growth} bytes, over {allowed}");
     Ok(())
 }
 
 /// One word for each of this rank's share of the operations. Two ranks each post the full number.
 fn words(cx: &Context, rank: usize) -> Vec<u64> {
     let count = cx.options.flood * 2 / cx.size.max(2);
-    (0..count as u64)
-        .map(|index| (rank as u64 + 1) << 40 | index)
-        .collect()
+    (0..count as u64).map(|index| (rank as u64 + 1) << 40 | index).collect()
 }
 
 fn puts(cx: &Context) -> Result<()> {
@@ -111,10 +94,7 @@ fn receives_then_sends(cx: &Context) -> Result<()> {
             Ok(())
         })
     })?;
-    assert!(
-        target == words(cx, cx.previous),
-        "a message was lost or overtaken"
-    );
+    assert!(target == words(cx, cx.previous), "a message was lost or overtaken");
     Ok(())
 }
 
@@ -161,10 +141,7 @@ fn flood_a_sleeper(cx: &Context, total: usize, len: usize) -> Result<()> {
         for _ in 0..each * (cx.size - 1) {
             let sender = world.recv(None, 0, &mut target)?.source;
             let number = heard[sender];
-            assert!(
-                target == streams[sender][number..][..len],
-                "message {number} of rank {sender}"
-            );
+            assert!(target == streams[sender][number..][..len], "message {number} of rank {sender}");
             heard[sender] += 1;
         }
         Ok(())

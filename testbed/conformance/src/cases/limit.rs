@@ -7,9 +7,7 @@ use crate::context::Context;
 use crate::layout;
 use crate::memory::{Memory, Private, contents};
 
-pub const CASES: &[Case] = &[case!(either_side_of_the_message_limit)
-    .on_request()
-    .only_if(|cx| cx.size >= 2)];
+pub const CASES: &[Case] = &[case!(either_side_of_the_message_limit).on_request().only_if(|cx| cx.size >= 2)];
 
 /// Only rank 0 and the last rank take part, because these sizes are slow on an emulated link.
 fn either_side_of_the_message_limit(cx: &Context) -> Result<()> {

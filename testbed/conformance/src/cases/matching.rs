@@ -32,12 +32,7 @@ fn tags_select(cx: &Context) -> Result<()> {
         }
         for &tag in tags.iter().rev() {
             let mut word = [!tag];
-            assert_status(
-                cx.world.recv(cx.previous, tag, &mut word)?,
-                cx.previous,
-                tag,
-                4,
-            );
+            assert_status(cx.world.recv(cx.previous, tag, &mut word)?, cx.previous, tag, 4);
             assert_eq!(word, [tag]);
         }
         Ok(())
@@ -75,10 +70,7 @@ fn order_holds_across_protocols(cx: &Context) -> Result<()> {
             let from = (number % 2 == 0).then_some(cx.previous);
             let tag = (number % 3 == 0).then_some(7);
             assert_status(cx.world.recv(from, tag, &mut target)?, cx.previous, 7, len);
-            pattern
-                .of(cx.previous)
-                .of(number)
-                .check(&target[..len], "a message in order");
+            pattern.of(cx.previous).of(number).check(&target[..len], "a message in order");
         }
         Ok(())
     })
@@ -118,10 +110,7 @@ fn wildcards_keep_each_senders_order(cx: &Context) -> Result<()> {
                 let status = cx.world.recv(None, None, &mut target)?;
                 let (source, number) = (status.source, heard[status.source]);
                 assert_status(status, source, number as Tag, length(number));
-                pattern
-                    .of(source)
-                    .of(number)
-                    .check(&target[..length(number)], "any source");
+                pattern.of(source).of(number).check(&target[..length(number)], "any source");
                 heard[source] += 1;
             }
             assert_eq!(heard, vec![count; cx.size]);
@@ -133,10 +122,7 @@ fn wildcards_keep_each_senders_order(cx: &Context) -> Result<()> {
 /// Flow control holds back payloads, but neither later messages nor collectives.
 fn backlog_blocks_no_other_tag(cx: &Context) -> Result<()> {
     const LEN: usize = 20_000;
-    let (pattern, total) = (
-        cx.fresh_pattern(),
-        (EAGER_BUDGET * 3 / 2).next_multiple_of(LEN),
-    );
+    let (pattern, total) = (cx.fresh_pattern(), (EAGER_BUDGET * 3 / 2).next_multiple_of(LEN));
     let (source, mut target) = (pattern.of(cx.me).bytes(total), vec![0; total]);
     cx.world.scope(|scope| {
         for message in source.chunks(LEN) {
@@ -211,9 +197,7 @@ fn cancel_after_a_match(cx: &Context) -> Result<()> {
             cx.world.recv::<u8>(cx.previous, 2, &mut [])?;
             let (status, target) = receive.cancel()?;
             assert_status(status.expect("it had matched"), cx.previous, 1, len);
-            pattern
-                .of(cx.previous)
-                .check(target, "a receive cancelled too late");
+            pattern.of(cx.previous).check(target, "a receive cancelled too late");
             Ok(())
         })?;
     }
@@ -231,15 +215,10 @@ fn cancel_in_a_race(cx: &Context) -> Result<()> {
             (0..round % 5).try_for_each(|_| cx.world.progress())?;
             let (status, target) = receive.cancel()?;
             if status.is_none() {
-                assert!(
-                    target.iter().all(|&byte| byte == 0),
-                    "cancelled, yet written"
-                );
+                assert!(target.iter().all(|&byte| byte == 0), "cancelled, yet written");
                 cx.world.recv(cx.previous, round as Tag, target)?;
             }
-            pattern
-                .of(cx.previous)
-                .check(target, "a message that raced a cancel");
+            pattern.of(cx.previous).check(target, "a message that raced a cancel");
             Ok(())
         })?;
     }
@@ -266,18 +245,8 @@ fn short_message_leaves_the_rest(cx: &Context) -> Result<()> {
 /// The receiver gets the first part and an error. The sender and later messages are unaffected.
 fn long_message_is_truncated(cx: &Context) -> Result<()> {
     let world = cx.world;
-    let cuts = [
-        (1, 0),
-        (41, 40),
-        (33_001, 5001),
-        (LONG, 0),
-        (LONG, 7),
-        (LONG, LONG - 1),
-    ];
-    for (memory, early) in Memory::PRIVATE
-        .into_iter()
-        .flat_map(|m| [(m, true), (m, false)])
-    {
+    let cuts = [(1, 0), (41, 40), (33_001, 5001), (LONG, 0), (LONG, 7), (LONG, LONG - 1)];
+    for (memory, early) in Memory::PRIVATE.into_iter().flat_map(|m| [(m, true), (m, false)]) {
         let mut source = Private::new(world, memory, LONG)?;
         let mut target = Private::new(world, memory, LONG + 64)?;
         for (len, room) in cuts {
@@ -299,11 +268,7 @@ fn long_message_is_truncated(cx: &Context) -> Result<()> {
                 }
             })?;
             assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Truncated));
-            assert_same(
-                target,
-                &expected,
-                &format!("{len} bytes into {room} of {memory:?}"),
-            );
+            assert_same(target, &expected, &format!("{len} bytes into {room} of {memory:?}"));
         }
     }
     Ok(())

@@ -90,49 +90,35 @@ fn one_source_to_all(cx: &Context) -> Result<()> {
         Ok(())
     })?;
     for (peer, target) in targets.iter().enumerate() {
-        pattern.of(peer).check(target, "one of many sends");
+        pattern.of(peer).check(target, &format!("the message from rank {peer}"));
     }
     Ok(())
 }
 
 fn exchange(cx: &Context, peers: Peers, memories: (Memory, Memory), sizes: &[usize]) -> Result<()> {
     let batches = layout::batches(sizes);
-    with_slices(
-        cx.world,
-        memories,
-        layout::longest(&batches),
-        |source, target| {
-            for batch in &batches {
-                let (source, target) = (&mut source[..batch.len], &mut target[..batch.len]);
-                for receive in [Receive::Early, Receive::Late] {
-                    let pattern = cx.fresh_pattern();
-                    let outcome = batch.outcome(pattern.of(peers.from));
-                    pattern.of(cx.me).fill(source);
-                    target.copy_from_slice(&outcome.before());
-                    match receive {
-                        Receive::Early => receive_early(cx, peers, batch, source, target)?,
-                        Receive::Late => receive_late(cx, peers, batch, source, target)?,
-                    }
-                    outcome.check(
-                        target,
-                        &format!("message {memories:?}, receive {receive:?}"),
-                    );
-                    pattern.of(cx.me).check(source, "the source of a send");
+    with_slices(cx.world, memories, layout::longest(&batches), |source, target| {
+        for batch in &batches {
+            let (source, target) = (&mut source[..batch.len], &mut target[..batch.len]);
+            for receive in [Receive::Early, Receive::Late] {
+                let pattern = cx.fresh_pattern();
+                let outcome = batch.outcome(pattern.of(peers.from));
+                pattern.of(cx.me).fill(source);
+                target.copy_from_slice(&outcome.before());
+                match receive {
+                    Receive::Early => receive_early(cx, peers, batch, source, target)?,
+                    Receive::Late => receive_late(cx, peers, batch, source, target)?,
                 }
+                outcome.check(target, &format!("message {memories:?}, receive {receive:?}"));
+                pattern.of(cx.me).check(source, "the source of a send");
             }
-            Ok(())
-        },
-    )
+        }
+        Ok(())
+    })
 }
 
 /// Non-blocking receives, then blocking sends.
-fn receive_early(
-    cx: &Context,
-    peers: Peers,
-    batch: &Batch,
-    source: &[u8],
-    target: &mut [u8],
-) -> Result<()> {
+fn receive_early(cx: &Context, peers: Peers, batch: &Batch, source: &[u8], target: &mut [u8]) -> Result<()> {
     let world = cx.world;
     world.scope(|scope| {
         let post = |(tag, target)| scope.recv(peers.from, tag, target);
@@ -151,13 +137,7 @@ fn receive_early(
 }
 
 /// Non-blocking sends, then blocking receives once the last message is there.
-fn receive_late(
-    cx: &Context,
-    peers: Peers,
-    batch: &Batch,
-    source: &[u8],
-    target: &mut [u8],
-) -> Result<()> {
+fn receive_late(cx: &Context, peers: Peers, batch: &Batch, source: &[u8], target: &mut [u8]) -> Result<()> {
     let world = cx.world;
     world.scope(|scope| {
         for (tag, slot) in (0..).zip(&batch.slots) {
@@ -165,12 +145,7 @@ fn receive_late(
         }
         world.probe(peers.from, batch.slots.len() as Tag - 1)?;
         for (tag, target) in (0..).zip(batch.targets(target)) {
-            assert_status(
-                world.recv(peers.from, tag, target)?,
-                peers.from,
-                tag,
-                target.len(),
-            );
+            assert_status(world.recv(peers.from, tag, target)?, peers.from, tag, target.len());
         }
         Ok(())
     })

@@ -59,20 +59,8 @@ fn every_memory_and_handle(cx: &Context) -> Result<()> {
 }
 
 fn to_oneself(cx: &Context) -> Result<()> {
-    put_and_get(
-        cx,
-        0,
-        Near::Slice(Memory::Heap),
-        &HANDLES[..2],
-        &PER_PROTOCOL,
-    )?;
-    put_and_get(
-        cx,
-        0,
-        Near::View(Memory::Region),
-        &HANDLES[2..],
-        &PER_PROTOCOL,
-    )
+    put_and_get(cx, 0, Near::Slice(Memory::Heap), &HANDLES[..2], &PER_PROTOCOL)?;
+    put_and_get(cx, 0, Near::View(Memory::Region), &HANDLES[2..], &PER_PROTOCOL)
 }
 
 /// A card refuses to register such memory for writing.
@@ -104,9 +92,7 @@ fn source_is_free_after_a_put(cx: &Context) -> Result<()> {
             source[..len].fill(0);
             cx.world.barrier()?;
             let found = contents(far.local().slice(..len));
-            pattern
-                .of(cx.previous)
-                .check(&found, "a put whose source was then cleared");
+            pattern.of(cx.previous).check(&found, "a put whose source was then cleared");
             cx.world.barrier()?;
         }
     }
@@ -124,22 +110,12 @@ fn many_gets_into_one_place(cx: &Context) -> Result<()> {
         }
         Ok(())
     })?;
-    assert_same(
-        &target,
-        &pattern.of(cx.next).bytes(far.len()),
-        "overlapping gets",
-    );
+    assert_same(&target, &pattern.of(cx.next).bytes(far.len()), "overlapping gets");
     far.free()
 }
 
 /// Every rank puts to, then gets from, the rank `distance` above it.
-fn put_and_get(
-    cx: &Context,
-    distance: usize,
-    near: Near,
-    handles: &[Handle],
-    sizes: &[usize],
-) -> Result<()> {
+fn put_and_get(cx: &Context, distance: usize, near: Near, handles: &[Handle], sizes: &[usize]) -> Result<()> {
     let world = cx.world;
     let above = (cx.me + distance) % cx.size;
     let below = (cx.me + cx.size - distance) % cx.size;
@@ -190,9 +166,7 @@ fn put_and_get(
             let target = transfer(false, outcome.before())?;
             outcome.check(&target, &format!("{handle:?} get into {near:?}"));
             world.barrier()?;
-            pattern
-                .of(cx.me)
-                .check(&contents(far), "the source of a get");
+            pattern.of(cx.me).check(&contents(far), "the source of a get");
         }
     }
     region.free()
@@ -208,10 +182,7 @@ fn put_slices(
     world.scope(|scope| {
         let mut kept = Vec::new();
         for slot in &batch.slots {
-            let (to, data) = (
-                remote.slice(slot.target.clone()),
-                &block[slot.source.clone()],
-            );
+            let (to, data) = (remote.slice(slot.target.clone()), &block[slot.source.clone()]);
             match handle {
                 Handle::Blocking => world.put(to, data)?,
                 Handle::Explicit => kept.push(scope.put(to, data)),
@@ -239,9 +210,7 @@ fn get_slices(
                 Handle::Implicit => _ = scope.get(from, into),
             }
         }
-        kept.into_iter()
-            .rev()
-            .try_for_each(|get| get.wait().map(drop))
+        kept.into_iter().rev().try_for_each(|get| get.wait().map(drop))
     })
 }
 
@@ -257,11 +226,7 @@ fn transfer_views(
         let mut kept = Vec::new();
         for slot in &batch.slots {
             let (source, target) = (slot.source.clone(), slot.target.clone());
-            let (far, near) = if put {
-                (target, source)
-            } else {
-                (source, target)
-            };
+            let (far, near) = if put { (target, source) } else { (source, target) };
             let (far, near) = (remote.slice(far), block.slice(near));
             match (handle, put) {
                 (Handle::Blocking, true) => world.put_shared(far, near)?,
@@ -272,8 +237,6 @@ fn transfer_views(
                 (Handle::Implicit, false) => _ = scope.get_shared(far, near),
             }
         }
-        kept.into_iter()
-            .rev()
-            .try_for_each(|pending| pending.wait())
+        kept.into_iter().rev().try_for_each(|pending| pending.wait())
     })
 }

@@ -9,8 +9,9 @@ use crate::outside::sleep_until;
 use crate::pattern::assert_same;
 use crate::sizes::{LONG, PER_PROTOCOL};
 
-pub const CASES: &[Case] = &[case!(target_sleeps_outside_the_runtime)
-    .only_if(|cx| cx.size >= 2 && cx.options.routes != Routes::Mpi)];
+pub const CASES: &[Case] =
+    &[case!(target_sleeps_outside_the_runtime)
+        .only_if(|cx| cx.size >= 2 && cx.options.routes != Routes::Mpi)];
 
 /// Origins start once rank 0 has left the runtime, and it comes back only when they have finished.
 fn target_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
@@ -61,11 +62,7 @@ fn target_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
             }
             Ok(())
         })?;
-        assert_same(
-            &fetched,
-            &pattern.bytes(sent.len()),
-            "gets from a sleeping rank",
-        );
+        assert_same(&fetched, &pattern.bytes(sent.len()), "gets from a sleeping rank");
         world.put(flags.at(0).slice(cx.me..), &[1])?;
     }
     flags.free()?;

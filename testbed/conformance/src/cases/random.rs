@@ -30,23 +30,10 @@ struct Envelope {
 
 #[derive(Debug)]
 enum Action {
-    Put {
-        owner: usize,
-        place: Range<usize>,
-    },
-    Get {
-        owner: usize,
-        place: Range<usize>,
-    },
-    Send {
-        to: usize,
-        tag: Tag,
-    },
-    Receive {
-        from: Option<usize>,
-        tag: Option<Tag>,
-        expected: Envelope,
-    },
+    Put { owner: usize, place: Range<usize> },
+    Get { owner: usize, place: Range<usize> },
+    Send { to: usize, tag: Tag },
+    Receive { from: Option<usize>, tag: Option<Tag>, expected: Envelope },
 }
 
 struct Step {
@@ -128,16 +115,11 @@ fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Step>, Vec<Step>) {
                 _ => (Some(aim.from), Some(aim.tag)),
             };
             let oldest = mailbox.iter().position(|(envelope, _)| {
-                from.is_none_or(|from| from == envelope.from)
-                    && tag.is_none_or(|tag| tag == envelope.tag)
+                from.is_none_or(|from| from == envelope.from) && tag.is_none_or(|tag| tag == envelope.tag)
             });
             let (expected, pattern) = mailbox.remove(oldest.expect("the one aimed at matches"));
             if to == cx.me {
-                let action = Action::Receive {
-                    from,
-                    tag,
-                    expected,
-                };
+                let action = Action::Receive { from, tag, expected };
                 let payload = pattern.bytes(expected.len);
                 receives.push(Step { action, payload });
             }
@@ -158,13 +140,7 @@ fn interleave(rng: &mut Rng, mut lists: Vec<Vec<Step>>) -> Vec<Step> {
     }
 }
 
-fn perform(
-    cx: &Context,
-    rng: &mut Rng,
-    region: &Region<'_, u8>,
-    steps: &[Step],
-    what: &str,
-) -> Result<()> {
+fn perform(cx: &Context, rng: &mut Rng, region: &Region<'_, u8>, steps: &[Step], what: &str) -> Result<()> {
     let world = cx.world;
     // For each step: its memory, the place of the payload there, and what it must hold in the end.
     let mut blocks = Vec::new();
@@ -172,11 +148,7 @@ fn perform(
         let start = GUARD + rng.usize(..64);
         let place = start..start + step.payload.len();
         let mut after = Pattern::new(rng.u64(..)).bytes(place.end + GUARD);
-        let memory = if rng.u8(..4) == 0 {
-            Memory::Buffer
-        } else {
-            Memory::Heap
-        };
+        let memory = if rng.u8(..4) == 0 { Memory::Buffer } else { Memory::Heap };
         let mut block = Private::new(world, memory, after.len())?;
         block.copy_from_slice(&after);
         after[place.clone()].copy_from_slice(&step.payload);
@@ -192,22 +164,12 @@ fn perform(
             let (bytes, blocking) = (&mut block[place.clone()], rng.u8(..4) == 0);
             let remote = |owner, place: &Range<usize>| region.at(owner).slice(place.clone());
             match step.action {
-                Action::Put { owner, ref place } if blocking => {
-                    world.put(remote(owner, place), bytes)?
-                }
-                Action::Get { owner, ref place } if blocking => {
-                    world.get(remote(owner, place), bytes)?
-                }
-                Action::Put { owner, ref place } => {
-                    puts.push(Some(scope.put(remote(owner, place), bytes)))
-                }
+                Action::Put { owner, ref place } if blocking => world.put(remote(owner, place), bytes)?,
+                Action::Get { owner, ref place } if blocking => world.get(remote(owner, place), bytes)?,
+                Action::Put { owner, ref place } => puts.push(Some(scope.put(remote(owner, place), bytes))),
                 Action::Get { owner, ref place } => _ = scope.get(remote(owner, place), bytes),
                 Action::Send { to, tag } => _ = scope.send(to, tag, bytes),
-                Action::Receive {
-                    from,
-                    tag,
-                    expected,
-                } => {
+                Action::Receive { from, tag, expected } => {
                     receives.push(Some(scope.recv(from, tag, bytes)));
                     envelopes.push(expected);
                 }

@@ -54,16 +54,10 @@ fn count_in_elements(cx: &Context) -> Result<()> {
     world.barrier()?;
     for index in 0..10 {
         let written = matches!(index, 5 | 6).then(|| element(cx.previous, index));
-        assert_eq!(
-            region.local().load(index.into()),
-            written.unwrap_or_default()
-        );
+        assert_eq!(region.local().load(index.into()), written.unwrap_or_default());
     }
     let mut fetched = [[9; 3]; 3];
-    world.get_shared(
-        middle.slice(1..),
-        Shared::from_mut(&mut fetched).slice(1..2),
-    )?;
+    world.get_shared(middle.slice(1..), Shared::from_mut(&mut fetched).slice(1..2))?;
     assert_eq!(fetched, [[9; 3], element(cx.me, 6), [9; 3]]);
     region.free()
 }
@@ -74,8 +68,7 @@ fn survive_their_neighbours(cx: &Context) -> Result<()> {
     for round in 0..cx.by_effort(6, 12, 60) {
         let (pattern, len) = (cx.fresh_pattern(), 1 + round * 1500);
         let region = cx.world.region(len)?;
-        cx.world
-            .put(region.at(cx.next), &pattern.of(cx.me).bytes(len))?;
+        cx.world.put(region.at(cx.next), &pattern.of(cx.me).bytes(len))?;
         live.push((region, pattern));
         if round % 3 == 2 {
             live.remove(live.len() / 2).0.free()?;
@@ -83,9 +76,7 @@ fn survive_their_neighbours(cx: &Context) -> Result<()> {
     }
     cx.world.barrier()?;
     for (region, pattern) in live {
-        pattern
-            .of(cx.previous)
-            .check(&contents(region.local()), "an older region");
+        pattern.of(cx.previous).check(&contents(region.local()), "an older region");
         region.free()?;
     }
     Ok(())
@@ -113,8 +104,7 @@ fn exclusive_comes_between_puts(cx: &Context) -> Result<()> {
     let mut fetched = vec![0; region.len()];
     for _ in 0..cx.by_effort(3, 10, 200) {
         let (put, written) = (cx.fresh_pattern(), cx.fresh_pattern());
-        cx.world
-            .put(region.at(cx.next), &put.of(cx.me).bytes(region.len()))?;
+        cx.world.put(region.at(cx.next), &put.of(cx.me).bytes(region.len()))?;
         region.exclusive(|bytes| {
             put.of(cx.previous).check(bytes, "a put before exclusive");
             written.of(cx.me).fill(bytes);

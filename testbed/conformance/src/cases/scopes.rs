@@ -27,15 +27,11 @@ fn wait_returns_the_data(cx: &Context) -> Result<()> {
     region.exclusive(|bytes| pattern.of(cx.me).fill(bytes))?;
     let mut targets = PER_PROTOCOL.map(|len| vec![0; len]);
     cx.world.scope(|scope| {
-        let gets = targets
-            .each_mut()
-            .map(|into| scope.get(region.at(cx.next), into));
+        let gets = targets.each_mut().map(|into| scope.get(region.at(cx.next), into));
         for (get, len) in gets.into_iter().zip(PER_PROTOCOL).rev() {
             let fetched = get.wait()?;
             assert_eq!(fetched.len(), len);
-            pattern
-                .of(cx.next)
-                .check(fetched, "a get that was waited for");
+            pattern.of(cx.next).check(fetched, "a get that was waited for");
         }
         Ok(())
     })?;
@@ -52,13 +48,9 @@ fn polling_makes_progress(cx: &Context) -> Result<()> {
         while !(receive.is_done() && send.is_done() && put.is_done()) {
             std::thread::yield_now();
         }
-        pattern
-            .of(cx.previous)
-            .check(receive.wait()?.1, "a polled receive");
+        pattern.of(cx.previous).check(receive.wait()?.1, "a polled receive");
         cx.world.barrier()?;
-        pattern
-            .of(cx.previous)
-            .check(&contents(region.local()), "a polled put");
+        pattern.of(cx.previous).check(&contents(region.local()), "a polled put");
         Ok(())
     })?;
     region.free()
@@ -96,22 +88,15 @@ fn wait_all_covers_every_handle(cx: &Context) -> Result<()> {
         scope.send(cx.next, 0, &source);
         scope.get_shared(region.at(cx.next), fetched);
         scope.wait_all()?;
-        pattern
-            .of(cx.next)
-            .check(&contents(fetched), "an ignored get");
+        pattern.of(cx.next).check(&contents(fetched), "an ignored get");
         assert!(kept.is_done());
-        pattern
-            .of(cx.previous)
-            .check(kept.wait()?.1, "a kept receive");
+        pattern.of(cx.previous).check(kept.wait()?.1, "a kept receive");
         Ok(())
     })?;
     region.free()
 }
 
-#[allow(
-    clippy::forget_non_drop,
-    reason = "holds whether or not a handle has a destructor"
-)]
+#[allow(clippy::forget_non_drop, reason = "holds whether or not a handle has a destructor")]
 fn forgotten_handles_finish(cx: &Context) -> Result<()> {
     let (pattern, mut region) = (cx.fresh_pattern(), cx.world.region(2 * LONG)?);
     region.exclusive(|bytes| pattern.of(cx.me).fill(&mut bytes[..LONG]))?;
@@ -127,14 +112,8 @@ fn forgotten_handles_finish(cx: &Context) -> Result<()> {
     source.fill(0);
     std::hint::black_box(&source);
     pattern.of(cx.next).check(&fetched, "a forgotten get");
-    pattern
-        .of(cx.previous)
-        .check(&received, "a forgotten receive");
-    region.exclusive(|bytes| {
-        pattern
-            .of(cx.previous)
-            .check(&bytes[LONG..], "a forgotten put")
-    })?;
+    pattern.of(cx.previous).check(&received, "a forgotten receive");
+    region.exclusive(|bytes| pattern.of(cx.previous).check(&bytes[LONG..], "a forgotten put"))?;
     region.free()
 }
 
@@ -172,12 +151,8 @@ fn outer_scope_is_usable_from_an_inner(cx: &Context) -> Result<()> {
         cx.world.barrier()?;
         cx.world.recv(cx.previous, 2, &mut second)
     })?;
-    pattern
-        .of(cx.previous)
-        .check(&first, "the inner scope's message");
-    pattern
-        .of(cx.previous)
-        .check(&second, "the outer scope's message");
+    pattern.of(cx.previous).check(&first, "the inner scope's message");
+    pattern.of(cx.previous).check(&second, "the outer scope's message");
     Ok(())
 }
 
@@ -190,10 +165,7 @@ fn unclaimed_error_leaves_by_the_scope(cx: &Context) -> Result<()> {
         scope.send(cx.next, 0, &[3u8, 4]);
         Ok(())
     });
-    assert_eq!(
-        outcome.map_err(|error| error.kind()),
-        Err(ErrorKind::Truncated)
-    );
+    assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::Truncated));
     assert_eq!((too_short, fitting), ([1], [3, 4]));
     Ok(())
 }
@@ -208,13 +180,8 @@ fn failed_body_gives_the_memory_back(cx: &Context) -> Result<()> {
         scope.get(region.at(cx.next), &mut fetched);
         cx.world.send::<u8>(cx.size, 0, &[])
     });
-    assert_eq!(
-        outcome.map_err(|error| error.kind()),
-        Err(ErrorKind::NoSuchRank)
-    );
-    pattern
-        .of(cx.next)
-        .check(&fetched, "a get in a scope that failed");
+    assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::NoSuchRank));
+    pattern.of(cx.next).check(&fetched, "a get in a scope that failed");
     cx.world.barrier()?;
     cx.world.scope(|scope| {
         scope.send(cx.next, 0, &[5u8]);

@@ -43,14 +43,7 @@ fn target_sees_a_put_after_a_message(cx: &Context) -> Result<()> {
 /// On mixed routes the put, the message and the get take different ways.
 fn third_rank_sees_a_put_after_a_message(cx: &Context) -> Result<()> {
     let (a, b, c) = (0, 1, cx.last);
-    let casts = [
-        [c, a, b],
-        [a, b, c],
-        [a, c, b],
-        [b, a, c],
-        [b, c, a],
-        [c, b, a],
-    ];
+    let casts = [[c, a, b], [a, b, c], [a, c, b], [b, a, c], [b, c, a], [c, b, a]];
     let casts = &casts[..cx.by_effort(3, 6, 6)];
     casts.iter().try_for_each(|&cast| put_then_tell(cx, cast))
 }
@@ -85,9 +78,7 @@ fn third_rank_sees_a_put_after_a_barrier(cx: &Context) -> Result<()> {
         world.barrier()?;
         world.get(region.at(cx.previous), &mut found)?;
         pattern.of(cx.previous).check(&found, "another rank's put");
-        pattern
-            .of(cx.me)
-            .check(&contents(region.local().slice(..len)), "a put to this rank");
+        pattern.of(cx.me).check(&contents(region.local().slice(..len)), "a put to this rank");
         world.barrier()?;
     }
     region.free()

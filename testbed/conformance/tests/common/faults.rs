@@ -48,38 +48,19 @@ pub fn assert_ends_the_job(route: Route, ranks: usize, fault: &str) {
 
     let output = format!("{}{}", outcome.stdout, outcome.stderr);
     let expect = |holds: bool, what: &str| assert!(holds, "{fault} on {route:?}: {what}\n{output}");
-    expect(
-        outcome.code.is_some_and(|code| code != 0),
-        "the exit code is not a failure",
-    );
-    expect(
-        took < PROMISED,
-        &format!("the job lived for another {took:.1?}"),
-    );
+    expect(outcome.code.is_some_and(|code| code != 0), "the exit code is not a failure");
+    expect(took < PROMISED, &format!("the job lived for another {took:.1?}"));
     expect(!output.contains("carried on"), "a rank carried on");
     expect(!output.contains("strict-verbs:"), "the card was misused");
     // MPICH's launcher reports a signal on stdout. The runtime reports on stderr.
-    let report = if fault == "kill" {
-        &output
-    } else {
-        &outcome.stderr
-    }
-    .to_lowercase();
+    let report = if fault == "kill" { &output } else { &outcome.stderr }.to_lowercase();
     for choices in cause(fault) {
         let mentioned = choices.split('|').any(|text| report.contains(text));
         expect(mentioned, &format!("no mention of {choices:?}"));
     }
 
-    let listed = |prefix| {
-        outcome
-            .stdout
-            .lines()
-            .filter_map(move |line| line.strip_prefix(prefix))
-    };
-    expect(
-        listed("process ").count() == ranks,
-        "not every rank described itself",
-    );
+    let listed = |prefix| outcome.stdout.lines().filter_map(move |line| line.strip_prefix(prefix));
+    expect(listed("process ").count() == ranks, "not every rank described itself");
     if route.bed() == Bed::Local {
         for process in listed("process ") {
             sleep_until(&format!("process {process} is gone"), || !is_alive(process));

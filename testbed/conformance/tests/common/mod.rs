@@ -44,14 +44,10 @@ impl Route {
     fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
         // The timeout turns a deadlock into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.bed());
-        let job = job
-            .limit(Duration::from_secs(600))
-            .env("SPMD_TIMEOUT", "90");
+        let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
         match self {
             Self::Shm | Self::Mixed => job,
-            Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => {
-                job.env("SPMD_TRANSPORT", self.name())
-            }
+            Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => job.env("SPMD_TRANSPORT", self.name()),
             Self::Double => {
                 let test = std::env::current_exe().unwrap();
                 job.env("SPMD_TRANSPORT", self.name())
@@ -67,11 +63,7 @@ impl Route {
 #[track_caller]
 pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
     let (signals, sockets) = (scratch(), scratch());
-    let hosts = if route.bed() == Bed::Local {
-        1
-    } else {
-        ranks.min(2)
-    };
+    let hosts = if route.bed() == Bed::Local { 1 } else { ranks.min(2) };
     let mut job = route
         .job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path())
         .args(["--routes", route.name(), "--hosts", &hosts.to_string()])
