@@ -13,6 +13,7 @@
 //! of the job (a broken link, a timeout, ranks in different collectives) ends every rank on the
 //! spot with a message, because memory lent to a peer could not safely be handed back.
 
+mod api;
 mod bootstrap;
 mod collective;
 mod config;
@@ -20,20 +21,16 @@ mod error;
 mod job;
 mod memory;
 mod message;
-mod region;
 mod run;
 mod runtime;
-mod scope;
 mod transport;
-mod world;
 
+pub use api::{Buffer, Pending, Region, Remote, Scope, World};
 pub use bytemuck::Pod;
+pub use collective::{Number, Plan, Published, Reduction, Topology, Tree};
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Shared, available_memory};
 pub use message::{Status, Tag};
-pub use region::{Buffer, Region, Remote};
 pub use run::{run, run_with};
-pub use scope::{Pending, Scope};
 pub use transport::{RdmaPort, Transport};
-pub use world::World;

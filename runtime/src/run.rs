@@ -66,7 +66,10 @@ fn fail(world: &World, message: &str) -> ! {
 fn finish(world: World, session: Session) {
     let mut runtime = world.runtime();
     runtime.engine.liveness.ended = true;
-    runtime.barrier(Call::new(CallKind::End, 0, 0));
+    let end = Call::new(CallKind::End, 0, 0);
+    runtime.drop_published();
+    runtime.collective(end, |runtime| runtime.finish_publishing());
+    runtime.barrier(end);
     let _limit = bootstrap::time_limit(runtime.engine.liveness.timeout, "end");
     runtime.engine.links.close();
     drop(runtime);

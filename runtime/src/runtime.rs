@@ -1,12 +1,14 @@
 //! All the changing state of a rank, and the one loop in which it waits.
 
 use crate::Result;
-use crate::collective::Agreement;
-use crate::message::{Awaited, Engine, OpId, Patience, Status};
+use crate::collective::{Agreement, Publisher};
+use crate::message::{Atomic, Awaited, Engine, OpId, Patience, Status};
+use crate::transport::{Far, Route};
 
 pub struct Runtime {
     pub engine: Engine,
     pub agreement: Agreement,
+    pub publisher: Publisher,
     /// The latest error that every rank met and another rank knows the cause of.
     pub hearsay: Option<String>,
 }
@@ -14,7 +16,7 @@ pub struct Runtime {
 impl Runtime {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        self.engine.progress()
+        self.engine.progress() | self.publisher.progress(&mut self.engine)
     }
 
     /// Does what can be done now. Bounded, so that a flood can't keep the caller here.
@@ -38,6 +40,40 @@ impl Runtime {
                 self.engine.idle(&mut patience, awaited);
             }
         }
+    }
+
+    pub fn wait_for<T>(&mut self, awaited: Awaited, mut find: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let mut found = None;
+        self.wait_until(awaited, |runtime| {
+            found = find(runtime);
+            found.is_some()
+        });
+        found.expect("the wait ends on a find")
+    }
+
+    pub fn try_for<T>(&mut self, mut find: impl FnMut(&mut Self) -> Option<T>) -> Option<T> {
+        find(self).or_else(|| {
+            self.catch_up();
+            find(self)
+        })
+    }
+
+    /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
+    pub fn far_atomic(&mut self, rank: usize, far: Far, operation: Atomic) -> Result<u64> {
+        if let (Atomic::Swap(new), true) = (operation, self.engine.links.card_atomics) {
+            // Cards have no swap. A wrong guess brings back the value to try next.
+            let mut guess = 0;
+            loop {
+                match self.far_atomic(rank, far, Atomic::CompareSwap(guess, new))? {
+                    old if old == guess => return Ok(old),
+                    old => guess = old,
+                }
+            }
+        }
+        let mut scratch = [0; 3];
+        // SAFETY: the atomic finishes before `scratch` is read.
+        let id = unsafe { self.engine.atomic(rank, far, operation, &raw mut scratch) };
+        self.complete(id).map(|_| scratch[0])
     }
 
     /// Waits for an operation and removes it.
@@ -73,6 +109,14 @@ impl Runtime {
         }
         if self.engine.links.verbs.as_ref().is_some_and(|verbs| verbs.needs_flush()) {
             wait(self, same_path);
+        }
+    }
+
+    /// [`Self::flush_puts`] before a packet, which on shared memory does not follow the atomics.
+    #[inline]
+    pub fn flush_before_packet(&mut self, to: usize) {
+        if self.engine.links.verbs.is_some() {
+            self.flush_puts(Some(to).filter(|&to| self.engine.links.routes[to] == Route::Verbs));
         }
     }
 

@@ -1,18 +1,20 @@
 //! Turns the processes that a launcher started into a job with a route between every two ranks.
 
 mod checks;
+mod hosts;
+mod placement;
 mod routes;
 mod session;
-mod topology;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
+pub use hosts::Hosts;
+pub use placement::Placement;
 pub use session::Session;
-pub use topology::Topology;
 
 use self::routes::Reach;
-use crate::collective::Agreement;
+use crate::collective::{Agreement, Publisher};
 use crate::config::{Config, Settings};
 use crate::job::Watchdog;
 use crate::memory::Arena;
@@ -50,8 +52,8 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     let settings = session.agree(config.parse(), 2)?;
     let limit = time_limit(settings.timeout, "start");
 
-    let mut topology = Topology::discover(session);
-    let (mut arena, shm, neighbours) = open_shm(session, &settings, &topology)?;
+    let mut placement = Placement::discover(session);
+    let (mut arena, shm, neighbours) = open_shm(session, &settings, &placement)?;
     let (mut verbs, no_card) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
     let card = verbs.as_ref().map_or(Card::default(), |verbs| verbs.card());
     let reaches = session.allgather(Reach { group: neighbours[0] as u32, card });
@@ -61,35 +63,42 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     }
 
     let by_verbs = || (0..session.size).filter(|&rank| routes[rank] == Route::Verbs);
+    let card_atomics = routes::card_atomics(&reaches);
     let lazy = session.size > settings.eager_up_to;
     verbs.take_if(|_| by_verbs().next().is_none());
     if let Some(verbs) = &mut verbs {
         verbs.plan(by_verbs().count(), routes::largest_message(&reaches));
-        by_verbs().filter(|_| !lazy).for_each(|rank| verbs.connect(rank));
-        topology.rdma_port = Some(verbs.port().clone());
+        let connects = |&rank: &usize| !lazy && (card_atomics || routes[rank] == Route::Verbs);
+        (0..session.size).filter(connects).for_each(|rank| verbs.connect(rank));
+        placement.rdma_port = Some(verbs.port().clone());
     }
-    let any_crowded = session.allgather(u8::from(topology.crowded)).contains(&1);
+    let any_crowded = session.allgather(u8::from(placement.crowded)).contains(&1);
     drop(limit);
 
     let listens = lazy && verbs.is_some();
-    let links = Links::new(routes, shm, verbs, listens);
-    let engine = Engine::new(session.rank, links, arena, settings.timeout, topology.crowded);
-    let mut runtime = Runtime { engine, agreement: Agreement::new(any_crowded), hearsay: None };
+    let links = Links::new(routes, shm, verbs, listens, card_atomics);
+    let engine = Engine::new(session.rank, links, arena, settings.timeout, placement.crowded);
+    let mut runtime = Runtime {
+        engine,
+        agreement: Agreement::new(any_crowded),
+        publisher: Publisher::new(placement.hosts.clone()),
+        hearsay: None,
+    };
     runtime.await_connections();
     runtime.send_replies();
-    Ok(World::new(runtime, topology))
+    Ok(World::new(runtime, placement))
 }
 
 /// Also returns the ranks that share memory with this one, itself included.
 fn open_shm(
     session: &Session,
     settings: &Settings,
-    topology: &Topology,
+    placement: &Placement,
 ) -> Result<(Arena, Shm, Vec<usize>), ExitCode> {
     let demanded = settings.transport == Some(Transport::Shm);
-    let elsewhere = (0..session.size).find(|rank| demanded && !topology.host_ranks.contains(rank));
+    let elsewhere = (0..session.size).find(|rank| demanded && !placement.host_ranks().contains(rank));
     let refusal = |rank: usize| {
-        let host = &topology.host_names[topology.host_of[rank]];
+        let host = placement.hosts.name_of(rank).unwrap_or_default();
         format!(
             "the transport shm cannot reach rank {rank} on {host}. Run on one host, or use the transport auto."
         )
@@ -97,14 +106,14 @@ fn open_shm(
     session.agree(elsewhere.map(refusal).map_or(Ok(()), Err), 1)?;
 
     let open = |together: bool| {
-        let neighbours = if together { topology.host_ranks.clone() } else { vec![session.rank] };
+        let neighbours = if together { placement.host_ranks().to_vec() } else { vec![session.rank] };
         let layout = Layout::new(neighbours.len());
         let arena =
             Arena::new().map_err(|cause| format!("cannot make shared memory: {cause}. Check `ulimit -n`."));
         let made = arena.and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
         let (inbox, arena) = session.agree(made, 1)?;
         let mut arenas: Vec<_> =
-            topology.host_ranks.iter().copied().zip(session.allgather_on_host(arena.name())).collect();
+            placement.host_ranks().iter().copied().zip(session.allgather_on_host(arena.name())).collect();
         arenas.retain(|(rank, _)| neighbours.contains(rank));
         let me = neighbours.partition_point(|&rank| rank < session.rank);
         // SAFETY: the inbox is each arena's first block, and the engine drops the links first.

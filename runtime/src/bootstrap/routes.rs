@@ -28,6 +28,13 @@ pub fn from(me: usize, reaches: &[Reach]) -> Box<[Route]> {
     reaches.iter().map(route).collect()
 }
 
+/// Whether every rank's atomics go through the target's card: if all can, and some must.
+pub fn card_atomics(reaches: &[Reach]) -> bool {
+    let first = reaches[0];
+    reaches.iter().all(|reach| reach.card.atomics != 0 && reach.card.fabric == first.card.fabric)
+        && reaches.iter().any(|reach| reach.group != first.group)
+}
+
 /// The longest message that every card of the job takes.
 pub fn largest_message(reaches: &[Reach]) -> usize {
     let cards = reaches.iter().map(|reach| reach.card).filter(|card| card.fabric != 0);

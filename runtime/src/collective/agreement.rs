@@ -4,11 +4,11 @@
 //! rank has said the same. If any two ranks differ then two neighbours do, so one of them finds
 //! out. A barrier goes on from there by dissemination, with the same check in every round.
 
-use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
+use super::Call;
 use crate::job;
 use crate::memory::Span;
 use crate::message::{Context, OpId, Pattern};
@@ -17,51 +17,6 @@ use crate::runtime::Runtime;
 const CALL_TAG: u64 = 0;
 /// With more ranks than CPUs each round costs a turn on a CPU, so fewer and wider rounds win.
 const CROWDED_RADIX: usize = 8;
-
-#[derive(Clone, Copy)]
-pub enum CallKind {
-    Barrier,
-    Region,
-    Free,
-    EnterExclusive,
-    LeaveExclusive,
-    End,
-}
-
-/// For each kind, its name and that of its detail.
-const NAMES: [(&str, &str); 6] = [
-    ("barrier", ""),
-    ("region", "element size"),
-    ("free", "region"),
-    ("the start of exclusive", "region"),
-    ("the end of exclusive", "region"),
-    ("the end of the program", ""),
-];
-
-/// Everything about a collective that the ranks must agree on.
-#[derive(Clone, Copy, PartialEq, Hash, Pod, Zeroable)]
-#[repr(C)]
-pub struct Call {
-    sequence: u64,
-    kind: u64,
-    detail: u64,
-    bytes: u64,
-}
-
-impl Call {
-    pub fn new(kind: CallKind, detail: u64, bytes: usize) -> Self {
-        Self { sequence: 0, kind: kind as u64, detail, bytes: bytes as u64 }
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match NAMES[self.kind as usize] {
-            (name, "") => f.write_str(name),
-            (name, detail) => write!(f, "{name} ({} bytes, {detail} {})", self.bytes, self.detail),
-        }
-    }
-}
 
 pub struct Agreement {
     radix: usize,
@@ -112,8 +67,8 @@ impl Runtime {
 
     fn enter(&mut self, call: Call) {
         self.flush_puts(None);
-        self.agreement.call = Call { sequence: self.agreement.call.sequence + 1, ..call };
-        self.engine.liveness.collective = NAMES[call.kind as usize].0;
+        self.agreement.call = call.after(self.agreement.call);
+        self.engine.liveness.collective = call.name();
     }
 
     fn ahead(&self, distance: usize) -> usize {

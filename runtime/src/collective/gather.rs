@@ -36,4 +36,26 @@ impl Runtime {
         }
         all.rotate_right(me * block);
     }
+
+    /// A binomial tree over the ranks' distances from the root.
+    pub fn gather(&mut self, root: usize, mine: &[u8], all: &mut [u8]) {
+        let (size, block) = (self.engine.size, mine.len());
+        let distance = (self.engine.rank + size - root) % size;
+        let rank_at = |distance: usize| (root + distance) % size;
+        let reach = if distance == 0 { size } else { 1 << distance.trailing_zeros() };
+        let blocks = reach.min(size - distance);
+        let mut scratch = vec![0; if distance == 0 { 0 } else { blocks * block }];
+        let collected = if distance == 0 { all } else { &mut scratch };
+        collected[..block].copy_from_slice(mine);
+        let mut held = 1;
+        while held < blocks {
+            let missing = &mut collected[held * block..blocks.min(2 * held) * block];
+            self.exchange(None, Some((rank_at(distance + held), missing)));
+            held *= 2;
+        }
+        match distance {
+            0 => collected.rotate_right(root * block),
+            _ => self.exchange(Some((rank_at(distance - reach), collected)), None),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! Every `unsafe fn` here that takes a [`Span`] has the same condition: the bytes stay valid, and
 //! for a receive or a get free of references, until the operation has finished.
 
+mod atomic;
 mod mailbox;
 mod one_sided;
 mod ops;
@@ -14,15 +15,17 @@ mod rendezvous;
 mod send;
 mod tag_queue;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+pub use atomic::Atomic;
 pub use mailbox::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
 pub use patience::{Awaited, Patience};
 
 use self::mailbox::Mailbox;
 use self::outbox::Outbox;
-use self::packet::Kind;
+use self::packet::{Kind, Words, words};
 use self::patience::{Liveness, Pulse};
 use self::receive::{Assembly, Kept};
 use crate::memory::Arena;
@@ -48,6 +51,13 @@ pub struct Status {
 pub enum Context {
     User,
     Collective,
+}
+
+/// A few words for the layer above, which need no receive and keep no order with messages.
+#[derive(Clone, Copy)]
+pub struct Notice {
+    pub subject: u64,
+    pub words: Words,
 }
 
 /// Payloads up to this size fit a descriptor, so they need no budget.
@@ -86,6 +96,7 @@ pub struct Engine {
     pub links: Links,
     pub arena: Arena,
     pub liveness: Liveness,
+    pub notices: VecDeque<Notice>,
     mailboxes: [Mailbox<Kept>; 2],
     peers: Peers,
     /// Peers with something in their outbox.
@@ -107,6 +118,7 @@ impl Engine {
             links,
             arena,
             liveness: Liveness::new(timeout, crowded),
+            notices: VecDeque::new(),
             mailboxes: std::array::from_fn(|_| Mailbox::new(size)),
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
@@ -169,11 +181,19 @@ impl Engine {
                 Kind::Credit => self.peers.get(source).eager_lent -= header.word as usize,
                 Kind::Put => self.on_put(packet),
                 Kind::Get => self.on_get(packet),
+                Kind::Atomic => self.on_atomic(packet),
+                Kind::Notice => {
+                    self.notices.push_back(Notice { subject: header.word, words: words(packet.payload) })
+                }
                 Kind::Ping => self.on_ping(source),
                 Kind::Pong => self.on_pong(source, header),
             }
         }
         !matches!(kind, Kind::Ping | Kind::Pong)
+    }
+
+    pub fn notify(&mut self, to: usize, notice: Notice) {
+        self.control(to, Kind::Notice.header(0, notice.subject), &notice.words);
     }
 
     /// Whether a peer would be kept waiting if this rank now left the runtime.

@@ -21,6 +21,7 @@ pub enum Action {
     Receive,
     Put,
     Get,
+    Atomic,
 }
 
 /// What happens to the operation next.

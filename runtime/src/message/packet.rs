@@ -33,6 +33,10 @@ pub enum Kind {
     Put,
     /// The get, address: length.
     Get,
+    /// The atomic, address: two operands, which atomic. Answered with `Data`.
+    Atomic,
+    /// -, subject: the words of a [`Notice`](super::Notice).
+    Notice,
     /// Asks for a `Pong`.
     Ping,
     /// 1 if the rank is at the end of its program, microseconds since it knew of any work.

@@ -138,6 +138,7 @@ impl Engine {
             Action::Receive => format!("a receive with tag {}", op.tag),
             Action::Put => "a put".into(),
             Action::Get => "a get".into(),
+            Action::Atomic => "an atomic".into(),
         };
         (
             what,

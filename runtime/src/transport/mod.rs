@@ -41,6 +41,8 @@ pub struct Links {
     pub verbs: Option<Box<Verbs>>,
     /// There whenever any rank of the job has a route other than shared memory.
     mpi: Option<MpiLink>,
+    /// Atomics go through the target's card, from its neighbours and itself too.
+    pub card_atomics: bool,
     routes_by_mpi: bool,
     listens: bool,
     polls: u32,
@@ -48,11 +50,17 @@ pub struct Links {
 
 impl Links {
     /// `listens` says that peers may ask for a verbs connection at any time.
-    pub fn new(routes: Box<[Route]>, shm: Shm, verbs: Option<Box<Verbs>>, listens: bool) -> Self {
+    pub fn new(
+        routes: Box<[Route]>,
+        shm: Shm,
+        verbs: Option<Box<Verbs>>,
+        listens: bool,
+        card_atomics: bool,
+    ) -> Self {
         let routes_by_mpi = routes.contains(&Route::Mpi);
         let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
         let mpi = (!all_shared).then(|| MpiLink::new(routes.len()));
-        Self { routes, shm, verbs, mpi, routes_by_mpi, listens, polls: 0 }
+        Self { routes, shm, verbs, mpi, card_atomics, routes_by_mpi, listens, polls: 0 }
     }
 
     pub fn verbs(&mut self) -> &mut Verbs {

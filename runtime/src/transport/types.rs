@@ -132,6 +132,9 @@ pub enum Rdma {
     /// A write that a packet follows on the same connection.
     Deliver,
     Get,
+    /// For these two the local side holds two operands, and the old value replaces the first.
+    FetchAdd,
+    CompareSwap,
 }
 
 /// What a rank's card can do, as told to all ranks at start-up. All zero without one.
@@ -141,4 +144,5 @@ pub struct Card {
     /// Cards reach each other if this is equal and not zero.
     pub fabric: u32,
     pub largest_message: u32,
+    pub atomics: u32,
 }

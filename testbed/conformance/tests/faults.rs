@@ -22,7 +22,8 @@ macro_rules! faults {
 
 faults! { shm, Shm:
     error panic exit_zero exit_three kill error_in_scope panic_in_scope
-    other_collective other_length other_region early_return silence
+    other_collective other_length other_region early_return silence never_sends
+    other_broadcast_length other_root reduce_in_broadcast
 }
 
 faults! { mpi, Mpi: error exit_zero kill error_in_scope panic_in_scope other_collective }

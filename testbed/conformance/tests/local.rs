@@ -47,7 +47,7 @@ mod double {
             eager "--effort medium --message-limit 1024 limit",
             lazy "--effort brief STRICT_VERBS_MAX_INLINE=0 STRICT_VERBS_MAX_MSG_SZ=5000";
         verbs_3: Double, 3,
-            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=16384",
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=16384 STRICT_VERBS_ATOMICS=0",
             lazy "--effort brief";
         verbs_5: Double, 5,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
@@ -94,4 +94,10 @@ fn shm_carries_more_than_4_gib() {
     let outcome = conform(Route::Shm, 2, "huge");
     assert_passed(&outcome, "huge::message");
     assert_passed(&outcome, "huge::put_and_get");
+}
+
+#[test]
+fn published_messages_are_bounded() {
+    let outcome = conform(Route::Shm, 3, "broadcast::publishers_wait_for_takers");
+    assert_passed(&outcome, "broadcast::publishers_wait_for_takers");
 }

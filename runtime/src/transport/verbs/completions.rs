@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use rdma_sys::*;
 
 use super::Verbs;
-use super::requests::Outcome;
+use super::requests::{Immediate, Outcome};
 use crate::job;
 use crate::memory::Span;
 use crate::transport::{Event, Header, Packet};
@@ -59,8 +59,13 @@ impl Verbs {
         // SAFETY: every packet has an immediate and starts with a header; the card is done with it.
         let (immediate, header) =
             unsafe { (completion.imm_data_invalidated_rkey_union.imm_data, start.cast::<Header>().read()) };
-        let source = (immediate >> 8) as usize;
-        self.connection(source).credits += immediate & 0xff;
+        let (immediate, source) = (Immediate(immediate), Immediate(immediate).source());
+        let connection = self.connection(source);
+        connection.credits += immediate.credits();
+        connection.packets_received = connection.packets_received.wrapping_add(1);
+        if !immediate.is_number(connection.packets_received) {
+            self.out_of_sequence(source);
+        }
         let len = (completion.byte_len as usize).saturating_sub(size_of::<Header>());
         Packet { source, header, payload: Span { start: start.wrapping_add(size_of::<Header>()), len } }
     }
@@ -98,6 +103,16 @@ impl Verbs {
         let mut owing = std::mem::take(&mut self.owing);
         owing.retain(|&peer| self.connection(peer).owed > 0 && self.try_return_credits(peer).is_none());
         self.owing = owing;
+    }
+
+    /// Soft-RoCE can deliver a send twice when it retransmits. Acting on it would corrupt memory.
+    #[cold]
+    fn out_of_sequence(&self, source: usize) -> ! {
+        job::abort(format_args!(
+            "{} repeated or lost a packet from rank {source} on a reliable connection. This is a \
+             fault of the device or its driver: update them, or use the transport mpi.",
+            self.port.facts.device
+        ))
     }
 
     /// Only the first failure says anything: the rest are flushes.

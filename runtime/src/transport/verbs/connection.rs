@@ -11,7 +11,7 @@ use std::mem::zeroed;
 use bytemuck::{Pod, Zeroable};
 use rdma_sys::*;
 
-use super::objects::{Owned, check, full_access};
+use super::objects::{Owned, check};
 use super::requests::Signalled;
 use super::{Verbs, pinning};
 use crate::job;
@@ -23,6 +23,9 @@ const SEND_QUEUE_DEPTH: u32 = 128;
 const INLINE_SIZES: [u32; 6] = [216, 128, 92, 60, 32, 0];
 /// 4.096 us x 2^16 = 268 ms before a lost packet is sent again.
 const ACK_TIMEOUT: u8 = 16;
+/// 4.3 s. A busy host delays Soft-RoCE's acknowledgements, and resending packets that were only
+/// late can make it (Linux 6.1) deliver them twice.
+const SOFTWARE_ACK_TIMEOUT: u8 = 20;
 /// The most that three bits hold. For receiver-not-ready it means for ever.
 const RETRIES: u8 = 7;
 /// 0.64 ms.
@@ -58,6 +61,8 @@ pub struct Connection {
     pub credits_written: u8,
     pub credits_seen: u8,
     pub credit_byte: Far,
+    pub packets_sent: u32,
+    pub packets_received: u32,
     /// The latest put, if nothing has flushed it yet.
     pub unflushed: Option<Far>,
     pub flushes_in_flight: u32,
@@ -149,7 +154,7 @@ impl Verbs {
         advance(&qp, ibv_qp_state::IBV_QPS_INIT, mask, |attributes| {
             attributes.pkey_index = self.partition_index;
             attributes.port_num = self.port.facts.number;
-            attributes.qp_access_flags = full_access().0;
+            attributes.qp_access_flags = self.queues.domain.full_access.0;
         })?;
         Ok(Connection {
             qp,
@@ -163,6 +168,8 @@ impl Verbs {
             credits_written: 0,
             credits_seen: 0,
             credit_byte: Far::default(),
+            packets_sent: 0,
+            packets_received: 0,
             unflushed: None,
             flushes_in_flight: 0,
             listed_for_flush: false,
@@ -205,7 +212,7 @@ impl Verbs {
             | Mask::IBV_QP_SQ_PSN
             | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         advance(&connection.qp, ibv_qp_state::IBV_QPS_RTS, mask, |attributes| {
-            attributes.timeout = ACK_TIMEOUT;
+            attributes.timeout = if port.facts.software { SOFTWARE_ACK_TIMEOUT } else { ACK_TIMEOUT };
             attributes.retry_cnt = RETRIES;
             attributes.rnr_retry = RETRIES;
             attributes.max_rd_atomic =

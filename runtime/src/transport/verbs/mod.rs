@@ -60,6 +60,9 @@ impl Verbs {
         size: usize,
         arena: &mut Arena,
     ) -> Result<Box<Self>, String> {
+        if size > requests::Immediate::RANKS {
+            return Err(format!("it serves at most {} ranks.", requests::Immediate::RANKS));
+        }
         pinning::raise_limit();
         let (mut found, complaints) = ports::survey(settings.gid_index);
         let facts: Vec<_> = found.iter().map(|port| &port.facts).collect();
@@ -74,7 +77,7 @@ impl Verbs {
         }
         let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
         let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
-        let queues = Domain::new(port.context.clone())
+        let queues = Domain::new(port.context.clone(), port.has_atomics())
             .and_then(|domain| Queues::new(domain, receives, receives + signal_room))
             .map_err(|cause| pinning::explain(&format!("make queues on {name}"), &cause))?;
         let mut verbs = Box::new(Self {
@@ -108,6 +111,7 @@ impl Verbs {
         Card {
             fabric: if self.port.facts.link_layer == "Ethernet" { 2 } else { 1 },
             largest_message: self.port.link.max_msg_sz,
+            atomics: self.port.has_atomics().into(),
         }
     }
 

@@ -48,13 +48,21 @@ pub fn check(code: c_int) -> io::Result<()> {
 pub struct Domain {
     pub pd: Owned<ibv_pd>,
     pub context: Rc<Owned<ibv_context>>,
+    /// All that peers may do to a region. Asking for atomics fails on a card without them.
+    pub full_access: ibv_access_flags,
 }
 
 impl Domain {
-    pub fn new(context: Rc<Owned<ibv_context>>) -> io::Result<Rc<Self>> {
+    pub fn new(context: Rc<Owned<ibv_context>>, atomics: bool) -> io::Result<Rc<Self>> {
         // SAFETY: the context is open.
         let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };
-        Ok(Rc::new(Self { pd, context }))
+        let mut full_access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
+            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
+            | ibv_access_flags::IBV_ACCESS_REMOTE_READ;
+        if atomics {
+            full_access |= ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC;
+        }
+        Ok(Rc::new(Self { pd, context, full_access }))
     }
 }
 
@@ -74,7 +82,7 @@ impl Pinned {
             Access::RemoteWrite => {
                 ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
             }
-            Access::Everything => full_access(),
+            Access::Everything => domain.full_access,
         };
         // SAFETY: the kernel checks the range, and registering touches no bytes.
         let mr = unsafe {
@@ -101,12 +109,6 @@ impl Pinned {
         // SAFETY: the registration is alive.
         unsafe { (*self.mr.raw).rkey }
     }
-}
-
-pub fn full_access() -> ibv_access_flags {
-    ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
-        | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
-        | ibv_access_flags::IBV_ACCESS_REMOTE_READ
 }
 
 /// The one shared receive queue and the one completion queue.

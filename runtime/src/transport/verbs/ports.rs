@@ -23,6 +23,12 @@ pub struct Port {
     pub link: ibv_port_attr,
 }
 
+impl Port {
+    pub fn has_atomics(&self) -> bool {
+        self.device.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE
+    }
+}
+
 /// Every port that could be asked, and a complaint for each device that could not.
 pub fn survey(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
     let (mut ports, mut complaints, mut count) = (Vec::new(), Vec::new(), 0);

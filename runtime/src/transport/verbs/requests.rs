@@ -4,7 +4,10 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use rdma_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM};
+use rdma_sys::ibv_wr_opcode::{
+    IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE,
+    IBV_WR_SEND_WITH_IMM,
+};
 use rdma_sys::*;
 
 use super::connection::Connection;
@@ -20,6 +23,34 @@ const HEADER: usize = size_of::<Header>();
 const INLINE_PACKET: usize = 256;
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
+
+/// The 32 bits that travel beside a packet: 20 of sender, 4 of its packet count, 8 of credits.
+#[derive(Clone, Copy)]
+pub struct Immediate(pub u32);
+
+impl Immediate {
+    pub const RANKS: usize = 1 << 20;
+
+    #[inline]
+    fn new(rank: u32, count: u32, credits: u32) -> Self {
+        Self(rank << 12 | (count & 0xf) << 8 | credits)
+    }
+
+    #[inline]
+    pub fn source(self) -> usize {
+        (self.0 >> 12) as usize
+    }
+
+    #[inline]
+    pub fn is_number(self, count: u32) -> bool {
+        (self.0 >> 8 ^ count) & 0xf == 0
+    }
+
+    #[inline]
+    pub fn credits(self) -> u32 {
+        self.0 & 0xff
+    }
+}
 
 /// What the completion of a signalled request sets free.
 #[derive(Clone, Copy)]
@@ -54,6 +85,7 @@ struct Request {
     local: Local,
     far: Far,
     immediate: u32,
+    operands: Option<[u64; 2]>,
     landing: Span,
     outcome: Outcome,
 }
@@ -61,7 +93,16 @@ struct Request {
 impl Request {
     #[inline]
     fn new(opcode: ibv_wr_opcode::Type, bytes: Span, local: Local, far: Far) -> Self {
-        Self { opcode, bytes, local, far, immediate: 0, landing: Span::EMPTY, outcome: Outcome::Nothing }
+        Self {
+            opcode,
+            bytes,
+            local,
+            far,
+            immediate: 0,
+            operands: None,
+            landing: Span::EMPTY,
+            outcome: Outcome::Nothing,
+        }
     }
 }
 
@@ -108,7 +149,13 @@ impl Verbs {
             work.opcode = request.opcode;
             work.send_flags = flags;
             work.imm_data_invalidated_rkey_union.imm_data = request.immediate;
-            work.wr.rdma = rdma_t { remote_addr: request.far.address, rkey: request.far.key };
+            let Far { address: remote_addr, key: rkey } = request.far;
+            match request.operands {
+                None => work.wr.rdma = rdma_t { remote_addr, rkey },
+                Some([compare_add, swap]) => {
+                    work.wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey }
+                }
+            }
             check(ibv_post_send(qp, &mut work, &mut null_mut()))
         };
         if let Err(cause) = posted {
@@ -163,7 +210,9 @@ impl Verbs {
         };
         let connection = self.connection(to);
         connection.credits -= 1;
-        let immediate = std::mem::take(&mut connection.owed) | self.rank << 8;
+        connection.packets_sent = connection.packets_sent.wrapping_add(1);
+        let (credits, count) = (std::mem::take(&mut connection.owed), connection.packets_sent);
+        let immediate = Immediate::new(self.rank, count, credits).0;
         let request = Request::new(IBV_WR_SEND_WITH_IMM, Span { start, len }, local, Far::default());
         // SAFETY: either home is aligned and holds `len` bytes; a slot stays taken until completion.
         unsafe {
@@ -196,6 +245,16 @@ impl Verbs {
         let mut request = match (pinned, kind) {
             (Some(pinned), _) => Request::new(opcode, piece, Local::Pinned(pinned.local_key()), far),
             (None, Rdma::Get) => self.staged_read(piece, piece.len, far)?,
+            (None, Rdma::FetchAdd | Rdma::CompareSwap) => Request {
+                opcode: if kind == Rdma::FetchAdd {
+                    IBV_WR_ATOMIC_FETCH_AND_ADD
+                } else {
+                    IBV_WR_ATOMIC_CMP_AND_SWP
+                },
+                // SAFETY: an atomic's local side is its two operands.
+                operands: Some(unsafe { local.start.cast::<[u64; 2]>().read() }),
+                ..self.staged_read(local.part(0, size_of::<u64>()), size_of::<u64>(), far)?
+            },
             (None, _) => {
                 // SAFETY: the caller's promise.
                 let (bytes, local) = unsafe { self.stage(piece, inline)? };
@@ -207,7 +266,7 @@ impl Verbs {
         }
         // SAFETY: there is room, and the caller keeps the memory valid.
         unsafe { self.post(peer, request) };
-        if kind == Rdma::Put {
+        if !matches!(kind, Rdma::Get | Rdma::Deliver) {
             let connection = self.connection(peer);
             connection.unflushed = Some(far);
             if !std::mem::replace(&mut connection.listed_for_flush, true) {

@@ -10,7 +10,7 @@ use std::process::{self, ExitCode};
 use std::{fs, thread};
 
 use clap::{Parser, ValueEnum};
-use spmd::World;
+use spmd::{Reduction, World};
 use spmd_conformance::outside::await_signal;
 
 #[derive(Parser)]
@@ -39,6 +39,14 @@ enum Fault {
     OtherLength,
     /// Frees another region than the others
     OtherRegion,
+    /// Broadcasts more than the others
+    OtherBroadcastLength,
+    /// Names itself as the root, and the others rank 0
+    OtherRoot,
+    /// Calls allreduce while the others broadcast
+    ReduceInBroadcast,
+    /// Returns Ok while rank 0 waits for its message
+    NeverSends,
     /// Returns Ok while the others call barrier
     EarlyReturn,
     /// Never answers, which only a timeout can end
@@ -67,6 +75,12 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         match fault {
             Fault::OtherLength => _ = world.region::<u8>(1000)?,
             Fault::OtherRegion => region.free()?,
+            Fault::OtherBroadcastLength | Fault::OtherRoot | Fault::ReduceInBroadcast => {
+                // A broadcast need not hold the ranks together, but no rank gets past a barrier.
+                world.broadcast(0, &mut [0u8; 1000])?;
+                world.barrier()?
+            }
+            Fault::NeverSends => _ = world.recv(options.culprit, 7, &mut received)?,
             Fault::OtherCollective | Fault::EarlyReturn | Fault::Silence => world.barrier()?,
             // Ranks must be ended inside the runtime and outside it.
             _ if me < 2 => world.barrier()?,
@@ -97,7 +111,10 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
         Fault::OtherLength => _ = world.region::<u8>(2000)?,
         Fault::OtherRegion => spare.free()?,
-        Fault::EarlyReturn => return Ok(()),
+        Fault::OtherBroadcastLength => world.broadcast(0, &mut [0u8; 2000])?,
+        Fault::OtherRoot => world.broadcast(me, &mut [0u8; 1000])?,
+        Fault::ReduceInBroadcast => world.allreduce(Reduction::Sum, &mut [0u8; 1000])?,
+        Fault::EarlyReturn | Fault::NeverSends => return Ok(()),
         Fault::Silence => sleep_for_ever(),
     }
     println!("rank {me} carried on");

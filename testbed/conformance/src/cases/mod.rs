@@ -4,6 +4,8 @@
 //! runs it. A case runs on all ranks, works at any rank count, panics on a wrong result and leaves
 //! no message unreceived.
 
+mod atomics;
+mod broadcast;
 mod counters;
 mod errors;
 mod first_contact;
@@ -15,6 +17,7 @@ mod messages;
 mod one_sided;
 mod passive;
 mod random;
+mod reductions;
 mod regions;
 mod routes;
 mod scopes;
@@ -40,6 +43,9 @@ const GROUPS: &[&[Case]] = &[
     visibility::CASES,
     passive::CASES,
     random::CASES,
+    broadcast::CASES,
+    reductions::CASES,
+    atomics::CASES,
     limit::CASES,
     flood::CASES,
     counters::CASES,

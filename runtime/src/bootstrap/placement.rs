@@ -1,10 +1,10 @@
 //! Where the ranks are.
 
-use std::collections::HashMap;
+use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Session;
+use super::{Hosts, Session};
 use crate::{RdmaPort, job};
 
 /// Room for 4,096 CPUs.
@@ -26,19 +26,21 @@ struct Host {
 }
 
 /// What stays the same for the whole job.
-pub struct Topology {
+pub struct Placement {
     pub rank: usize,
-    /// For each rank, its index in `host_names`.
-    pub host_of: Vec<usize>,
-    pub host_names: Vec<String>,
-    pub host_ranks: Vec<usize>,
+    pub size: usize,
+    pub hosts: Rc<Hosts>,
     /// This host has more ranks than CPUs for them.
     pub crowded: bool,
     pub mpi_library: String,
     pub rdma_port: Option<RdmaPort>,
 }
 
-impl Topology {
+impl Placement {
+    pub fn host_ranks(&self) -> &[usize] {
+        self.hosts.ranks(self.hosts.index_of(self.rank))
+    }
+
     pub fn discover(session: &Session) -> Self {
         let residents =
             session.allgather_on_host(Resident { rank: session.rank as u64, cpus: allowed_cpus() });
@@ -47,18 +49,12 @@ impl Topology {
 
         let mut own = Host { lowest_rank: residents[0].rank, name: [0; 64] };
         own.name.iter_mut().zip(job::host_name().bytes()).for_each(|(place, byte)| *place = byte);
-        let (mut host_names, mut indices) = (Vec::new(), HashMap::new());
-        let index_of = |host: Host| {
-            *indices.entry(host.lowest_rank).or_insert_with(|| {
-                host_names.push(String::from_utf8_lossy(&host.name).trim_end_matches('\0').into());
-                host_names.len() - 1
-            })
-        };
+        let identify =
+            |host: Host| (host.lowest_rank as usize, String::from_utf8_lossy(&host.name).replace('\0', ""));
         Self {
             rank: session.rank,
-            host_of: session.allgather(own).into_iter().map(index_of).collect(),
-            host_names,
-            host_ranks: residents.iter().map(|resident| resident.rank as usize).collect(),
+            size: session.size,
+            hosts: Hosts::new(session.allgather(own).into_iter().map(identify)).into(),
             crowded: residents.len() > cpus as usize,
             mpi_library: session.library(),
             rdma_port: None,

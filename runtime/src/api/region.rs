@@ -233,6 +233,12 @@ impl<T: Pod> Remote<'_, T> {
         })
     }
 
+    /// The start as a card sees it, once [`Self::target`] has passed.
+    #[inline]
+    pub(super) fn far(self) -> (usize, Far) {
+        (self.rank, self.region.parts[self.rank].far.advanced(self.start * size_of::<T>()))
+    }
+
     #[cold]
     fn refusal(self, bytes: usize) -> Error {
         let Self { region, rank, start, end } = self;

@@ -2,11 +2,10 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use bytemuck::Pod;
 
-use crate::bootstrap::Topology;
-use crate::collective::{Call, CallKind};
+use super::region::{Remote, Target};
+use crate::bootstrap::{Hosts, Placement};
 use crate::memory::{Shared, Span};
 use crate::message::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
-use crate::region::{Remote, Target};
 use crate::runtime::Runtime;
 use crate::{Error, RdmaPort, Result, Transport};
 
@@ -19,14 +18,14 @@ const BYTES_PER_CALL: isize = 8 << 10;
 /// This rank's handle on the job. It stays on the thread that [`run`](crate::run) gave it to.
 pub struct World {
     runtime: RefCell<Runtime>,
-    topology: Topology,
+    placement: Placement,
     until_poll: Cell<isize>,
     pub(crate) regions_made: Cell<u64>,
 }
 
 impl World {
-    pub(crate) fn new(runtime: Runtime, topology: Topology) -> Self {
-        Self { runtime: runtime.into(), topology, until_poll: BYTES_PER_POLL.into(), regions_made: 0.into() }
+    pub(crate) fn new(runtime: Runtime, placement: Placement) -> Self {
+        Self { runtime: runtime.into(), placement, until_poll: BYTES_PER_POLL.into(), regions_made: 0.into() }
     }
 
     /// Never fails, because the runtime calls no user code while it is borrowed.
@@ -35,16 +34,20 @@ impl World {
         self.runtime.borrow_mut()
     }
 
+    pub(super) fn hosts(&self) -> &Hosts {
+        &self.placement.hosts
+    }
+
     /// This rank's number, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.topology.rank
+        self.placement.rank
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.topology.host_of.len()
+        self.placement.size
     }
 
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
@@ -54,22 +57,22 @@ impl World {
 
     /// The name of the host that `rank` runs on, if there is such a rank.
     pub fn host_of(&self, rank: usize) -> Option<&str> {
-        Some(&self.topology.host_names[*self.topology.host_of.get(rank)?])
+        self.hosts().name_of(rank)
     }
 
     /// The ranks on this host, in order.
     pub fn host_ranks(&self) -> &[usize] {
-        &self.topology.host_ranks
+        self.placement.host_ranks()
     }
 
     /// The name and version of the MPI library that started the job.
     pub fn mpi_library(&self) -> &str {
-        &self.topology.mpi_library
+        &self.placement.mpi_library
     }
 
     /// The RDMA port that this rank uses, if it uses one.
     pub fn rdma_port(&self) -> Option<&RdmaPort> {
-        self.topology.rdma_port.as_ref()
+        self.placement.rdma_port.as_ref()
     }
 
     /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
@@ -130,12 +133,10 @@ impl World {
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
-        let (pattern, mut found) = (self.pattern(from.into(), tag.into())?, None);
-        self.runtime().wait_until(Awaited::Probe(pattern.source), |runtime| {
-            found = runtime.engine.probe(Context::User, pattern);
-            found.is_some()
-        });
-        Ok(found.unwrap_or_default())
+        let pattern = self.pattern(from.into(), tag.into())?;
+        Ok(self
+            .runtime()
+            .wait_for(Awaited::Probe(pattern.source), |runtime| runtime.engine.probe(Context::User, pattern)))
     }
 
     /// [`probe`](Self::probe) without the wait.
@@ -145,17 +146,7 @@ impl World {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let mut runtime = self.runtime();
-        Ok(runtime.engine.probe(Context::User, pattern).or_else(|| {
-            runtime.catch_up();
-            runtime.engine.probe(Context::User, pattern)
-        }))
-    }
-
-    /// Waits until every rank has called it.
-    pub fn barrier(&self) -> Result<()> {
-        self.runtime().barrier(Call::new(CallKind::Barrier, 0, 0));
-        Ok(())
+        Ok(self.runtime().try_for(|runtime| runtime.engine.probe(Context::User, pattern)))
     }
 
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
@@ -174,7 +165,7 @@ impl World {
     }
 
     #[inline(always)]
-    fn count(&self, bytes: usize) {
+    pub(super) fn count(&self, bytes: usize) {
         self.until_poll.set(self.until_poll.get() - BYTES_PER_CALL - bytes as isize);
         if self.until_poll.get() < 0 {
             self.poll();
@@ -182,7 +173,7 @@ impl World {
     }
 
     #[inline(always)]
-    fn complete(&self, op: Option<OpId>) -> Result<()> {
+    pub(super) fn complete(&self, op: Option<OpId>) -> Result<()> {
         op.map_or(Ok(()), |id| self.runtime().complete(id).map(drop))
     }
 
@@ -254,7 +245,7 @@ impl World {
         self.check_rank(to)?;
         self.count(0);
         let mut runtime = self.runtime();
-        runtime.flush_puts(Some(to));
+        runtime.flush_before_packet(to);
         // SAFETY: the caller's promise.
         Ok(unsafe { runtime.engine.send(Context::User, to, tag.into(), data, scope) })
     }

@@ -1,0 +1,79 @@
+//! Remote atomics, and the signals built on them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::Pod;
+
+use super::region::Target;
+use crate::memory::{Shared, Span};
+use crate::message::{Atomic, Awaited};
+use crate::{Error, ErrorKind, Remote, Result, World};
+
+/// These are atomic against each other, from any rank, but not against a put or a local store.
+/// Each also makes this rank's finished puts visible to whoever sees its effect. They work on the
+/// first element of the stretch, and return the value that it had.
+impl World {
+    /// Adds `value`, wrapping.
+    #[inline]
+    pub fn fetch_add(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
+        self.atomic(at, Atomic::Add(value))
+    }
+
+    /// Stores `value`.
+    #[inline]
+    pub fn swap(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
+        self.atomic(at, Atomic::Swap(value))
+    }
+
+    /// Stores `new` if the word is `expected`, which it was if that is what comes back.
+    #[inline]
+    pub fn compare_swap(&self, at: Remote<'_, u64>, expected: u64, new: u64) -> Result<u64> {
+        self.atomic(at, Atomic::CompareSwap(expected, new))
+    }
+
+    #[inline(always)]
+    fn atomic(&self, at: Remote<'_, u64>, operation: Atomic) -> Result<u64> {
+        let target = at.target(size_of::<u64>())?;
+        self.count(0);
+        let (mut runtime, (rank, far)) = (self.runtime(), at.far());
+        runtime.flush_puts(Some(rank));
+        match target {
+            Target::Mapped(word) if !runtime.engine.links.card_atomics => {
+                // SAFETY: the word is an aligned element of a region that is borrowed.
+                Ok(unsafe { operation.on_cpu(word.start) })
+            }
+            _ => runtime.far_atomic(rank, far, operation),
+        }
+    }
+}
+
+impl World {
+    /// [`put`](Self::put), then adds 1 to `flag`. Whoever sees the flag rise, in
+    /// [`wait_signal`](Self::wait_signal), sees the data.
+    pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
+        flag.target(size_of::<u64>())?;
+        // SAFETY: the put finishes before the borrow ends, on errors too.
+        let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
+        // A card runs the requests of one connection in order, so the signal need not wait.
+        if !(to.far().0 == flag.far().0 && self.runtime().engine.links.card_atomics) {
+            self.complete(put.take())?;
+        }
+        let signalled = self.fetch_add(flag, 1);
+        self.complete(put).and(signalled.map(drop))
+    }
+
+    /// Waits until the first element of `flag` is at least `count`, and returns it.
+    pub fn wait_signal(&self, flag: Shared<'_, u64>, count: u64) -> Result<u64> {
+        if flag.is_empty() {
+            return Err(Error::new(ErrorKind::OutOfBounds, "the flag to wait on is an empty view"));
+        }
+        // SAFETY: the view is aligned, borrowed for the call, and has no references into it.
+        let word = unsafe { AtomicU64::from_ptr(flag.span().start.cast()) };
+        let mut runtime = self.runtime();
+        let risen = runtime.wait_for(Awaited::Other("wait_signal", None), |_| {
+            Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)
+        });
+        runtime.send_replies();
+        Ok(risen)
+    }
+}

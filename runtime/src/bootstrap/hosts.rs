@@ -1,0 +1,46 @@
+//! Which ranks run on which host.
+
+use std::collections::HashMap;
+
+/// Hosts are numbered in the order of their lowest ranks.
+pub struct Hosts {
+    index_of: Vec<usize>,
+    hosts: Vec<(String, Vec<usize>)>,
+}
+
+impl Hosts {
+    /// From each rank's host in turn: a number that tells it from the others, and its name.
+    pub fn new(of_each_rank: impl Iterator<Item = (usize, String)>) -> Self {
+        let (mut index_of, mut hosts, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
+        for (rank, (identity, name)) in of_each_rank.enumerate() {
+            let index = *indices.entry(identity).or_insert_with(|| {
+                hosts.push((name, Vec::new()));
+                hosts.len() - 1
+            });
+            hosts[index].1.push(rank);
+            index_of.push(index);
+        }
+        Self { index_of, hosts }
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.index_of.len()
+    }
+
+    pub fn count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub fn index_of(&self, rank: usize) -> usize {
+        self.index_of[rank]
+    }
+
+    pub fn ranks(&self, host: usize) -> &[usize] {
+        &self.hosts[host].1
+    }
+
+    pub fn name_of(&self, rank: usize) -> Option<&str> {
+        Some(&self.hosts[*self.index_of.get(rank)?].0)
+    }
+}

@@ -1,0 +1,202 @@
+//! Broadcasts that any rank starts at any time.
+//!
+//! A notice runs down the tree ahead of the data and starts a relay on each rank. Once a rank and
+//! all below it have taken the message, a receipt goes up. Receipts are what free the origin's
+//! budget, so no rank ever has to refuse a message, and forwarding can't deadlock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use bytemuck::Pod;
+
+use super::relay::Relay;
+use super::tree::{Plan, Topology, Tree};
+use crate::bootstrap::Hosts;
+use crate::memory::{Span, check_room};
+use crate::message::{Awaited, Engine, Notice};
+use crate::runtime::Runtime;
+use crate::{Error, ErrorKind, Result, job};
+
+/// What all origins together may leave untaken at one rank.
+const BUDGET: usize = 256 << 20;
+/// What the bookkeeping of a message counts as.
+const OVERHEAD: usize = 256;
+const RELAYS_PER_POLL: usize = 8;
+const SEQUENCE_BITS: u32 = 40;
+/// In place of a notice's topology.
+const RECEIPT: u64 = u64::MAX;
+
+/// The origin, above its count of messages from 1.
+type Key = u64;
+
+fn origin_of(key: Key) -> usize {
+    (key >> SEQUENCE_BITS) as usize
+}
+
+/// A message from [`World::publish`](crate::World::publish).
+#[derive(Debug)]
+pub struct Published {
+    key: Key,
+    bytes: Vec<u8>,
+}
+
+impl Published {
+    /// The rank that published it.
+    pub fn origin(&self) -> usize {
+        origin_of(self.key)
+    }
+
+    /// The message.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// A copy of the message as elements, if its length is a whole number of them.
+    pub fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
+        let (len, size) = (self.bytes.len(), size_of::<T>());
+        if len.checked_rem(size) != Some(0) {
+            let message = format!("a message of {len} bytes does not divide into elements of {size}");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(self.bytes.chunks_exact(size).map(bytemuck::pod_read_unaligned).collect())
+    }
+}
+
+struct Untaken {
+    parent: Option<usize>,
+    /// Children yet to send a receipt, and this rank unless it is the origin.
+    holders: usize,
+    charge: usize,
+}
+
+pub struct Publisher {
+    hosts: Rc<Hosts>,
+    published: u64,
+    /// Bytes of this rank's messages that some other rank has not taken.
+    owed: usize,
+    relays: VecDeque<(Relay, Published)>,
+    untaken: BTreeMap<Key, Untaken>,
+    /// Complete, but ahead of an earlier message from their origin.
+    early: BTreeMap<Key, Published>,
+    delivered: BTreeMap<usize, Key>,
+    ready: VecDeque<Published>,
+}
+
+impl Publisher {
+    pub fn new(hosts: Rc<Hosts>) -> Self {
+        let (relays, untaken, early, delivered, ready) = Default::default();
+        Self { hosts, published: 0, owed: 0, relays, untaken, early, delivered, ready }
+    }
+
+    #[inline(always)]
+    pub fn progress(&mut self, engine: &mut Engine) -> bool {
+        !(self.relays.is_empty() && engine.notices.is_empty()) && self.work(engine)
+    }
+
+    #[inline(never)]
+    fn work(&mut self, engine: &mut Engine) -> bool {
+        let mut worked = !engine.notices.is_empty();
+        while let Some(Notice { subject: key, words: [topology, len, chunk] }) = engine.notices.pop_front() {
+            if topology == RECEIPT {
+                self.release(engine, key);
+                continue;
+            }
+            if let Err(error) = check_room(len as usize, 1) {
+                job::abort(format_args!("for a message that rank {} published: {error}", origin_of(key)));
+            }
+            let plan = Plan::new(Topology::ALL[topology as usize]).chunk(chunk as usize);
+            self.start(engine, Published { key, bytes: vec![0; len as usize] }, plan);
+        }
+        for _ in 0..self.relays.len().min(RELAYS_PER_POLL) {
+            let Some((mut relay, message)) = self.relays.pop_front() else { break };
+            worked |= relay.advance(engine);
+            if relay.is_done() {
+                self.deliver(message);
+                worked = true;
+            } else {
+                self.relays.push_back((relay, message));
+            }
+        }
+        self.drop_if_ended(engine);
+        worked
+    }
+
+    fn start(&mut self, engine: &mut Engine, mut message: Published, plan: Plan) {
+        let (key, len) = (message.key, message.bytes.len());
+        let tree = Tree::new(&self.hosts, origin_of(key), len, plan);
+        // SAFETY: the bytes stay on the heap beside the relay, untouched until it is done. The tag
+        // is even and not zero, unlike any collective's.
+        let mut relay = unsafe {
+            Relay::new(&tree, engine.rank, Span { start: message.bytes.as_mut_ptr(), len }, key << 1)
+        };
+        let (parent, children) = (relay.family.parent, &relay.family.children);
+        let notice = Notice { subject: key, words: [plan.topology as u64, len as u64, tree.chunk() as u64] };
+        children.iter().for_each(|&child| engine.notify(child, notice));
+        let holders = children.len() + usize::from(parent.is_some());
+        if holders > 0 {
+            let charge = if parent.is_none() { len + OVERHEAD } else { 0 };
+            self.owed += charge;
+            self.untaken.insert(key, Untaken { parent, holders, charge });
+        }
+        relay.advance(engine);
+        self.relays.push_back((relay, message));
+    }
+
+    fn deliver(&mut self, message: Published) {
+        let origin = message.origin();
+        let latest = self.delivered.entry(origin).or_insert((origin as Key) << SEQUENCE_BITS);
+        self.early.insert(message.key, message);
+        while let Some(next) = self.early.remove(&(*latest + 1)) {
+            *latest += 1;
+            self.ready.push_back(next);
+        }
+    }
+
+    pub fn take(&mut self, engine: &mut Engine) -> Option<Published> {
+        let message = self.ready.pop_front()?;
+        if message.origin() != engine.rank {
+            self.release(engine, message.key);
+        }
+        Some(message)
+    }
+
+    /// Once the program has ended nobody will take them, and their origins must not wait for that.
+    fn drop_if_ended(&mut self, engine: &mut Engine) {
+        while engine.liveness.ended && self.take(engine).is_some() {}
+    }
+
+    fn release(&mut self, engine: &mut Engine, key: Key) {
+        let Some(untaken) = self.untaken.get_mut(&key) else { return };
+        untaken.holders -= 1;
+        if untaken.holders == 0 {
+            self.owed -= untaken.charge;
+            if let Some(parent) = untaken.parent {
+                engine.notify(parent, Notice { subject: key, words: [RECEIPT, 0, 0] });
+            }
+            self.untaken.remove(&key);
+        }
+    }
+}
+
+impl Runtime {
+    pub fn publish(&mut self, data: &[u8], plan: Plan) {
+        let room = (BUDGET / self.engine.size).saturating_sub(data.len() + OVERHEAD);
+        let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
+        self.wait_until(awaited, |runtime| runtime.publisher.owed <= room);
+        self.flush_puts(None);
+        self.publisher.published += 1;
+        let key = (self.engine.rank as Key) << SEQUENCE_BITS | self.publisher.published;
+        self.publisher.start(&mut self.engine, Published { key, bytes: data.into() }, plan);
+        self.catch_up();
+    }
+
+    pub fn drop_published(&mut self) {
+        self.publisher.drop_if_ended(&mut self.engine);
+    }
+
+    /// Waits until all ranks have this rank's messages.
+    pub fn finish_publishing(&mut self) {
+        let awaited = Awaited::Other("the end of the program, for published messages to be taken", None);
+        self.wait_until(awaited, |runtime| runtime.publisher.owed == 0);
+    }
+}

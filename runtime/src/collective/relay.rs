@@ -1,0 +1,102 @@
+//! One rank's part in one broadcast: take each chunk from the parent and pass it to the children.
+
+use std::collections::VecDeque;
+
+use super::tree::{Family, Tree};
+use super::{Call, CallKind};
+use crate::memory::Span;
+use crate::message::{Awaited, Context, Engine, OpId, Pattern};
+use crate::runtime::Runtime;
+
+/// Chunks in flight on each edge. They live in the message itself and cost only a descriptor.
+const WINDOW: usize = 8;
+
+pub struct Relay {
+    pub(super) family: Family,
+    data: Span,
+    tag: u64,
+    chunk: usize,
+    /// Byte counts, each at most the one before.
+    requested: usize,
+    arrived: usize,
+    forwarded: usize,
+    receives: VecDeque<OpId>,
+    sends: VecDeque<OpId>,
+}
+
+/// Removes the finished operations at the front, and counts them.
+fn retire(engine: &mut Engine, ops: &mut VecDeque<OpId>) -> usize {
+    let finished = ops.iter().take_while(|&&id| engine.ops.is_finished(id)).count();
+    ops.drain(..finished).for_each(|id| engine.ops.detach(id));
+    finished
+}
+
+impl Relay {
+    /// # Safety
+    /// `data` stays valid, and no reference uses it, until the relay is done.
+    pub unsafe fn new(tree: &Tree, rank: usize, data: Span, tag: u64) -> Self {
+        let family = tree.family(rank);
+        let held = if family.parent.is_none() { data.len } else { 0 };
+        let (receives, sends) = Default::default();
+        let chunk = tree.chunk().min(data.len);
+        Self { family, data, tag, chunk, requested: held, arrived: held, forwarded: 0, receives, sends }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.forwarded == self.data.len && self.sends.is_empty()
+    }
+
+    /// An operation that must finish before the relay can get further.
+    pub fn awaited(&self) -> Option<OpId> {
+        self.sends.front().or(self.receives.front()).copied()
+    }
+
+    /// Tells whether anything changed.
+    pub fn advance(&mut self, engine: &mut Engine) -> bool {
+        let before = (self.requested, self.arrived, self.forwarded);
+        self.arrived = self.data.len.min(self.arrived + self.chunk * retire(engine, &mut self.receives));
+        let sent = retire(engine, &mut self.sends);
+        // Each call forwards at most a window, so that the rank keeps listening.
+        for _ in 0..WINDOW {
+            if self.forwarded == self.arrived || self.sends.len() > (WINDOW - 1) * self.family.children.len()
+            {
+                break;
+            }
+            let chunk = self.data.part(self.forwarded, self.chunk);
+            for &child in &self.family.children {
+                // SAFETY: the promise made to `new`; this chunk has arrived.
+                self.sends.extend(unsafe { engine.send(Context::Collective, child, self.tag, chunk, None) });
+            }
+            self.forwarded += chunk.len;
+        }
+        while let Some(parent) = self.family.parent
+            && self.requested < self.data.len
+            && self.receives.len() < WINDOW
+        {
+            let (chunk, pattern) =
+                (self.data.part(self.requested, self.chunk), Pattern::exact(parent, self.tag));
+            // SAFETY: the promise made to `new`; nothing reads this chunk until it has arrived.
+            self.receives.push_back(unsafe { engine.receive(Context::Collective, pattern, chunk, None) });
+            self.requested += chunk.len;
+        }
+        sent > 0 || before != (self.requested, self.arrived, self.forwarded)
+    }
+}
+
+impl Runtime {
+    pub fn broadcast(&mut self, tree: &Tree, data: &mut [u8]) {
+        let call = Call::new(CallKind::Broadcast, tree.root as u64, data.len());
+        self.collective(call.with(tree.topology as u8, tree.chunk() as u64), |runtime| {
+            let (rank, tag) = (runtime.engine.rank, runtime.agreement.data_tag());
+            // SAFETY: `data` stays borrowed until the relay is done.
+            let mut relay = unsafe { Relay::new(tree, rank, Span::of_mut(data), tag) };
+            while !relay.is_done() {
+                if !relay.advance(&mut runtime.engine)
+                    && let Some(id) = relay.awaited()
+                {
+                    runtime.wait_until(Awaited::Op(id), |runtime| relay.advance(&mut runtime.engine));
+                }
+            }
+        });
+    }
+}
