@@ -88,6 +88,15 @@ pub struct Mismatch {
     pub(crate) found: u8,
 }
 
+impl Mismatch {
+    /// The first wrong byte of a number that was computed, not copied, with data from `origin`.
+    pub fn in_number(origin: usize, expected: u64, found: u64) -> Option<Self> {
+        let (expected, found) = (expected.to_ne_bytes(), found.to_ne_bytes());
+        let offset = found.iter().zip(&expected).position(|(a, b)| a != b)?;
+        Some(Self { origin, offset, expected: expected[offset], found: found[offset] })
+    }
+}
+
 /// What the checks of all ranks found. See [`Bench::verdict`](crate::Bench::verdict).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
@@ -119,6 +128,14 @@ mod tests {
                 assert_eq!(PATTERN.check(&mut bytes[..]).unwrap().offset, lost);
             }
         }
+    }
+
+    #[test]
+    fn a_wrong_number_is_found() {
+        assert_eq!(Mismatch::in_number(0, 7, 7), None);
+        let found = u64::from_ne_bytes([0, 0, 9, 0, 0, 0, 0, 0]);
+        let expected = Mismatch { origin: 1, offset: 2, expected: 0, found: 9 };
+        assert_eq!(Mismatch::in_number(1, 0, found), Some(expected));
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod support;
 use std::time::Duration;
 
 use spmd_harness::{Bed, Job, softroce};
-use support::{PINGPONG, TESTALIGN, assert_refused, job, measured};
+use support::{PINGPONG, PIPEBCAST, PUTGET, TESTALIGN, TESTBARRIER, assert_refused, job, measured};
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
@@ -47,6 +47,35 @@ fn testalign_runs_over_verbs() {
         let rows = measured(job).1.rows;
         assert_eq!(rows.len(), 78);
         assert!(rows.iter().all(|r| r.transport.as_deref() == Some("verbs")));
+    }
+}
+
+/// Runs a job whose `rows` rows must all have used `transport`.
+#[track_caller]
+fn assert_measured_over(job: Job, transport: &str, rows: usize) {
+    let used = measured(job).1.rows.into_iter().map(|row| row.transport.unwrap());
+    assert_eq!(Vec::from_iter(used), vec![transport; rows]);
+}
+
+#[test]
+fn pipebcast_runs_over_mixed_routes() {
+    if softroce() {
+        let job = on_guests(PIPEBCAST, "--root 3 --sizes 16393 --iters 2").ranks(4);
+        assert_measured_over(job, "shm+verbs", 3);
+    }
+}
+
+#[test]
+fn putget_runs_over_verbs() {
+    if softroce() {
+        assert_measured_over(on_guests(PUTGET, "--sizes 8,5000 --iters 2"), "verbs", 11);
+    }
+}
+
+#[test]
+fn testbarrier_runs_over_verbs() {
+    if softroce() {
+        assert_measured_over(on_guests(TESTBARRIER, "--iters 3"), "verbs", 2);
     }
 }
 

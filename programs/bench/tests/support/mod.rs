@@ -11,6 +11,9 @@ use spmd_record::{Row, Run};
 
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_pingpong");
 pub const TESTALIGN: &str = env!("CARGO_BIN_EXE_testalign");
+pub const PIPEBCAST: &str = env!("CARGO_BIN_EXE_pipebcast");
+pub const PUTGET: &str = env!("CARGO_BIN_EXE_putget");
+pub const TESTBARRIER: &str = env!("CARGO_BIN_EXE_testbarrier");
 
 /// A job with space-separated arguments, whose results go to the default folder.
 pub fn job(program: &str, arguments: &str) -> Job {
