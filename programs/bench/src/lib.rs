@@ -12,6 +12,7 @@
 mod bench;
 mod build_info;
 mod console;
+pub mod counters;
 mod error;
 mod flags;
 mod launch;

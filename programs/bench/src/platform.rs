@@ -72,7 +72,7 @@ pub(crate) fn online_cpus() -> Option<Vec<usize>> {
 }
 
 /// Parses the kernel's notation, such as `0-3,8`.
-fn cpu_list(text: &str) -> Option<Vec<usize>> {
+pub(crate) fn cpu_list(text: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

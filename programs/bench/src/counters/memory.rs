@@ -1,0 +1,128 @@
+//! The traffic between the host's memory controllers and its memory.
+
+use std::path::Path;
+
+use super::sysfs::{DEVICES, Encoding, Pmu};
+use super::tally::{Tally, refusal};
+
+/// What one column access (CAS) moves, for events that come without a unit.
+const BYTES_PER_ACCESS: f64 = 64.0;
+
+/// Intel's events for reads and writes, by family. A host may offer the same traffic under two
+/// families, so only the first that it has is used.
+const INTEL_FAMILIES: [&[[&str; 2]]; 4] = [
+    &[["cas_count_read", "cas_count_write"]],
+    // Xeon 6 counts each half of a channel by itself.
+    &[["cas_count_read_sch0", "cas_count_write_sch0"], ["cas_count_read_sch1", "cas_count_write_sch1"]],
+    &[["data_reads", "data_writes"]],
+    // Desktops since Tiger Lake.
+    &[["data_read", "data_write"]],
+];
+/// The kernel names no events for AMD's controllers (Zen 4 and later). These are the CAS commands.
+const AMD_TERMS: [&str; 2] = ["event=0x0a,rdwrmask=1", "event=0x0a,rdwrmask=2"];
+
+/// Bytes moved by all processes of the host, and by its devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Traffic {
+    /// From memory.
+    pub read_bytes: f64,
+    /// To memory.
+    pub write_bytes: f64,
+}
+
+/// The counters of every memory channel on every socket.
+pub struct MemoryTraffic {
+    sources: Vec<(Source, Tally)>,
+    total: Traffic,
+}
+
+impl MemoryTraffic {
+    /// Starts counting. The error says why that is impossible, and the remedy.
+    pub fn open() -> Result<Self, String> {
+        Self::open_in(Path::new(DEVICES))
+    }
+
+    pub(super) fn open_in(devices: &Path) -> Result<Self, String> {
+        let open = |source: Source| match Tally::of_cpu(source.event, source.cpu) {
+            Ok(tally) => Ok((source, tally)),
+            Err(cause) => Err(format!("cannot open the counters of {}: {}", source.pmu, refusal(&cause, 0))),
+        };
+        let sources = discover(devices)?.into_iter().map(open).collect::<Result<_, _>>()?;
+        Ok(Self { sources, total: Traffic::default() })
+    }
+
+    /// The totals since opening.
+    pub fn read(&mut self) -> Result<Traffic, String> {
+        for (source, tally) in &mut self.sources {
+            let pmu = &source.pmu;
+            let interval = tally.advance().map_err(|cause| format!("cannot read {pmu}: {cause}"))?;
+            let busy =
+                || format!("other events hold all counters of {pmu}. Stop the profiler that uses them");
+            let bytes = interval.scaled().ok_or_else(busy)? * source.bytes_per_count;
+            match source.direction {
+                Direction::Read => self.total.read_bytes += bytes,
+                Direction::Write => self.total.write_bytes += bytes,
+            }
+        }
+        Ok(self.total)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+const DIRECTIONS: [Direction; 2] = [Direction::Read, Direction::Write];
+
+/// One direction of one channel of one socket.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub pmu: String,
+    pub cpu: usize,
+    pub direction: Direction,
+    pub event: Encoding,
+    pub bytes_per_count: f64,
+}
+
+pub(super) fn discover(devices: &Path) -> Result<Vec<Source>, String> {
+    let pmus = Pmu::all(devices);
+    let named = |prefix| pmus.iter().filter(move |pmu| pmu.name.starts_with(prefix));
+    let mut sources = Vec::new();
+    let mut add = |pmu: &Pmu, direction, event, bytes_per_count| {
+        let on = |cpu| Source { pmu: pmu.name.clone(), cpu, direction, event, bytes_per_count };
+        pmu.cpus().map(|cpus| sources.extend(cpus.into_iter().map(on)))
+    };
+
+    let offering = |[read, _]: [&'static str; 2]| {
+        named("uncore_imc").filter(move |pmu| pmu.has(&format!("events/{read}")))
+    };
+    let family = INTEL_FAMILIES.into_iter().find(|family| offering(family[0]).next().is_some());
+    for &names in family.unwrap_or_default() {
+        for pmu in offering(names) {
+            for (direction, name) in DIRECTIONS.into_iter().zip(names) {
+                add(
+                    pmu,
+                    direction,
+                    pmu.event(name)?,
+                    pmu.bytes_per_count(name)?.unwrap_or(BYTES_PER_ACCESS),
+                )?;
+            }
+        }
+    }
+    for pmu in named("amd_umc") {
+        for (direction, terms) in DIRECTIONS.into_iter().zip(AMD_TERMS) {
+            add(pmu, direction, pmu.encode(terms)?, BYTES_PER_ACCESS)?;
+        }
+    }
+
+    if sources.is_empty() {
+        return Err(format!(
+            "there are no memory controller counters in {}. Virtual machines seldom have any; on a real \
+             one, load the module intel_uncore, or amd_uncore (Zen 4 and Linux 6.7, or later)",
+            devices.display()
+        ));
+    }
+    Ok(sources)
+}

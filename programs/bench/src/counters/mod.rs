@@ -1,0 +1,11 @@
+//! Hardware counters: those of the calling thread, and those of the host's memory controllers.
+
+mod memory;
+mod process;
+mod sysfs;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+pub use memory::{MemoryTraffic, Traffic};
+pub use process::{CpuEvent, ProcessCounter};

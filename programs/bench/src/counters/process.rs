@@ -1,0 +1,70 @@
+//! What the calling thread does in user space.
+
+use std::path::Path;
+
+use perf_event::events::Hardware;
+
+use super::sysfs::{DEVICES, Encoding, Pmu};
+use super::tally::{Interval, Tally, refusal};
+
+const PERF_TYPE_HARDWARE: u32 = 0;
+/// Where in `config` a generic event names the PMU that is to count it.
+const PERF_PMU_TYPE_SHIFT: u32 = 32;
+
+/// What a [`ProcessCounter`] can count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CpuEvent {
+    /// Core clock cycles.
+    Cycles,
+    /// Retired instructions.
+    Instructions,
+    /// Cache misses, on most CPUs those of the last level.
+    CacheMisses,
+}
+
+/// Counts an event in user space, for the thread that opened it, on whatever core that runs.
+pub struct ProcessCounter {
+    /// One for each kind of core.
+    tallies: Vec<Tally>,
+}
+
+impl ProcessCounter {
+    /// Starts counting. The error says why that is impossible, and the remedy.
+    pub fn open(event: CpuEvent) -> Result<Self, String> {
+        Self::open_all(&encodings(Path::new(DEVICES), event)?)
+    }
+
+    pub(super) fn open_all(encodings: &[Encoding]) -> Result<Self, String> {
+        let tallies: Result<_, _> = encodings.iter().copied().map(Tally::of_this_thread).collect();
+        Ok(Self { tallies: tallies.map_err(|cause| refusal(&cause, 2))? })
+    }
+
+    /// The count since the last lap, or since opening. `None` if other events held the hardware
+    /// throughout.
+    pub fn lap(&mut self) -> Result<Option<f64>, String> {
+        let mut all = Interval::default();
+        for tally in &mut self.tallies {
+            all = all + tally.advance().map_err(|cause| format!("cannot read a counter: {cause}"))?;
+        }
+        Ok(all.scaled())
+    }
+}
+
+/// A hybrid CPU has a PMU for each kind of core, which lists those cores in `cpus`. An event that
+/// names no PMU would count on one kind only.
+pub(super) fn encodings(devices: &Path, event: CpuEvent) -> Result<Vec<Encoding>, String> {
+    let generic = u64::from(match event {
+        CpuEvent::Cycles => Hardware::CPU_CYCLES,
+        CpuEvent::Instructions => Hardware::INSTRUCTIONS,
+        CpuEvent::CacheMisses => Hardware::CACHE_MISSES,
+    });
+    let on = |pmu: u32| Encoding {
+        pmu_type: PERF_TYPE_HARDWARE,
+        config: [u64::from(pmu) << PERF_PMU_TYPE_SHIFT | generic, 0, 0],
+    };
+    let kinds: Vec<_> = Pmu::all(devices).into_iter().filter(|pmu| pmu.has("cpus")).collect();
+    if kinds.len() < 2 {
+        return Ok(vec![on(0)]);
+    }
+    kinds.iter().map(|pmu| pmu.number().map(on)).collect()
+}
