@@ -18,6 +18,7 @@ pub struct Bench<'w> {
     flags: Flags,
     binding: Binding,
     patterns_used: u64,
+    reserved_word: Option<&'static str>,
     /// Only on rank 0, from `start` to `finish`.
     output: Option<Output>,
 }
@@ -31,7 +32,15 @@ struct Output {
 impl<'w> Bench<'w> {
     /// Pins before the experiment allocates, so that its memory is near its CPU.
     pub(crate) fn new(world: &'w World, program: Program, flags: Flags) -> Result<Self> {
-        Ok(Self { world, program, flags, binding: pinning::pin(world)?, patterns_used: 0, output: None })
+        Ok(Self {
+            world,
+            program,
+            flags,
+            binding: pinning::pin(world)?,
+            patterns_used: 0,
+            reserved_word: None,
+            output: None,
+        })
     }
 
     /// The job.
@@ -63,8 +72,14 @@ impl<'w> Bench<'w> {
     /// Prints `text` on stderr, if this is rank 0.
     pub fn note(&self, text: impl Display) {
         if self.world.rank() == 0 {
-            console::note(self.program.name, text);
+            console::note(self.program.name, console::disguise(text.to_string(), self.reserved_word));
         }
+    }
+
+    /// Reserves `word` for result lines. Where a note has it, as in a path or a host's name, its
+    /// first letter gets brackets.
+    pub fn keep_out_of_notes(&mut self, word: &'static str) {
+        self.reserved_word = Some(word);
     }
 
     /// Now and then tells the user that `fraction` of this measurement is done. For experiments

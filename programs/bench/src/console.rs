@@ -18,6 +18,14 @@ pub(crate) fn note(program: &str, text: impl Display) {
     let _ = io::stderr().write_all(format!("{program}: {text}\n").as_bytes());
 }
 
+/// Writes `time` as `[t]ime`, which a search does not find but a shell still expands to the path.
+pub(crate) fn disguise(text: String, word: Option<&str>) -> String {
+    match word.and_then(|word| word.split_at_checked(1)) {
+        Some((first, rest)) => text.replace(&format!("{first}{rest}"), &format!("[{first}]{rest}")),
+        None => text,
+    }
+}
+
 /// Decides when a long run shows a sign of life. These are plain lines, because under a launcher
 /// stderr is a pipe, whether a terminal or a batch log is behind it.
 pub(crate) struct Progress {

@@ -7,7 +7,7 @@ mod support;
 use std::time::Duration;
 
 use spmd_harness::{Bed, Job, softroce};
-use support::{PINGPONG, PIPEBCAST, PUTGET, TESTALIGN, TESTBARRIER, assert_refused, job, measured};
+use support::{OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTALIGN, TESTBARRIER, assert_refused, job, measured};
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
@@ -76,6 +76,13 @@ fn putget_runs_over_verbs() {
 fn testbarrier_runs_over_verbs() {
     if softroce() {
         assert_measured_over(on_guests(TESTBARRIER, "--iters 3"), "verbs", 2);
+    }
+}
+
+#[test]
+fn offload_runs_all_six_ways_over_verbs() {
+    if softroce() {
+        assert_measured_over(on_guests(OFFLOAD, "--sweep -i 512 -c 64 --rounds 2"), "verbs", 6);
     }
 }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use spmd_harness::{Job, Outcome, scratch};
 use spmd_record::{Row, Run};
 
+pub const OFFLOAD: &str = env!("CARGO_BIN_EXE_offload");
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_pingpong");
 pub const TESTALIGN: &str = env!("CARGO_BIN_EXE_testalign");
 pub const PIPEBCAST: &str = env!("CARGO_BIN_EXE_pipebcast");
