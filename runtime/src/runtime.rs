@@ -24,7 +24,7 @@ impl Runtime {
     pub fn catch_up(&mut self) {
         self.engine.links.look_everywhere();
         for _ in 0..256 {
-            if !self.progress() {
+            if !self.progress() && !std::mem::take(&mut self.engine.liveness.heard_pulse) {
                 break;
             }
         }

@@ -76,7 +76,7 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     drop(limit);
 
     let listens = lazy && verbs.is_some();
-    let links = Links::new(routes, shm, verbs, listens, card_atomics);
+    let links = Links::new(routes, shm, verbs, session.communicator(), listens, card_atomics);
     let engine = Engine::new(session.rank, links, arena, settings.timeout, placement.crowded);
     let mut runtime = Runtime {
         engine,

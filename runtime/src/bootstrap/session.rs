@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Pod;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Root};
 
 use crate::job;
 
@@ -30,7 +30,8 @@ impl Session {
             return None;
         }
         let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)?;
-        let world = universe.world();
+        // Its own communicator, so that no message of the program's can pass for a packet.
+        let world = universe.world().duplicate();
         // Its destructor would finalise during a panic, and wait there for the other ranks.
         std::mem::forget(universe);
         let (rank, size) = (world.rank() as usize, world.size() as usize);
@@ -40,8 +41,13 @@ impl Session {
 
     pub fn end(self) {
         job::leave();
+        drop(self.world);
         // SAFETY: MPI is running, and this consumes the only session.
         unsafe { mpi::ffi::MPI_Finalize() };
+    }
+
+    pub fn communicator(&self) -> mpi::ffi::MPI_Comm {
+        self.world.as_raw()
     }
 
     pub fn library(&self) -> String {

@@ -189,7 +189,8 @@ impl Engine {
                 Kind::Pong => self.on_pong(source, header),
             }
         }
-        !matches!(kind, Kind::Ping | Kind::Pong)
+        self.liveness.heard_pulse = matches!(kind, Kind::Ping | Kind::Pong);
+        !self.liveness.heard_pulse
     }
 
     pub fn notify(&mut self, to: usize, notice: Notice) {

@@ -38,7 +38,7 @@ pub struct Patience {
     asked: Duration,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Pulse {
     unanswered_ping: bool,
     ended: bool,
@@ -49,13 +49,13 @@ pub struct Liveness {
     pub crowded: bool,
     /// Set by any work, and turned into a time only when somebody asks.
     pub worked: bool,
+    /// Set by a ping or pong, which is no work but may have more packets behind it.
+    pub heard_pulse: bool,
     /// The collective that this rank is in, or was last.
     pub collective: &'static str,
     /// This rank will send and receive no more user messages.
     pub ended: bool,
     latest_work: Instant,
-    /// Who to ping next when no one peer is waited on.
-    rota: usize,
 }
 
 impl Liveness {
@@ -64,10 +64,10 @@ impl Liveness {
             timeout,
             crowded,
             worked: false,
+            heard_pulse: false,
             collective: "",
             ended: false,
             latest_work: Instant::now(),
-            rota: 0,
         }
     }
 
@@ -123,8 +123,7 @@ impl Engine {
                 None => return self.describe(Awaited::Replies),
             },
             Awaited::AnyOf(id) => {
-                let (what, peer, _) = self.describe(Awaited::Op(id));
-                return (what, peer, false);
+                return (self.describe(Awaited::Op(id)).0 + ", among others", None, false);
             }
             Awaited::Probe(source) => return ("a probe".into(), source, true),
             Awaited::Replies => return ("a reply".into(), self.backlog.first().copied(), false),
@@ -149,24 +148,22 @@ impl Engine {
 
     fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
         let (what, peer, needs_program) = self.describe(awaited);
-        self.liveness.rota = (self.liveness.rota + 1) % self.size;
-        let asked = peer.unwrap_or(self.liveness.rota);
-        let pulse = &mut self.peers.get(asked).pulse;
-        if needs_program && peer.is_some() && pulse.ended {
+        let pulse = peer.map_or(Pulse::default(), |peer| self.peers.get(peer).pulse);
+        let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
+        if needs_program && pulse.ended {
             job::abort(format_args!(
-                "{what} waits for rank {asked}, whose program has ended. Match every send with a receive."
+                "{what} waits for {who}, whose program has ended. Match every send with a receive."
             ));
         }
-        let silent = pulse.unanswered_ping;
-        let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
+        let spent = self.liveness.timeout.map_or(0.0, |timeout| idle_time.div_duration_f64(timeout));
         // A peer that answers is waiting too. Give whoever waits on the culprit time to name it.
-        let grace = if silent && peer.is_some() { 1.0 } else { 1.5 };
-        if self.liveness.timeout.is_some_and(|timeout| idle_time.div_duration_f64(timeout) >= grace) {
-            let cause = match (peer, silent) {
-                (Some(_), true) => {
-                    "It does not answer: it is stopped, busy outside the runtime, or its link is cut"
-                }
-                _ => "No rank is seen working: the program may be deadlocked",
+        if spent >= if pulse.unanswered_ping { 1.0 } else { 1.5 } {
+            let mut silent = (0..self.size).filter(|&rank| self.peers.get(rank).pulse.unanswered_ping);
+            let cause = match peer.filter(|_| pulse.unanswered_ping).or(silent.next()) {
+                Some(rank) => format!(
+                    "Rank {rank} does not answer: it is stopped, busy outside the runtime, or its link is cut"
+                ),
+                None => "All ranks are waiting: the program is deadlocked".into(),
             };
             job::abort(format_args!(
                 "timed out after {:.1} s waiting for {who} in {what}. {cause}. If the wait is \
@@ -174,9 +171,17 @@ impl Engine {
                 idle_time.as_secs_f64()
             ));
         }
-        if !silent && (peer.is_some() || self.liveness.timeout.is_some()) {
-            pulse.unanswered_ping = true;
-            self.control(asked, Kind::Ping.header(0, 0), &[]);
+        // News ages as it passes along a chain of waiters, so before giving up ask at first hand.
+        if spent >= 0.5 && !pulse.unanswered_ping {
+            (0..self.size).for_each(|rank| self.ping(rank));
+        } else if let Some(peer) = peer {
+            self.ping(peer);
+        }
+    }
+
+    fn ping(&mut self, rank: usize) {
+        if !std::mem::replace(&mut self.peers.get(rank).pulse.unanswered_ping, true) {
+            self.control(rank, Kind::Ping.header(0, 0), &[]);
         }
     }
 

@@ -54,12 +54,13 @@ impl Links {
         routes: Box<[Route]>,
         shm: Shm,
         verbs: Option<Box<Verbs>>,
+        communicator: ::mpi::ffi::MPI_Comm,
         listens: bool,
         card_atomics: bool,
     ) -> Self {
         let routes_by_mpi = routes.contains(&Route::Mpi);
         let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
-        let mpi = (!all_shared).then(|| MpiLink::new(routes.len()));
+        let mpi = (!all_shared).then(|| MpiLink::new(communicator, routes.len()));
         Self { routes, shm, verbs, mpi, card_atomics, routes_by_mpi, listens, polls: 0 }
     }
 

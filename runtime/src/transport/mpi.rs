@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 
-use mpi::ffi::{self, MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
 
 use super::{Header, Packet};
 use crate::memory::Span;
@@ -31,6 +31,7 @@ struct Peer {
 }
 
 pub struct MpiLink {
+    communicator: MPI_Comm,
     peers: Vec<Peer>,
     /// In the order posted, which is the order MPI fills them.
     receives: VecDeque<Transfer>,
@@ -51,8 +52,9 @@ fn test(request: &mut MPI_Request) -> Option<MPI_Status> {
 }
 
 impl MpiLink {
-    pub fn new(size: usize) -> Self {
+    pub fn new(communicator: MPI_Comm, size: usize) -> Self {
         let mut link = Self {
+            communicator,
             peers: vec![Peer::default(); size],
             receives: VecDeque::new(),
             sends: Vec::new(),
@@ -70,7 +72,7 @@ impl MpiLink {
             let mut request = ffi::RSMPI_REQUEST_NULL;
             let (source, tag) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG);
             let (start, bytes) = (slot.as_mut_ptr().cast(), ffi::RSMPI_UINT8_T);
-            ffi::MPI_Irecv(start, SLOT as c_int, bytes, source, tag, ffi::RSMPI_COMM_WORLD, &mut request);
+            ffi::MPI_Irecv(start, SLOT as c_int, bytes, source, tag, self.communicator, &mut request);
             self.receives.push_back(Transfer { request, slot });
         }
     }
@@ -81,7 +83,7 @@ impl MpiLink {
         unsafe {
             let mut request = ffi::RSMPI_REQUEST_NULL;
             let (start, bytes) = (slot.as_ptr().cast(), ffi::RSMPI_UINT8_T);
-            ffi::MPI_Isend(start, len as c_int, bytes, to as c_int, tag, ffi::RSMPI_COMM_WORLD, &mut request);
+            ffi::MPI_Isend(start, len as c_int, bytes, to as c_int, tag, self.communicator, &mut request);
             self.sends.push(Transfer { request, slot });
         }
         self.retire_sends();
@@ -166,7 +168,7 @@ impl MpiLink {
         let mut counting = unsafe {
             let mut request = ffi::RSMPI_REQUEST_NULL;
             let (counts, total) = (sent_to.as_ptr().cast(), (&raw mut expected).cast());
-            let (kind, world) = (ffi::RSMPI_UINT64_T, ffi::RSMPI_COMM_WORLD);
+            let (kind, world) = (ffi::RSMPI_UINT64_T, self.communicator);
             ffi::MPI_Ireduce_scatter_block(counts, total, 1, kind, ffi::RSMPI_SUM, world, &mut request);
             request
         };

@@ -41,6 +41,7 @@ pub struct Shm {
     /// The sender of the latest packet.
     current: usize,
     next_cold: usize,
+    released: u8,
 }
 
 impl Shm {
@@ -62,7 +63,7 @@ impl Shm {
             neighbours.push(Neighbour { rank, arena, inbox, writer, introduced: false });
         }
         let inbox = neighbours[me].inbox;
-        Ok(Self { me, layout, inbox, neighbours, senders: Vec::new(), current: 0, next_cold: 0 })
+        Ok(Self { me, layout, inbox, neighbours, senders: Vec::new(), current: 0, next_cold: 0, released: 0 })
     }
 
     /// Short transfers go in short pieces, so that the reader starts while the writer still copies.
@@ -134,6 +135,11 @@ impl Shm {
     #[inline]
     pub fn release(&mut self, packet: &Packet) {
         self.senders[self.current].reader.release(Ring::cells_for(packet.payload.len));
+        // Under a flood no poll comes back empty, and new or cold senders would never be heard.
+        self.released = self.released.wrapping_add(1);
+        if self.released == 0 {
+            self.find_senders(usize::MAX);
+        }
     }
 
     /// Maps part of another neighbour's arena.

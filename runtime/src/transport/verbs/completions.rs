@@ -83,7 +83,7 @@ impl Verbs {
         }
         match finished.outcome {
             Outcome::Token(token) => Some(token),
-            Outcome::Nothing | Outcome::Flushed => None,
+            Outcome::Nothing | Outcome::Piece | Outcome::Flushed => None,
         }
     }
 

@@ -76,7 +76,12 @@ impl Verbs {
         if self.connections[peer].is_some() {
             return;
         }
-        let connection = self.create().unwrap_or_else(|cause| {
+        // Cards count a connection's queues as locked memory, which cached pins may have used up.
+        let made = self.create().or_else(|_| {
+            self.pins.forget_lent();
+            self.create()
+        });
+        let connection = made.unwrap_or_else(|cause| {
             job::abort(pinning::explain(&format!("make an RDMA connection for rank {peer}"), &cause))
         });
         let hello = Hello {

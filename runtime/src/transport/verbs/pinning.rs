@@ -25,6 +25,12 @@ pub struct Pins {
     smallest_refused: Option<usize>,
 }
 
+impl Pins {
+    pub fn forget_lent(&mut self) {
+        self.lent.clear();
+    }
+}
+
 /// Batch systems often start jobs with a soft limit far below the hard one.
 pub fn raise_limit() {
     let mut limit = resource_limit(libc::RLIMIT_MEMLOCK as _);
@@ -54,7 +60,7 @@ impl Verbs {
     fn pin(&mut self, span: Span, access: Access) -> Result<Rc<Pinned>, String> {
         let domain = &self.queues.domain;
         let pinned = Pinned::new(domain, span, access).or_else(|_| {
-            self.pins.lent.clear();
+            self.pins.forget_lent();
             Pinned::new(domain, span, access)
         });
         pinned.map(Rc::new).map_err(|cause| explain_pin(span, &cause))

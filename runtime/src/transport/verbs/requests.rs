@@ -23,6 +23,7 @@ const HEADER: usize = size_of::<Header>();
 const INLINE_PACKET: usize = 256;
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
+const PIECES_IN_FLIGHT: usize = 4;
 
 /// The 32 bits that travel beside a packet: 20 of sender, 4 of its packet count, 8 of credits.
 #[derive(Clone, Copy)]
@@ -67,6 +68,8 @@ pub struct Signalled {
 pub enum Outcome {
     Nothing,
     Token(u32),
+    /// Room for the next piece of a long transfer.
+    Piece,
     Flushed,
 }
 
@@ -238,9 +241,14 @@ impl Verbs {
         far: Far,
         token: u32,
     ) -> Option<usize> {
-        let inline = self.with_room(peer)?.inline;
         let limit = if pinned.is_some() { LARGEST_PIECE } else { SLOT };
         let piece = local.part(0, limit.min(self.largest_message));
+        let paced = pinned.is_some() && piece.len < local.len;
+        let connection = self.with_room(peer)?;
+        if paced && connection.signalled.len() >= PIECES_IN_FLIGHT {
+            return None;
+        }
+        let inline = connection.inline;
         let opcode = if kind == Rdma::Get { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
         let mut request = match (pinned, kind) {
             (Some(pinned), _) => Request::new(opcode, piece, Local::Pinned(pinned.local_key()), far),
@@ -263,6 +271,8 @@ impl Verbs {
         };
         if piece.len == local.len {
             request.outcome = Outcome::Token(token);
+        } else if paced {
+            request.outcome = Outcome::Piece;
         }
         // SAFETY: there is room, and the caller keeps the memory valid.
         unsafe { self.post(peer, request) };
