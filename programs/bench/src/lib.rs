@@ -22,6 +22,7 @@ mod pattern;
 mod pinning;
 pub mod platform;
 mod recorder;
+pub mod roofline;
 mod samples;
 pub mod sizes;
 mod team;

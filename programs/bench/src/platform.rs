@@ -1,8 +1,17 @@
 //! Facts about this host. What the system does not tell is `None`.
 
+mod clock;
+mod flush;
+mod processor;
+
 use std::sync::LazyLock;
 use std::time::Instant;
 use std::{env, fs};
+
+pub(crate) use clock::host_time_ns;
+pub use clock::{core_clock_hz, cycle_clock_hz, cycles};
+pub use flush::flush_caches;
+pub use processor::{Cache, Processor, current_cpu};
 
 /// The size of a page of memory.
 #[allow(unsafe_code)]

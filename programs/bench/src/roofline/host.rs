@@ -1,0 +1,164 @@
+//! What the ranks of a host know about it together.
+
+use spmd::World;
+
+use super::levels::{ASSUMED_CACHE_BYTES, Level, Levels};
+use super::vector::{InstructionSet, Vectors};
+use crate::platform::{self, Processor};
+use crate::sizes::readable;
+use crate::{Bench, Error, Result, team};
+
+/// No system file tells this. It holds for most server cores.
+const ASSUMED_FMA_UNITS: usize = 2;
+
+/// This rank's host.
+pub struct Host {
+    processor: Processor,
+    pub(super) vectors: Vectors,
+    pub(super) levels: Levels,
+    /// The sizes that measure the levels of any host, so that all ranks make the same calls.
+    pub(super) level_sizes: Vec<usize>,
+    /// Those of them that some host's caches hold.
+    pub(super) cache_sizes: Vec<usize>,
+}
+
+impl Host {
+    /// Collective: finds the caches and the instruction set, by default the widest.
+    pub fn survey(world: &World, wanted: Option<InstructionSet>) -> Result<Self> {
+        let vectors = Vectors::available().find(|vectors| wanted.is_none_or(|set| set == vectors.set));
+        let lacking = from_all(world, vectors.is_none())?.iter().position(|&lacks| lacks);
+        let (Some(vectors), None) = (vectors, lacking) else {
+            return Err(Error::Failed(format!(
+                "{}: the CPU has no {}. Leave out --vector to use the widest that it has.",
+                team::name(world, lacking.unwrap_or_default()),
+                wanted.unwrap_or(InstructionSet::Portable),
+            )));
+        };
+
+        let cpu = platform::current_cpu().unwrap_or(0);
+        let processor = Processor::of(cpu);
+        let cpus = from_host(world, cpu)?;
+        let shares = processor.caches.iter().map(|cache| {
+            let users = cpus.iter().filter(|cpu| cache.cpus.contains(cpu)).count();
+            (cache.level, cache.bytes / users.max(1))
+        });
+        let levels = Levels::new(&from_host(world, Vec::from_iter(shares))?);
+        let sizes = |with_memory: bool| {
+            let chosen = levels.all().filter(|&level| with_memory || level != Level::Memory);
+            union(world, chosen.map(|level| levels.size_for(level)).collect())
+        };
+        Ok(Self { level_sizes: sizes(true)?, cache_sizes: sizes(false)?, processor, vectors, levels })
+    }
+
+    /// Collective: prints the platform of each host, and says what limits its measurements.
+    pub(super) fn introduce(&self, bench: &Bench, no_counters: Option<String>) -> Result<()> {
+        let world = bench.world();
+        let mut limits = Vec::from_iter(no_counters.map(|why| {
+            format!(
+                "memory traffic is not measured, so dram_read_bytes and dram_write_bytes stay empty: {why}"
+            )
+        }));
+        if self.processor.caches.is_empty() {
+            let assumed = readable(ASSUMED_CACHE_BYTES as u128);
+            limits.push(format!(
+                "sysfs describes no caches, so every level is called memory and {assumed} is assumed"
+            ));
+        }
+        if self.vectors.set == InstructionSet::Portable {
+            limits.push(
+                "the portable loops multiply and add separately, and store_nt is an ordinary store".into(),
+            );
+        }
+        let mine = leads(world).then(|| (world.rank(), self.describe(world), limits));
+        let mut text = Vec::new();
+        team::decide(world, mine, |hosts| {
+            let hosts = Vec::from_iter(hosts.into_iter().flatten());
+            let mut said = Vec::new();
+            for (rank, description, limits) in &hosts {
+                text.push(description.clone());
+                for limit in limits {
+                    if !said.contains(&limit) {
+                        let others = hosts.iter().filter(|host| host.2.contains(limit)).count() - 1;
+                        let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+                        bench.note(format_args!(
+                            "on {}{more}, {limit}",
+                            world.host_of(*rank).unwrap_or_default()
+                        ));
+                        said.push(limit);
+                    }
+                }
+            }
+        })?;
+        bench.print(&text.join("\n"))
+    }
+
+    fn describe(&self, world: &World) -> String {
+        let known = |text: Option<String>| text.unwrap_or_else(|| "unknown".into());
+        let count = |count: Option<usize>| known(count.map(|count| count.to_string()));
+        let (processor, ranks) = (&self.processor, world.host_ranks().len());
+        let clock = platform::core_clock_hz();
+        let peak = clock.map(|hz| {
+            let cores = processor.cores.map_or(ranks, |cores| cores.min(ranks));
+            let flops = hz * (cores * ASSUMED_FMA_UNITS * 2 * self.vectors.bits / 32) as f64 / 1e9;
+            format!(
+                "{flops:.1} GFLOP/s f32, {:.1} f64 (cores in use: {cores}, assuming {ASSUMED_FMA_UNITS} FMA units each)",
+                flops / 2.0
+            )
+        });
+        let mut lines = vec![
+            "Platform:".into(),
+            format!("  host: {}", world.host_of(world.rank()).unwrap_or_default()),
+            format!("  ranks: {ranks}"),
+            format!("  model name: {}", known(platform::cpu_model())),
+            format!("  sockets: {}", count(processor.sockets)),
+            format!("  number of physical cores: {}", count(processor.cores)),
+            format!("  threads per core: {}", count(processor.threads_per_core)),
+        ];
+        lines.extend(processor.caches.iter().map(|cache| {
+            format!(
+                "  L{} cache: {} (CPUs sharing it: {})",
+                cache.level,
+                readable(cache.bytes as u128),
+                cache.cpus.len()
+            )
+        }));
+        lines.extend([
+            format!("  vector width: {} bits ({})", self.vectors.bits, self.vectors.set),
+            format!("  clock rate: {}", known(clock.map(|hz| format!("{:.3} GHz", hz / 1e9)))),
+            format!("  cycle clock: {:.3} GHz", platform::cycle_clock_hz() / 1e9),
+            format!("  theoretical peak: {}", known(peak)),
+            format!(
+                "LLC cache_linesize: {}",
+                count(processor.caches.last().and_then(|cache| cache.line_bytes))
+            ),
+        ]);
+        lines.join("\n")
+    }
+}
+
+/// Whether this rank speaks for its host.
+pub(super) fn leads(world: &World) -> bool {
+    world.host_ranks()[0] == world.rank()
+}
+
+/// Collective: the sizes that any rank names, ascending.
+pub(super) fn union(world: &World, mine: Vec<usize>) -> Result<Vec<usize>> {
+    team::decide(world, mine, |all| {
+        let mut sizes = all.concat();
+        sizes.sort_unstable();
+        sizes.dedup();
+        sizes
+    })
+}
+
+fn from_all<T: serde::Serialize + serde::de::DeserializeOwned>(world: &World, mine: T) -> Result<Vec<T>> {
+    team::decide(world, mine, |all| all)
+}
+
+fn from_host<T>(world: &World, mine: T) -> Result<Vec<T>>
+where
+    T: Clone + serde::Serialize + serde::de::DeserializeOwned,
+{
+    let all = from_all(world, mine)?;
+    Ok(world.host_ranks().iter().map(|&rank| all[rank].clone()).collect())
+}

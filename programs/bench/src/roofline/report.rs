@@ -1,0 +1,141 @@
+//! From a host's reading to its row and its lines on stdout.
+
+use spmd::World;
+
+use super::host::leads;
+use super::levels::Level;
+use super::meter::{Caches, Reading};
+use super::work::{Work, Wrong};
+use crate::sizes::readable;
+use crate::{Bench, Error, Measurement, Mismatch, Result, Verdict, platform, team};
+
+/// The program's own columns.
+pub const COLUMNS: &[&str] = &[
+    "level",
+    "cache",
+    "flops",
+    "flops_per_s",
+    "model_bytes",
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "efficiency",
+];
+
+pub(super) const HEADER: &str =
+    "operation level  cache   size/rank   GFLOP/s      GB/s flop/byte efficiency  host";
+const MIB: f64 = (1 << 20) as f64;
+
+pub(super) struct Report {
+    pub work: Work,
+    pub reading: Reading,
+    /// `None` for the peaks, which use no memory.
+    pub level: Option<Level>,
+    /// For a kernel, how it ran and the flops per second that its roof allows.
+    pub kernel: Option<(Caches, f64)>,
+}
+
+impl Report {
+    /// Collective: records a row for each host. A wrong result then fails the run.
+    pub fn record(&self, bench: &mut Bench) -> Result<()> {
+        let world = bench.world();
+        let recorded = bench.record(leads(world).then(|| self.measurement(world)));
+        // The shared message would blame the transport.
+        let Some(&(rank, wrong)) = self.reading.wrong.first() else { return recorded };
+        Err(Error::Failed(format!(
+            "{}: wrong result from {}: value {} is {}, not {}. \
+             Try --vector portable to tell faulty vector code from faulty memory.",
+            team::name(world, rank),
+            self.work.operation,
+            wrong.index,
+            f64::from_bits(wrong.found),
+            f64::from_bits(wrong.expected),
+        )))
+    }
+
+    fn measurement(&self, world: &World) -> Measurement {
+        let (work, timing, ranks) = (self.work, self.reading.timing, world.host_ranks());
+        let (bytes, flops) = (ranks.len() * work.bytes(), ranks.len() * work.flops());
+        let flops_per_s = timing.per_second(flops);
+        let efficiency = self.kernel.map(|(_, roof)| flops_per_s / roof);
+        let cache = self.kernel.map(|(caches, _)| if caches == Caches::Warm { "warm" } else { "cold" });
+        let per_call = |way: usize| Some(self.reading.traffic?[way] / timing.iterations as f64);
+        let cells = [
+            self.level.map(|level| level.to_string()),
+            cache.map(Into::into),
+            Some(flops.to_string()),
+            Some(format!("{flops_per_s:.3}")),
+            Some(bytes.to_string()),
+            per_call(0).map(|bytes| format!("{bytes:.3}")),
+            per_call(1).map(|bytes| format!("{bytes:.3}")),
+            efficiency.map(|share| format!("{share:.4}")),
+        ];
+
+        let shown = |applies: bool, text: String| if applies { text } else { "-".into() };
+        let line = format!(
+            "{:<9} {:<6} {:<5} {:>11} {:>9} {:>9} {:>9} {:>10}  {}{}",
+            work.operation,
+            cells[0].as_deref().unwrap_or("-"),
+            cache.unwrap_or("-"),
+            shown(bytes > 0, readable(work.bytes() as u128)),
+            shown(flops > 0, format!("{:.2}", flops_per_s / 1e9)),
+            shown(bytes > 0, format!("{:.2}", timing.per_second(bytes) / 1e9)),
+            shown(bytes > 0 && flops > 0, format!("{:.3}", flops as f64 / bytes as f64)),
+            efficiency.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share)),
+            world.host_of(world.rank()).unwrap_or_default(),
+            self.totals(),
+        );
+
+        let on_host = self.reading.wrong.iter().filter(|(rank, _)| ranks.contains(rank));
+        let mismatches = on_host.map(|&(rank, wrong)| (world.rank(), mismatch(rank, wrong))).collect();
+        let measurement = Measurement::new(work.operation, bytes, timing).verified(&Verdict { mismatches });
+        let known = COLUMNS.iter().zip(cells).filter_map(|(column, cell)| Some((column, cell?)));
+        known.fold(measurement.line(line), |measurement, (column, cell)| measurement.with(column, cell))
+    }
+
+    /// The original's lines, which follow a kernel's and cover all its samples.
+    fn totals(&self) -> String {
+        if self.kernel.is_none() {
+            return String::new();
+        }
+        let cycles = self.reading.cycles;
+        let mut text =
+            format!("\nRuntime: {cycles} [cycles] {:.9} [s]", cycles as f64 / platform::cycle_clock_hz());
+        for (bytes, name) in self.reading.traffic.into_iter().flatten().zip(["data_reads", "data_writes"]) {
+            text += &format!("\nMemoryTraffic: {:.0} MiB {name}", bytes / MIB);
+        }
+        text
+    }
+}
+
+fn mismatch(origin: usize, wrong: Wrong) -> Mismatch {
+    let byte = (wrong.found ^ wrong.expected).trailing_zeros() as usize / 8;
+    let [found, expected] = [wrong.found, wrong.expected].map(|bits| bits.to_le_bytes()[byte]);
+    Mismatch { origin, offset: wrong.index * size_of::<f64>() + byte, expected, found }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::vector::Vectors;
+    use super::super::work::{Kernel, Operation};
+    use super::*;
+    use crate::Samples;
+
+    #[test]
+    fn traffic_is_printed_only_when_measured() {
+        let totals = |traffic| {
+            let mut samples = Samples::default();
+            samples.add(Duration::from_millis(1), 1);
+            let reading = Reading { timing: samples.timing().unwrap(), cycles: 0, traffic, wrong: vec![] };
+            let work = Work::new(Operation::Kernel(Kernel::Sum), 4096, Vectors::available().next().unwrap());
+            Report { work, reading, level: Some(Level::Memory), kernel: Some((Caches::Cold, 1.0)) }.totals()
+        };
+        let runtime = "\nRuntime: 0 [cycles] 0.000000000 [s]";
+        assert_eq!(totals(None), runtime);
+        assert_eq!(
+            totals(Some([12.0 * MIB, 3.0 * MIB])),
+            format!("{runtime}\nMemoryTraffic: 12 MiB data_reads\nMemoryTraffic: 3 MiB data_writes")
+        );
+    }
+}
