@@ -52,6 +52,7 @@ test: test-packages
 	$(call cargo_test)
 
 acceptance: test-packages
+	@launch/packages acceptance || true
 	$(call cargo_test,--release --tests,--ignored)
 
 install: packages
