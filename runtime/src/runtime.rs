@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::collective::{Agreement, Publisher};
-use crate::message::{Atomic, Awaited, Engine, OpId, Patience, Status};
+use crate::memory::Span;
+use crate::message::{Atomic, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
 use crate::transport::{Far, Route};
 
 pub struct Runtime {
@@ -80,6 +81,29 @@ impl Runtime {
     pub fn complete(&mut self, id: OpId) -> Result<Status> {
         self.wait_until(Awaited::Op(id), |runtime| runtime.engine.ops.is_finished(id));
         self.engine.ops.take(id)
+    }
+
+    /// # Safety
+    /// `into` may be written during the call.
+    #[inline(always)]
+    pub unsafe fn receive(&mut self, context: Context, pattern: Pattern, into: Span) -> Result<Status> {
+        #[inline(never)]
+        unsafe fn posted(
+            runtime: &mut Runtime,
+            context: Context,
+            pattern: Pattern,
+            into: Span,
+        ) -> Result<Status> {
+            // SAFETY: the receive finishes during the call.
+            let id = unsafe { runtime.engine.receive(context, pattern, into, None) };
+            runtime.complete(id)
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.engine
+                .receive_at_once(context, pattern, into)
+                .map_or_else(|| posted(self, context, pattern, into), Ok)
+        }
     }
 
     /// Called before a message call returns, so that no peer depends on this rank's next call.

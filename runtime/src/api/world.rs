@@ -123,10 +123,10 @@ impl World {
         into: &mut [T],
     ) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
+        self.count(0);
         let mut runtime = self.runtime();
         // SAFETY: the receive finishes before the borrow ends.
-        let id = unsafe { runtime.engine.receive(Context::User, pattern, Span::of_mut(into), None) };
-        let status = runtime.complete(id);
+        let status = unsafe { runtime.receive(Context::User, pattern, Span::of_mut(into)) };
         runtime.send_replies();
         status
     }

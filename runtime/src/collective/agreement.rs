@@ -85,16 +85,11 @@ impl Runtime {
 
     fn hear(&mut self, distance: usize) {
         let (from, mut theirs) = (self.ahead(self.engine.size - distance), [Call::zeroed()]);
-        // SAFETY: the receive finishes before `theirs` is read.
-        let receive = unsafe {
-            self.engine.receive(
-                Context::Collective,
-                Pattern::exact(from, CALL_TAG),
-                Span::of_mut(&mut theirs),
-                None,
-            )
+        // SAFETY: `theirs` is borrowed for the call.
+        let heard = unsafe {
+            self.receive(Context::Collective, Pattern::exact(from, CALL_TAG), Span::of_mut(&mut theirs))
         };
-        self.complete_own(Some(receive));
+        heard.unwrap_or_else(|error| job::abort(error));
         let ([theirs], ours) = (theirs, self.agreement.call);
         if theirs != ours {
             job::abort(format_args!(

@@ -69,6 +69,31 @@ impl<M> Mailbox<M> {
         }
     }
 
+    /// Whether the next message from `source` would meet nothing older, receive or message.
+    #[inline(always)]
+    pub fn is_quiet(&mut self, source: usize) -> bool {
+        let Source { receives, messages, .. } = self.source(source);
+        receives.tagged.is_empty() && messages.is_empty() && self.wildcard_receives == 0
+    }
+
+    /// The receives that name `source` and a tag, if there are no others that could compete.
+    #[inline(always)]
+    pub fn sole_receives(&mut self, source: usize) -> Option<&mut TagQueue<OpId>> {
+        (self.wildcard_receives == 0).then(|| &mut self.source(source).receives.tagged)
+    }
+
+    /// [`Self::post`] in the usual case, where no kept message has to be searched first.
+    #[inline(always)]
+    pub fn post_unrivalled(&mut self, pattern: Pattern, receive: OpId) -> Option<u64> {
+        let (source, tag) = (self.sources[pattern.source?].as_mut()?, pattern.tag?);
+        if !source.messages.is_empty() {
+            return None;
+        }
+        self.order += 1;
+        source.receives.tagged.push(Entry { tag, order: self.order, value: receive });
+        Some(self.order)
+    }
+
     /// Returns the receive's order, which [`Self::withdraw`] needs.
     #[inline]
     pub fn post(&mut self, pattern: Pattern, receive: OpId) -> u64 {
@@ -91,10 +116,9 @@ impl<M> Mailbox<M> {
     }
 
     /// Takes the oldest receive that accepts such a message.
-    #[inline]
+    #[inline(always)]
     pub fn take_receive(&mut self, source: usize, tag: u64) -> Option<OpId> {
-        if self.wildcard_receives == 0 {
-            let queue = &mut self.source(source).receives.tagged;
+        if let Some(queue) = self.sole_receives(source) {
             if let Some(entry) = queue.take_front(tag) {
                 return Some(entry.value);
             } else if queue.is_empty() {

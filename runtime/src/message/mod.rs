@@ -13,6 +13,7 @@ mod patience;
 mod receive;
 mod rendezvous;
 mod send;
+mod shortcut;
 mod tag_queue;
 
 use std::collections::VecDeque;
@@ -29,7 +30,7 @@ use self::packet::{Kind, Words, words};
 use self::patience::{Liveness, Pulse};
 use self::receive::{Assembly, Kept};
 use crate::memory::Arena;
-use crate::transport::{Event, Links, Packet};
+use crate::transport::{Event, Links, Packet, Route};
 
 /// The number that a sender puts on a message, and a receiver may select by.
 pub type Tag = u32;
@@ -141,6 +142,11 @@ impl Engine {
                 // SAFETY: the packet is released only afterwards.
                 let worked = unsafe { self.handle(&packet) };
                 self.links.release(&packet);
+                if let (Route::Shm(neighbour), true) =
+                    (self.links.routes[packet.source], !self.ops.scopes.is_empty())
+                {
+                    self.receive_run(packet.source, neighbour as usize);
+                }
                 worked
             }
         };

@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
-use super::{Context, Status, Tag};
+use super::{Context, Pattern, Status, Tag};
 use crate::memory::Span;
 use crate::transport::verbs::Pinned;
 use crate::transport::{Far, Rdma};
@@ -89,6 +89,14 @@ impl Op {
         self.local.part(self.moved, usize::MAX)
     }
 
+    /// What a receive that is still unmatched accepts.
+    pub fn pattern(&self) -> Pattern {
+        Pattern {
+            source: (self.peer != NOBODY).then_some(self.peer as usize),
+            tag: (!self.any_tag).then_some(self.tag),
+        }
+    }
+
     #[inline]
     fn outcome(&self) -> Result<Status> {
         let status = Status { source: self.peer as usize, tag: self.tag as Tag, bytes: self.total };
@@ -144,7 +152,7 @@ impl Ops {
         self[id].step == Step::Finished
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, id: OpId) {
         let op = &mut self.table[id as usize];
         op.step = Step::Finished;
@@ -172,7 +180,13 @@ impl Ops {
         }
     }
 
+    #[inline(always)]
     fn discard(&mut self, id: OpId) {
+        if self[id].total > self[id].local.len { self.discard_failed(id) } else { self.vacant.push(id) }
+    }
+
+    #[cold]
+    fn discard_failed(&mut self, id: OpId) {
         if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
             self.report(scope, error);
         }

@@ -60,12 +60,20 @@ impl Engine {
             any_tag,
             ..Op::new(Action::Receive, Step::Unmatched, peer, into, scope)
         });
-        let mailbox = &mut self.mailboxes[context as usize];
+        match self.mailboxes[context as usize].post_unrivalled(pattern, id) {
+            Some(order) => self.ops[id].order = order,
+            None => self.match_or_post(id),
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, id: OpId) {
+        let (pattern, mailbox) = (self.ops[id].pattern(), &mut self.mailboxes[self.ops[id].context as usize]);
         match mailbox.take_message(pattern) {
             None => self.ops[id].order = mailbox.post(pattern, id),
             Some((source, entry)) => self.deliver(id, source, entry.tag, entry.value),
         }
-        id
     }
 
     pub fn probe(&mut self, context: Context, pattern: Pattern) -> Option<Status> {
@@ -78,9 +86,7 @@ impl Engine {
         let op = &self.ops[id];
         let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
         if unmatched {
-            let source = (op.peer != NOBODY).then_some(op.peer as usize);
-            let pattern = Pattern { source, tag: (!op.any_tag).then_some(op.tag) };
-            self.mailboxes[op.context as usize].withdraw(pattern, op.order);
+            self.mailboxes[op.context as usize].withdraw(op.pattern(), op.order);
             self.ops.finish(id);
         }
         unmatched
@@ -132,7 +138,7 @@ impl Engine {
         }
     }
 
-    fn repay(&mut self, source: usize, bytes: usize) {
+    pub(super) fn repay(&mut self, source: usize, bytes: usize) {
         let owed = &mut self.peers.get(source).eager_owed;
         *owed += bytes;
         if *owed >= self.eager_budget / 2 {

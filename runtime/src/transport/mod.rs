@@ -86,7 +86,7 @@ impl Links {
     ///
     /// # Safety
     /// `payload` is valid and no longer than a [fragment](Self::fragment).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
         // SAFETY: the caller's promise is each link's condition.
         unsafe {
@@ -99,11 +99,13 @@ impl Links {
     }
 
     /// A packet must be [released](Self::release) before the next poll.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
-        if self.mpi.is_none() {
-            return self.shm.poll().map(Event::Packet);
-        }
+        if self.mpi.is_none() { self.shm.poll().map(Event::Packet) } else { self.poll_all() }
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self) -> Option<Event> {
         // Taking turns to go first keeps a flood on one link from starving the other.
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(16) {
@@ -140,10 +142,10 @@ impl Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, packet: &Packet) {
         match self.routes[packet.source] {
-            Route::Shm(_) => self.shm.release(packet),
+            Route::Shm(neighbour) => self.shm.release(neighbour as usize, packet.payload),
             Route::Verbs => self.verbs().release(packet),
             Route::Mpi => self.mpi().release(packet),
         }

@@ -23,12 +23,26 @@ struct Neighbour {
     arena: Option<PeerArena>,
     inbox: Inbox,
     writer: Writer<Ring>,
+    reader: Reader<Ring>,
     introduced: bool,
 }
 
-struct Sender {
-    rank: usize,
-    reader: Reader<Ring>,
+/// The reading end of one neighbour's ring.
+pub struct Incoming<'a>(&'a mut Reader<Ring>);
+
+impl Incoming<'_> {
+    /// The next packet, which is valid until it is released.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Header, Span)> {
+        let (ring, (cell, len)) = (self.0.memory, self.0.peek()?);
+        // SAFETY: the mark shows that the writer has finished with these cells.
+        Some((unsafe { ring.header(cell).read() }, ring.payload(cell, len)))
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, payload: Span) {
+        self.0.release(Ring::cells_for(payload.len));
+    }
 }
 
 /// Neighbours are numbered from 0 in the order of their ranks.
@@ -37,9 +51,10 @@ pub struct Shm {
     layout: Layout,
     inbox: Inbox,
     neighbours: Vec<Neighbour>,
-    senders: Vec<Sender>,
-    /// The sender of the latest packet.
-    current: usize,
+    /// The neighbours that have ever written, the hot ones first.
+    senders: Vec<usize>,
+    /// The place there of the latest.
+    latest: usize,
     next_cold: usize,
     released: u8,
 }
@@ -53,28 +68,37 @@ impl Shm {
         layout: Layout,
         arenas: &[(usize, ArenaName)],
     ) -> io::Result<Self> {
-        let mut neighbours = Vec::new();
+        // SAFETY: the caller's promise.
+        let (own_inbox, mut neighbours) = (unsafe { Inbox::new(own, layout) }, Vec::new());
         for (index, &(rank, name)) in arenas.iter().enumerate() {
             let mut arena = (index != me).then(|| PeerArena::open(name)).transpose()?;
             let memory = arena.as_mut().map_or(Ok(own), |arena| arena.span(0, layout.bytes()))?;
             // SAFETY: the caller vouches for the layout, and the mapping lives beside the inbox.
             let inbox = unsafe { Inbox::new(memory, layout) };
-            let writer = Writer::new(inbox.ring(me));
-            neighbours.push(Neighbour { rank, arena, inbox, writer, introduced: false });
+            let (writer, reader) = (Writer::new(inbox.ring(me)), Reader::new(own_inbox.ring(index)));
+            neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false });
         }
-        let inbox = neighbours[me].inbox;
-        Ok(Self { me, layout, inbox, neighbours, senders: Vec::new(), current: 0, next_cold: 0, released: 0 })
+        Ok(Self {
+            me,
+            layout,
+            inbox: own_inbox,
+            neighbours,
+            senders: Vec::new(),
+            latest: 0,
+            next_cold: 0,
+            released: 0,
+        })
     }
 
     /// Short transfers go in short pieces, so that the reader starts while the writer still copies.
     #[inline]
     pub fn fragment(&self, total: usize) -> usize {
-        (total / 8).next_multiple_of(64).max(2 << 10).min(self.layout.largest_payload())
+        (total / 8).next_multiple_of(64).max(4 << 10).min(self.layout.largest_payload())
     }
 
     /// # Safety
     /// `payload` is valid and no longer than a [fragment](Self::fragment).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
         let neighbour = &mut self.neighbours[to];
         if !neighbour.introduced {
@@ -91,19 +115,22 @@ impl Shm {
         })
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn incoming(&mut self, neighbour: usize) -> Incoming<'_> {
+        Incoming(&mut self.neighbours[neighbour].reader)
+    }
+
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Packet> {
         let hot = self.senders.len().min(HOT_SENDERS);
-        let mut index = self.current;
+        let mut index = self.latest;
         for _ in 0..hot {
             // Starting after the latest sender keeps a flood from starving the others.
             index = if index + 1 < hot { index + 1 } else { 0 };
-            let Sender { rank, reader } = &self.senders[index];
-            if let Some((cell, len)) = reader.peek() {
-                self.current = index;
-                // SAFETY: the mark shows that the writer has finished with these cells.
-                let header = unsafe { reader.memory.header(cell).read() };
-                return Some(Packet { source: *rank, header, payload: reader.memory.payload(cell, len) });
+            let Neighbour { rank, reader, .. } = &mut self.neighbours[self.senders[index]];
+            if let Some((header, payload)) = Incoming(reader).peek() {
+                self.latest = index;
+                return Some(Packet { source: *rank, header, payload });
             }
         }
         if self.senders.len() > HOT_SENDERS || self.inbox.contact(self.senders.len()).is_some() {
@@ -115,15 +142,14 @@ impl Shm {
     /// Takes in new senders, and looks at up to `turns` cold ones for one to make hot.
     #[inline(never)]
     pub fn find_senders(&mut self, turns: usize) {
-        while let Some(index) = self.inbox.contact(self.senders.len()) {
-            let reader = Reader::new(self.inbox.ring(index));
-            self.senders.push(Sender { rank: self.neighbours[index].rank, reader });
+        while let Some(neighbour) = self.inbox.contact(self.senders.len()) {
+            self.senders.push(neighbour);
         }
         let cold = self.senders.len().saturating_sub(HOT_SENDERS);
         for _ in 0..turns.min(cold) {
             self.next_cold = (self.next_cold + 1) % cold;
             let index = HOT_SENDERS + self.next_cold;
-            if self.senders[index].reader.peek().is_some() {
+            if self.neighbours[self.senders[index]].reader.peek().is_some() {
                 self.senders.swap(index, HOT_SENDERS - 1);
                 self.senders[..HOT_SENDERS].rotate_right(1);
                 return;
@@ -131,10 +157,9 @@ impl Shm {
         }
     }
 
-    /// Gives back the cells of the latest packet.
-    #[inline]
-    pub fn release(&mut self, packet: &Packet) {
-        self.senders[self.current].reader.release(Ring::cells_for(packet.payload.len));
+    #[inline(always)]
+    pub fn release(&mut self, neighbour: usize, payload: Span) {
+        self.incoming(neighbour).release(payload);
         // Under a flood no poll comes back empty, and new or cold senders would never be heard.
         self.released = self.released.wrapping_add(1);
         if self.released == 0 {

@@ -38,7 +38,7 @@ impl<M: RingMemory> Writer<M> {
     }
 
     /// Has `fill` write a record of `cells` cells, given the first, unless the ring is too full.
-    #[inline]
+    #[inline(always)]
     pub fn try_write(&mut self, cells: u64, len: usize, fill: impl FnOnce(&M, usize)) -> bool {
         let (memory, next) = (&self.memory, self.position + cells);
         // The cell after the record must be free too, to be wiped.
