@@ -41,7 +41,7 @@ impl Route {
         }
     }
 
-    fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
+    pub fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
         // The timeout turns a deadlock into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.bed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");

@@ -1,0 +1,87 @@
+//! How the time to match grows with the queues. Rank 0 prints nanoseconds for each receive.
+
+use std::time::{Duration, Instant};
+
+use spmd::{Result, Tag, World};
+
+use crate::figure;
+
+const TRIES: usize = 25;
+const WORD: [u64; 1] = [7];
+
+fn report(world: &World, name: &str, time: Duration, receives: usize) {
+    if world.rank() == 0 {
+        figure(name, time.as_nanos() as f64 / receives as f64);
+    }
+}
+
+/// Rank 1's messages are received while rank 2's wait, through all the tries.
+pub fn bystanders(world: &World) -> Result<()> {
+    const RECEIVES: usize = 1000;
+    const WANTED: Tag = 0;
+    const UNWANTED: Tag = 1;
+    assert_eq!(world.size(), 3, "this measurement needs three ranks");
+    let on = |rank: usize, count: usize| 0..if world.rank() == rank { count } else { 0 };
+    for (name, source) in [("named", Some(1)), ("any", None)] {
+        for waiting in [10, 10_000] {
+            world.scope(|scope| {
+                on(2, waiting).for_each(|_| _ = scope.send(0, UNWANTED, &WORD));
+                for _ in 0..TRIES {
+                    on(1, RECEIVES).try_for_each(|_| world.send(0, WANTED, &WORD))?;
+                    // Among three ranks, a barrier's packets follow the messages on both links.
+                    world.barrier()?;
+                    let start = Instant::now();
+                    on(0, RECEIVES).try_for_each(|_| world.recv(source, WANTED, &mut [0u64]).map(drop))?;
+                    report(world, &format!("{name}/{waiting}"), start.elapsed(), RECEIVES);
+                    world.barrier()?;
+                }
+                on(0, waiting).try_for_each(|_| world.recv(2, UNWANTED, &mut [0u64]).map(drop))
+            })?;
+            world.barrier()?;
+        }
+    }
+    Ok(())
+}
+
+pub fn outstanding(world: &World) -> Result<()> {
+    assert_eq!(world.size(), 2, "this measurement needs two ranks");
+    for (first, receives_first) in [("receives", true), ("sends", false)] {
+        for (order, reversed) in [("in-order", false), ("reversed", true)] {
+            for count in [1000, 10_000] {
+                for _ in 0..TRIES {
+                    let time = exchange(world, count, receives_first, reversed)?;
+                    report(world, &format!("{first}-{order}/{count}"), time, count);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Times `count` messages with distinct tags. One side starts all its operations before the other.
+fn exchange(world: &World, count: usize, receives_first: bool, reversed: bool) -> Result<Duration> {
+    let sent = Vec::from_iter(0..count as u64);
+    let mut received = vec![u64::MAX; count];
+    let goes_first = receives_first == (world.rank() == 0);
+    world.barrier()?;
+    let start = Instant::now();
+    world.scope(|scope| {
+        if !goes_first {
+            world.barrier()?;
+        }
+        if world.rank() == 1 {
+            sent.chunks(1).enumerate().for_each(|(tag, word)| _ = scope.send(0, tag as Tag, word));
+        } else {
+            let places = received.chunks_mut(1).enumerate();
+            let post = |(tag, place)| _ = scope.recv(1, tag as Tag, place);
+            if reversed { places.rev().for_each(post) } else { places.for_each(post) }
+        }
+        if goes_first {
+            world.barrier()?;
+        }
+        Ok(())
+    })?;
+    let time = start.elapsed();
+    assert!(world.rank() == 1 || received == sent, "a message went to the wrong receive");
+    Ok(time)
+}

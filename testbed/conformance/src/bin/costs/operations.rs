@@ -1,0 +1,108 @@
+//! The small operations, each on 8 bytes between two ranks.
+
+use std::path::Path;
+
+use clap::ValueEnum;
+use spmd::{Region, Result, World};
+
+use crate::{figure, memory};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Operation {
+    PingPong,
+    /// A ping-pong whose messages arrive before their receives
+    Unexpected,
+    ScopedMessages,
+    Put,
+    Get,
+    ScopedPutAndGet,
+    Barrier,
+}
+
+impl Operation {
+    pub fn run(self, world: &World, region: &Region<u64>, count: usize) -> Result<()> {
+        assert_eq!(world.size(), 2, "this measurement needs two ranks");
+        let (first, peer) = (world.rank() == 0, 1 - world.rank());
+        for round in 0..count as u64 {
+            let (out, mut back) = ([round], [0u64]);
+            match self {
+                Self::PingPong | Self::Unexpected => {
+                    if first {
+                        world.send(peer, 0, &out)?;
+                    }
+                    if matches!(self, Self::Unexpected) {
+                        world.probe(peer, 0)?;
+                    }
+                    world.recv(peer, 0, &mut back)?;
+                    if !first {
+                        world.send(peer, 0, &out)?;
+                    }
+                    assert_eq!(back, out);
+                }
+                Self::ScopedMessages => {
+                    world.scope(|scope| {
+                        scope.recv(peer, 0, &mut back);
+                        scope.send(peer, 0, &out);
+                        Ok(())
+                    })?;
+                    assert_eq!(back, out);
+                }
+                Self::Put if first => world.put(region.at(peer), &out)?,
+                Self::Get if first => world.get(region.at(peer), &mut back)?,
+                Self::ScopedPutAndGet if first => world.scope(|scope| {
+                    scope.put(region.at(peer), &out);
+                    scope.get(region.at(peer).slice(1..), &mut back);
+                    Ok(())
+                })?,
+                Self::Put | Self::Get | Self::ScopedPutAndGet => {}
+                Self::Barrier => world.barrier()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
+    let region = world.region(2)?;
+    operation.run(world, &region, count)?;
+    region.free()
+}
+
+/// Calls `observe` with the work of each operation in turn, `stretches` times after a warm-up.
+fn in_stretches(
+    world: &World,
+    (stretches, count): (usize, usize),
+    observe: impl Fn(Operation, &dyn Fn() -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    let region = world.region(2)?;
+    for &operation in Operation::value_variants() {
+        let work = || operation.run(world, &region, count);
+        work()?;
+        for _ in 0..stretches {
+            world.barrier()?;
+            observe(operation, &work)?;
+        }
+    }
+    region.free()
+}
+
+pub fn count_allocations(world: &World, count: usize) -> Result<()> {
+    in_stretches(world, (4, count), |operation, work| {
+        let before = memory::allocations();
+        work()?;
+        let made = memory::allocations() - before;
+        figure(&format!("{operation:?}/{}", world.rank()), made);
+        Ok(())
+    })
+}
+
+/// A mark is a look at a file that does not exist, whose name shows in the trace.
+pub fn mark_for_strace(world: &World, count: usize) -> Result<()> {
+    in_stretches(world, (10, count), |operation, work| {
+        let begin = format!("costs-begin:{operation:?}/{}", world.rank());
+        _ = Path::new(&begin).exists();
+        work()?;
+        _ = Path::new("costs-end").exists();
+        Ok(())
+    })
+}

@@ -1,0 +1,299 @@
+//! What operations and peers cost, counted. `--nocapture` shows the figures.
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use common::{Route, assert_passed};
+use spmd_harness::{Outcome, scratch, skip};
+
+const COSTS: &str = env!("CARGO_BIN_EXE_costs");
+
+/// Gives the double the limits of a common card.
+const CARD: &[(&str, &str)] = &[
+    ("STRICT_VERBS_COUNTS", "1"),
+    ("STRICT_VERBS_MAX_QP_WR", "256"),
+    ("STRICT_VERBS_MAX_SRQ_WR", "4096"),
+    ("STRICT_VERBS_MAX_INLINE", "216"),
+    ("STRICT_VERBS_MAX_MSG_SZ", "1073741824"),
+];
+
+/// Runs `command` on every rank, in `folder`.
+#[track_caller]
+fn run_in(folder: &Path, route: Route, ranks: usize, connect: &str, command: &[&str]) -> Outcome {
+    let sockets = scratch();
+    let job = route.job(command[0], ranks, sockets.path()).args(&command[1..]).dir(folder);
+    let job = CARD.iter().fold(job, |job, (name, value)| job.env(name, value));
+    let outcome = job.env("SPMD_CONNECT", connect).run();
+    outcome.assert_success();
+    outcome
+}
+
+#[track_caller]
+fn run(route: Route, ranks: usize, connect: &str, words: &str) -> Outcome {
+    let command = Vec::from_iter([COSTS].into_iter().chain(words.split_whitespace()));
+    run_in(scratch().path(), route, ranks, connect, &command)
+}
+
+/// All the values that the ranks printed under each name.
+type Figures = BTreeMap<String, Vec<f64>>;
+
+fn figures(outcome: &Outcome) -> Figures {
+    let mut figures = Figures::new();
+    for line in outcome.stdout.lines().filter_map(|line| line.strip_prefix("figure ")) {
+        let (name, value) = line.split_once(' ').unwrap();
+        figures.entry(name.into()).or_default().push(value.parse().unwrap());
+    }
+    figures
+}
+
+fn least(values: &[f64]) -> f64 {
+    values.iter().copied().reduce(f64::min).unwrap()
+}
+
+fn most(values: &[f64]) -> f64 {
+    values.iter().copied().reduce(f64::max).unwrap()
+}
+
+/// The contents of the files in `folder` whose names start with `prefix`.
+fn texts(folder: &Path, prefix: &str) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    let wanted = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    wanted.map(|entry| fs::read_to_string(entry.path()).unwrap()).collect()
+}
+
+fn has(tool: &str) -> bool {
+    let found = std::process::Command::new(tool).arg("--version").output().is_ok();
+    if !found {
+        skip(&format!("{tool} is not installed: run launch/packages acceptance"));
+    }
+    found
+}
+
+/// A queue may reach a new length, or a peer stall, in any one stretch. A cost of the operation
+/// itself shows in all of them.
+fn assert_each_has_a_free_stretch(what: &str, stretches: &Figures) {
+    for (name, counts) in stretches {
+        println!("{what} in each stretch of {name}: {counts:?}");
+    }
+    assert_eq!(stretches.len(), 14, "there are seven operations on two ranks");
+    let costly = Vec::from_iter(stretches.iter().filter(|(_, counts)| least(counts) > 0.0));
+    assert!(costly.is_empty(), "{what} in steady state: {costly:?}");
+}
+
+#[test]
+fn small_operations_do_not_allocate_on_shm() {
+    let outcome = run(Route::Shm, 2, "auto", "allocations 10000");
+    assert_each_has_a_free_stretch("allocations", &figures(&outcome));
+}
+
+#[test]
+#[ignore = "needs two idle cores"]
+fn small_operations_make_no_system_call_on_shm() {
+    if !has("strace") {
+        return;
+    }
+    let folder = scratch();
+    let command = ["strace", "-ff", "-o", "trace", COSTS, "system-calls", "20000"];
+    run_in(folder.path(), Route::Shm, 2, "auto", &command);
+    let mut stretches = Figures::new();
+    for trace in texts(folder.path(), "trace") {
+        for stretch in trace.split("costs-begin:").skip(1) {
+            let name = stretch.split('"').next().unwrap();
+            let calls = stretch.lines().skip(1).position(|line| line.contains("costs-end")).unwrap();
+            stretches.entry(name.into()).or_default().push(calls as f64);
+        }
+    }
+    assert_each_has_a_free_stretch("system calls", &stretches);
+}
+
+/// The best time for one receive with `many` in the queues must be within `limit` of that with `few`.
+fn assert_time_is_flat(outcome: &Outcome, names: &[&str], [few, many]: [usize; 2], limit: f64) {
+    let (figures, mut grown) = (figures(outcome), Vec::<&str>::new());
+    for name in names {
+        let times = |count| &figures[&format!("{name}/{count}")];
+        let (short, long, worst) = (least(times(few)), least(times(many)), most(times(many)));
+        let ratio = long / short;
+        println!(
+            "{name}: a receive takes {short:.0} ns with {few} and {long:.0} ns with {many}, \
+             {ratio:.2} times as long ({worst:.0} ns in the slowest try)"
+        );
+        grown.extend((ratio > limit).then_some(*name));
+    }
+    assert!(grown.is_empty(), "more than {limit} times as long: {grown:?}");
+}
+
+#[test]
+#[ignore = "compares times"]
+fn matching_ignores_the_messages_of_other_senders() {
+    assert_time_is_flat(&run(Route::Shm, 3, "auto", "bystanders"), &["named", "any"], [10, 10_000], 1.5);
+}
+
+#[test]
+#[ignore = "compares times"]
+fn ten_times_the_operations_take_at_most_twelve_times_as_long() {
+    let names = ["receives-in-order", "receives-reversed", "sends-in-order", "sends-reversed"];
+    assert_time_is_flat(&run(Route::Shm, 2, "auto", "outstanding"), &names, [1000, 10_000], 1.2);
+}
+
+#[test]
+fn sixty_four_ranks_touch_at_most_4_mib_each() {
+    assert_small_footprint("brief");
+}
+
+#[test]
+#[ignore = "is slow where ranks outnumber cores"]
+fn sixty_four_busier_ranks_touch_at_most_4_mib_each() {
+    assert_small_footprint("medium");
+}
+
+fn assert_small_footprint(effort: &str) {
+    let cases = [
+        "routes::are_those_expected",
+        "visibility::barrier_waits_for_all",
+        "broadcast::every_root_and_size",
+        "broadcast::all_ranks_publish_at_once",
+        "broadcast::busy_ranks_forward",
+    ];
+    let words = format!("footprint --routes shm --scratch . --effort {effort} {}", cases.join(" "));
+    let outcome = run(Route::Shm, 64, "auto", &words);
+    cases.iter().for_each(|case| assert_passed(&outcome, case));
+    let figures = figures(&outcome);
+    for (name, bytes) in &figures {
+        println!("{name}: {:.0} to {:.0} KiB", least(bytes) / 1024.0, most(bytes) / 1024.0);
+    }
+    assert_eq!(figures["touched"].len(), 64);
+    assert!(least(&figures["resident"]) > 0.0, "smaps shows none of the runtime's mappings");
+    assert!(most(&figures["touched"]) <= f64::from(4 << 20));
+}
+
+fn assert_idle_peers_are_cheap(route: Route) {
+    let [few, many] = [8, 32];
+    let [small, large] = [few, many].map(|ranks| figures(&run(route, ranks, "lazy", "idle")));
+    for (name, limit) in [("idle", 1024.0), ("region", 64.0)] {
+        let (small, large) = (least(&small[name]), least(&large[name]));
+        let slope = (large - small) / (many - few) as f64;
+        println!("{route:?}, {name}: {small} B of heap at {few} ranks, {large} at {many}: {slope:.1} a peer");
+        assert!(slope > 0.0 && slope <= limit);
+    }
+}
+
+#[test]
+fn idle_peers_are_cheap_on_shm() {
+    assert_idle_peers_are_cheap(Route::Shm);
+}
+
+#[cfg(feature = "verbs")]
+mod double {
+    use super::*;
+
+    fn work_requests(operation: &str, count: usize) -> f64 {
+        let outcome = run(Route::Double, 2, "eager", &format!("repeat {operation} {count}"));
+        assert_eq!(outcome.stderr.matches("strict-verbs counts:").count(), 2);
+        let counts = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
+        let requests =
+            counts.filter(|(name, _)| ["send", "write", "read", "fetch_add", "cmp_swap"].contains(name));
+        requests.map(|(_, count)| count.parse::<f64>().unwrap()).sum()
+    }
+
+    #[test]
+    fn a_small_operation_is_one_work_request() {
+        for (operation, transfers) in [("ping-pong", 2000.0), ("put", 1000.0), ("get", 1000.0)] {
+            let requests = work_requests(operation, 1100) - work_requests(operation, 100);
+            println!("{operation}: {requests} work requests for {transfers} transfers");
+            assert_eq!(requests, transfers, "{operation}");
+        }
+    }
+
+    #[test]
+    fn small_operations_do_not_allocate() {
+        let outcome = run(Route::Double, 2, "eager", "allocations 300");
+        assert_each_has_a_free_stretch("allocations", &figures(&outcome));
+    }
+
+    #[test]
+    fn idle_peers_are_cheap() {
+        assert_idle_peers_are_cheap(Route::Double);
+    }
+
+    /// The connections that rank 0 has after a barrier.
+    fn connections(ranks: usize, connect: &str) -> usize {
+        let growth = &figures(&run(Route::Double, ranks, connect, "connections"))["growth"];
+        let count = growth.iter().filter(|&&bytes| bytes < 1024.0).count();
+        println!("{ranks} ranks, {connect}: {count} connections; heap for a send to each peer: {growth:?}");
+        count
+    }
+
+    #[test]
+    fn a_lazy_job_connects_on_first_use() {
+        assert_eq!(connections(16, "eager"), 15, "the heap does not tell which peers are connected");
+        assert!((5..31).contains(&connections(32, "lazy")));
+    }
+
+    #[test]
+    #[ignore = "the barrier is wider where ranks outnumber cores"]
+    fn a_barrier_makes_two_log_n_connections() {
+        assert!((4..=2 * 4).contains(&connections(16, "lazy")));
+    }
+
+    /// Sums callgrind's profiles below `root`, without the double and what it calls. Returns the
+    /// instructions of each function, and the number of polls of the completion queue.
+    fn profile(profiles: &[String], root: &str) -> (BTreeMap<String, f64>, f64) {
+        let (mut instructions, mut polls) = (BTreeMap::new(), 0.0);
+        let (mut function, mut callee) = (None, "");
+        let mut lines = profiles.iter().flat_map(|profile| profile.lines());
+        while let Some(line) = lines.next() {
+            let number = |text: &str, index| text.split(' ').nth(index).map_or(0.0, |it| it.parse().unwrap());
+            if let Some(stack) = line.strip_prefix("fn=") {
+                let counted = stack.contains(root) && !stack.contains("spmd_strict_verbs");
+                function = stack.split('\'').next().filter(|_| counted);
+            } else if let Some(stack) = line.strip_prefix("cfn=") {
+                callee = stack;
+            } else if let Some(calls) = line.strip_prefix("calls=") {
+                if function.is_some() && callee.starts_with("spmd_strict_verbs::verbs::poll_cq") {
+                    polls += number(calls, 0);
+                }
+                // The callee's inclusive cost.
+                lines.next();
+            } else if let (Some(function), Some(b'0'..=b'9')) = (function, line.bytes().next()) {
+                *instructions.entry(function.into()).or_default() += number(line, 1);
+            }
+        }
+        (instructions, polls)
+    }
+
+    #[test]
+    #[ignore = "needs a release build and callgrind"]
+    fn small_operations_take_few_instructions() {
+        const ROUNDS: f64 = 256.0;
+        if cfg!(debug_assertions) {
+            return skip("instructions are counted in a release build");
+        }
+        if !has("valgrind") {
+            return;
+        }
+        let (folder, rounds) = (scratch(), ROUNDS.to_string());
+        let callgrind = "valgrind --tool=callgrind --toggle-collect=costs::instructions::measured_* \
+                         --separate-callers=40 --compress-strings=no --compress-pos=no";
+        let command = Vec::from_iter(callgrind.split(' ').chain([COSTS, "instructions", &rounds, "."]));
+        run_in(folder.path(), Route::Double, 2, "eager", &command);
+        let profiles = texts(folder.path(), "callgrind.out");
+        let [put, send, receive] = ["measured_put", "measured_send", "measured_receive"].map(|root| {
+            let (functions, polls) = profile(&profiles, root);
+            let (total, polls) = (functions.values().sum::<f64>() / ROUNDS, polls / ROUNDS);
+            println!("{root}: {total:.1} instructions and {polls:.2} polls");
+            let mut functions = Vec::from_iter(functions);
+            functions.sort_by(|a, b| b.1.total_cmp(&a.1));
+            for (function, instructions) in functions {
+                println!("{:9.1} {function}", instructions / ROUNDS);
+            }
+            assert!(total > 0.0, "callgrind did not see {root}");
+            assert!(polls < 2.5, "{root} had to wait, so the count includes empty polls");
+            total
+        });
+        let message = send + receive;
+        assert!(put <= 200.0 && message <= 400.0, "a put takes {put:.0} and a message {message:.0}");
+    }
+}
