@@ -139,7 +139,7 @@ impl Runtime {
     /// [`Self::flush_puts`] before a packet, which on shared memory does not follow the atomics.
     #[inline]
     pub fn flush_before_packet(&mut self, to: usize) {
-        if self.engine.links.verbs.is_some() {
+        if self.engine.links.verbs.as_ref().is_some_and(|verbs| verbs.needs_flush()) {
             self.flush_puts(Some(to).filter(|&to| self.engine.links.routes[to] == Route::Verbs));
         }
     }

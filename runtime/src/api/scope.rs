@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -26,7 +27,8 @@ pub struct Scope<'s, 'env: 's> {
 enum State {
     Finished,
     InFlight(OpId),
-    Refused(Error),
+    /// Its handle always passes the error on, so the handle's destructor stays small.
+    Refused(ManuallyDrop<Error>),
 }
 
 /// An operation of a [`Scope`]. Keep it to wait for this one, or drop it and leave that, and any
@@ -122,7 +124,10 @@ impl<'s, 'env> Scope<'s, 'env> {
         lent: Lent,
         output: unsafe fn(Lent, Status) -> O,
     ) -> Pending<'s, O> {
-        let state = started.map_or_else(State::Refused, |op| op.map_or(State::Finished, State::InFlight));
+        let state = started.map_or_else(
+            |error| State::Refused(ManuallyDrop::new(error)),
+            |op| op.map_or(State::Finished, State::InFlight),
+        );
         Pending { world: self.world, scope: self.id, state, lent, output }
     }
 
@@ -235,7 +240,7 @@ impl<O> Pending<'_, O> {
     pub fn wait(mut self) -> Result<O> {
         let status = match std::mem::replace(&mut self.state, State::Finished) {
             State::Finished => Status::default(),
-            State::Refused(error) => return Err(error),
+            State::Refused(error) => return Err(ManuallyDrop::into_inner(error)),
             State::InFlight(id) => {
                 let mut runtime = self.world.runtime();
                 let status = runtime.complete(id);
@@ -258,12 +263,16 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
 }
 
 impl<O> Drop for Pending<'_, O> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        match &self.state {
+        #[cold]
+        fn report(world: &World, scope: ScopeId, error: ManuallyDrop<Error>) {
+            world.runtime().engine.ops.report(scope, ManuallyDrop::into_inner(error));
+        }
+        match std::mem::replace(&mut self.state, State::Finished) {
             State::Finished => {}
-            State::InFlight(id) => self.world.runtime().engine.ops.detach(*id),
-            State::Refused(error) => self.world.runtime().engine.ops.report(self.scope, error.clone()),
+            State::InFlight(id) => self.world.runtime().engine.ops.detach(id),
+            State::Refused(error) => report(self.world, self.scope, error),
         }
     }
 }

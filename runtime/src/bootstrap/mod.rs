@@ -72,7 +72,8 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
         (0..session.size).filter(connects).for_each(|rank| verbs.connect(rank));
         placement.rdma_port = Some(verbs.port().clone());
     }
-    let any_crowded = session.allgather(u8::from(placement.crowded)).contains(&1);
+    // Across hosts, wider rounds would cost connections.
+    let wide_barrier = placement.crowded && reaches.iter().all(|reach| reach.group == 0);
     drop(limit);
 
     let listens = lazy && verbs.is_some();
@@ -80,7 +81,7 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     let engine = Engine::new(session.rank, links, arena, settings.timeout, placement.crowded);
     let mut runtime = Runtime {
         engine,
-        agreement: Agreement::new(any_crowded),
+        agreement: Agreement::new(wide_barrier),
         publisher: Publisher::new(placement.hosts.clone()),
         hearsay: None,
     };

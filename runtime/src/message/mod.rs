@@ -132,32 +132,35 @@ impl Engine {
     /// are about to be posted. Tells whether any work was done.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        let arrived = match self.links.poll() {
-            None => false,
-            Some(Event::Completed(op)) => {
-                self.ops.finish(op);
-                true
-            }
-            Some(Event::Packet(packet)) => {
-                // SAFETY: the packet is released only afterwards.
-                let worked = unsafe { self.handle(&packet) };
-                self.links.release(&packet);
-                if let (Route::Shm(neighbour), true) =
-                    (self.links.routes[packet.source], !self.ops.scopes.is_empty())
-                {
-                    self.receive_run(packet.source, neighbour as usize);
-                }
-                worked
-            }
-        };
+        let arrived = self.links.poll().is_some_and(|event| self.dispatch(event));
         let worked = arrived | (!self.backlog.is_empty() && self.drain_backlog());
         self.liveness.worked |= worked;
         worked
     }
 
+    /// Acts on the latest poll's event. Tells whether that was work.
+    #[inline(always)]
+    fn dispatch(&mut self, event: Event) -> bool {
+        let packet = match event {
+            Event::Packet(packet) => packet,
+            Event::Completed(op) => {
+                self.ops.finish(op);
+                return true;
+            }
+        };
+        // SAFETY: the packet is released only afterwards.
+        let worked = unsafe { self.handle(&packet) };
+        self.links.release(&packet);
+        if let (Route::Shm(neighbour), false) = (self.links.routes[packet.source], self.ops.scopes.is_empty())
+        {
+            self.receive_run(packet.source, neighbour as usize);
+        }
+        worked
+    }
+
     /// # Safety
     /// The packet's payload is valid.
-    #[inline]
+    #[inline(always)]
     unsafe fn handle(&mut self, packet: &Packet) -> bool {
         let kind = Kind::of(&packet.header);
         // SAFETY: the caller's promise. Ids and addresses in packets are ones that this rank gave out.

@@ -9,16 +9,27 @@ use crate::transport::{Access, Far, Packet, Rdma, Route};
 impl Engine {
     /// # Safety
     /// See the module. `data` is not empty, and fits the region memory at `far`.
+    #[inline(always)]
     pub unsafe fn put(&mut self, to: usize, far: Far, data: Span, scope: Option<ScopeId>) -> OpId {
-        let (step, pinned) = match self.links.routes[to] {
-            Route::Verbs => {
-                (Step::Rdma(Rdma::Put), self.links.verbs().pin_lent(data, Access::LocalRead, scope))
-            }
-            _ => (Step::PutPackets, None),
-        };
-        let id = self.ops.insert(Op { far, pinned, ..Op::new(Action::Put, step, to, data, scope) });
-        self.submit(id);
+        let id = self.ops.insert(Op::new(Action::Put, Step::Waiting, to, data, scope));
+        // It may pass what is queued, since unfinished operations have no order.
+        let verbs = self.links.verbs.as_mut().filter(|_| self.links.routes[to] == Route::Verbs);
+        // SAFETY: the caller's promise.
+        if !verbs.is_some_and(|verbs| unsafe { verbs.try_inline_put(to, data, far, id) }) {
+            self.queue_put(id, far);
+        }
         id
+    }
+
+    #[inline(never)]
+    fn queue_put(&mut self, id: OpId, far: Far) {
+        let op = &mut self.ops[id];
+        (op.far, op.step) = (far, Step::PutPackets);
+        if self.links.routes[op.peer as usize] == Route::Verbs {
+            op.step = Step::Rdma(Rdma::Put);
+            op.pinned = self.links.verbs().pin_lent(op.local, Access::LocalRead, op.scope);
+        }
+        self.submit(id);
     }
 
     /// # Safety

@@ -135,7 +135,8 @@ impl Ops {
             self.scopes[scope as usize].unfinished += 1;
         }
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
-        self[id] = op;
+        // A vacant descriptor has no pin, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut self[id], op));
         id
     }
 
@@ -174,9 +175,13 @@ impl Ops {
 
     #[inline]
     pub fn detach(&mut self, id: OpId) {
+        #[inline(never)]
+        fn discard(ops: &mut Ops, id: OpId) {
+            ops.discard(id);
+        }
         self[id].detached = true;
         if self.is_finished(id) {
-            self.discard(id);
+            discard(self, id);
         }
     }
 

@@ -1,13 +1,15 @@
-//! Receiving straight off a neighbour's ring. These do what the general path would, for the cases
+//! Receiving straight off a link. These do what the general path would, for the cases
 //! where its bookkeeping would cost as much as the message does.
 
 use super::packet::Kind;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
-use crate::transport::{Header, Route};
+use crate::transport::{Event, Header, Route};
 
 /// About a microsecond, during which nothing else is served.
 const PEEKS: usize = 2048;
+/// About a round trip of a fast network.
+const CARD_POLLS: usize = 256;
 
 #[inline(always)]
 fn is_whole_message(header: Header, payload: Span, context: Context) -> bool {
@@ -15,7 +17,7 @@ fn is_whole_message(header: Header, payload: Span, context: Context) -> bool {
 }
 
 impl Engine {
-    /// Watches one ring briefly for a short message that no other receive could claim, and takes it
+    /// Watches one link briefly for a short message that no other receive could claim, and takes it
     /// without posting a receive at all.
     ///
     /// # Safety
@@ -28,24 +30,59 @@ impl Engine {
         into: Span,
     ) -> Option<Status> {
         let (source, tag) = (pattern.source?, pattern.tag?);
-        let Route::Shm(neighbour) = self.links.routes[source] else { return None };
         if !(self.backlog.is_empty() && self.mailboxes[context as usize].is_quiet(source)) {
             return None;
         }
-        let mut ring = self.links.shm.incoming(neighbour as usize);
-        let peeks = if self.liveness.crowded { 1 } else { PEEKS };
-        let (header, payload) = (0..peeks).find_map(|_| ring.peek())?;
-        if !(is_whole_message(header, payload, context) && header.word == tag && payload.len <= into.len) {
-            return None;
-        }
-        // SAFETY: the caller's promise; the payload is released only afterwards.
-        unsafe { into.fill_from(payload) };
-        ring.release(payload);
+        let fits = |header: Header, payload: Span| {
+            is_whole_message(header, payload, context) && header.word == tag && payload.len <= into.len
+        };
+        let crowded = self.liveness.crowded;
+        let bytes = match self.links.routes[source] {
+            Route::Shm(neighbour) => {
+                let mut ring = self.links.shm.incoming(neighbour as usize);
+                let next = (0..if crowded { 1 } else { PEEKS }).find_map(|_| ring.peek());
+                let (_, payload) = next.filter(|&(header, payload)| fits(header, payload))?;
+                // SAFETY: the caller's promise; the payload is released only afterwards.
+                unsafe { into.fill_from(payload) };
+                ring.release(payload);
+                payload.len
+            }
+            Route::Verbs => {
+                let verbs = self.links.verbs();
+                let mut polls = if crowded { 1 } else { CARD_POLLS };
+                let event = loop {
+                    polls = polls.checked_sub(1)?;
+                    if let Some(event) = verbs.poll() {
+                        break event;
+                    }
+                };
+                match event {
+                    Event::Packet(packet)
+                        if packet.source == source && fits(packet.header, packet.payload) =>
+                    {
+                        // SAFETY: as above.
+                        unsafe { into.fill_from(packet.payload) };
+                        verbs.release(&packet);
+                        packet.payload.len
+                    }
+                    other => {
+                        self.dispatch_other(other);
+                        return None;
+                    }
+                }
+            }
+            Route::Mpi => return None,
+        };
         self.liveness.worked = true;
-        if payload.len > TINY {
-            self.repay(source, payload.len);
+        if bytes > TINY {
+            self.repay(source, bytes);
         }
-        Some(Status { source, tag: tag as Tag, bytes: payload.len })
+        Some(Status { source, tag: tag as Tag, bytes })
+    }
+
+    #[cold]
+    fn dispatch_other(&mut self, event: Event) {
+        self.liveness.worked |= self.dispatch(event);
     }
 
     /// Takes the run of tiny messages at the head of a ring that meet their receives in order.

@@ -35,6 +35,7 @@ unreachable_methods! {
     fn greet(&Packet) -> ();
     unsafe fn try_send(usize, Header, Span) -> bool;
     unsafe fn try_rdma(usize, Rdma, Span, Option<&Pinned>, Far, u32) -> Option<usize>;
+    unsafe fn try_inline_put(usize, Span, Far, u32) -> bool;
     fn needs_flush() -> bool;
     fn flush(Option<usize>) -> Option<usize>;
     fn poll() -> Option<Event>;

@@ -6,7 +6,8 @@ use std::mem::MaybeUninit;
 use rdma_sys::*;
 
 use super::Verbs;
-use super::requests::{Immediate, Outcome};
+use super::requests::Immediate;
+use super::signalled::Outcome;
 use crate::job;
 use crate::memory::Span;
 use crate::transport::{Event, Header, Packet};
@@ -15,18 +16,23 @@ use crate::transport::{Event, Header, Packet};
 const RECEIVE: u64 = 1 << 63;
 
 impl Verbs {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_receive(&mut self, slot: u16) {
         // SAFETY: a receive slot is read only between its completion and this call.
         let posted = unsafe {
             self.queues.post_receive(RECEIVE | u64::from(slot), self.slots.slot(slot), self.slots.key)
         };
         if let Err(cause) = posted {
-            job::abort(format_args!("{} refused a receive: {cause}. See `dmesg`.", self.port.facts.device));
+            self.receive_refused(cause);
         }
     }
 
-    #[inline]
+    #[cold]
+    fn receive_refused(&self, cause: std::io::Error) -> ! {
+        job::abort(format_args!("{} refused a receive: {cause}. See `dmesg`.", self.port.facts.device))
+    }
+
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
         loop {
             let mut completion = MaybeUninit::<ibv_wc>::zeroed();
@@ -52,7 +58,7 @@ impl Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrived(&mut self, completion: &ibv_wc) -> Packet {
         self.held = completion.wr_id as u16;
         let start = self.slots.slot(self.held).start;
@@ -70,10 +76,11 @@ impl Verbs {
         Packet { source, header, payload: Span { start: start.wrapping_add(size_of::<Header>()), len } }
     }
 
+    #[inline(never)]
     fn retire(&mut self, peer: usize) -> Option<u32> {
         self.signal_room += 1;
         let connection = self.connection(peer);
-        let finished = connection.signalled.pop_front().expect("each completion was asked for");
+        let finished = connection.signalled.pop();
         connection.room += finished.send_slots;
         connection.flushes_in_flight -= u32::from(finished.outcome == Outcome::Flushed);
         if let Some(slot) = finished.staging {
@@ -87,13 +94,20 @@ impl Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, packet: &Packet) {
         self.post_receive(self.held);
         let (peer, due) = (packet.source, self.window / 2);
         let connection = self.connection(peer);
         connection.owed += 1;
-        if connection.owed == due && self.try_return_credits(peer).is_none() && !self.owing.contains(&peer) {
+        if connection.owed == due {
+            self.return_credits(peer);
+        }
+    }
+
+    #[cold]
+    fn return_credits(&mut self, peer: usize) {
+        if self.try_return_credits(peer).is_none() && !self.owing.contains(&peer) {
             self.owing.push(peer);
         }
     }

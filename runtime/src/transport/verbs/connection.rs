@@ -3,7 +3,6 @@
 //! Either end may start, or both at once. Each sends its [`Hello`] once. On the other's it readies
 //! its queue pair and says so with an empty greeting; on the other's empty greeting it may post.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::io;
 use std::mem::zeroed;
@@ -12,15 +11,15 @@ use bytemuck::{Pod, Zeroable};
 use rdma_sys::*;
 
 use super::objects::{Owned, check};
-use super::requests::Signalled;
+use super::signalled::{SEND_QUEUE_DEPTH, SignalQueue};
 use super::{Verbs, pinning};
 use crate::job;
 use crate::memory::Span;
 use crate::transport::{Far, Packet};
 
-const SEND_QUEUE_DEPTH: u32 = 128;
+pub const LARGEST_INLINE: usize = 216;
 /// Cards differ, and tell only by refusing.
-const INLINE_SIZES: [u32; 6] = [216, 128, 92, 60, 32, 0];
+const INLINE_SIZES: [u32; 6] = [LARGEST_INLINE as u32, 128, 92, 60, 32, 0];
 /// 4.096 us x 2^16 = 268 ms before a lost packet is sent again.
 const ACK_TIMEOUT: u8 = 16;
 /// 4.3 s. A busy host delays Soft-RoCE's acknowledgements, and resending packets that were only
@@ -52,7 +51,7 @@ pub struct Connection {
     /// Send slots that are surely free: none until both ends are ready.
     pub room: u32,
     pub unsignalled: u32,
-    pub signalled: VecDeque<Signalled>,
+    pub signalled: SignalQueue,
     /// Packets that the peer has receives for.
     pub credits: u32,
     /// Receives reposted that the peer has not been told of.
@@ -134,7 +133,7 @@ impl Verbs {
     }
 
     fn create(&self) -> io::Result<Connection> {
-        let depth = SEND_QUEUE_DEPTH.min(self.port.device.max_qp_wr as u32);
+        let depth = (SEND_QUEUE_DEPTH as u32).min(self.port.device.max_qp_wr as u32);
         let create_with = |inline: u32| {
             // SAFETY: all zeroes is a valid attribute block, and the queues outlive the pair.
             unsafe {
@@ -167,7 +166,7 @@ impl Verbs {
             depth,
             room: 0,
             unsignalled: 0,
-            signalled: VecDeque::with_capacity(depth as usize),
+            signalled: SignalQueue::new(),
             credits: 0,
             owed: 0,
             credits_written: 0,

@@ -6,6 +6,7 @@ mod objects;
 mod pinning;
 mod ports;
 mod requests;
+mod signalled;
 mod slots;
 
 use std::collections::VecDeque;
@@ -128,7 +129,7 @@ impl Verbs {
         SLOT.min(self.largest_message) - size_of::<Header>()
     }
 
-    #[inline]
+    #[inline(always)]
     fn connection(&mut self, peer: usize) -> &mut Connection {
         self.connections[peer].as_mut().expect("traffic implies a connection")
     }

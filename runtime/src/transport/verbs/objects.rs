@@ -34,14 +34,15 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn check(code: c_int) -> io::Result<()> {
-    match code {
-        0 => Ok(()),
-        // Some providers return -1 and set errno, others return the number itself.
-        ..0 => Err(io::Error::last_os_error()),
-        _ => Err(io::Error::from_raw_os_error(code)),
-    }
+    if code == 0 { Ok(()) } else { Err(error_of(code)) }
+}
+
+/// Some providers return -1 and set errno, others return the number itself.
+#[cold]
+pub fn error_of(code: c_int) -> io::Error {
+    if code < 0 { io::Error::last_os_error() } else { io::Error::from_raw_os_error(code) }
 }
 
 /// An open device with its protection domain.
@@ -134,7 +135,7 @@ impl Queues {
 
     /// # Safety
     /// The card may write `slot`, whose key is `lkey`, until the receive completes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_receive(&self, id: u64, slot: Span, lkey: u32) -> io::Result<()> {
         let mut piece = ibv_sge { addr: slot.start as u64, length: slot.len as u32, lkey };
         let mut request = ibv_recv_wr { wr_id: id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };

@@ -1,5 +1,6 @@
 //! The sending half of the data path.
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -10,8 +11,9 @@ use rdma_sys::ibv_wr_opcode::{
 };
 use rdma_sys::*;
 
-use super::connection::Connection;
-use super::objects::check;
+use super::connection::{Connection, LARGEST_INLINE};
+use super::objects::error_of;
+use super::signalled::{Outcome, Signalled};
 use super::slots::SLOT;
 use super::{Pinned, Verbs};
 use crate::job;
@@ -19,8 +21,6 @@ use crate::memory::Span;
 use crate::transport::{Far, Header, Rdma};
 
 const HEADER: usize = size_of::<Header>();
-/// Room on the stack for the longest packet that any card takes inline.
-const INLINE_PACKET: usize = 256;
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
@@ -53,32 +53,13 @@ impl Immediate {
     }
 }
 
-/// What the completion of a signalled request sets free.
-#[derive(Clone, Copy)]
-pub struct Signalled {
-    /// Send slots: its own and those of the unsignalled requests before it.
-    pub send_slots: u32,
-    pub staging: Option<u16>,
-    /// Where the staged bytes of a read belong.
-    pub landing: Span,
-    pub outcome: Outcome,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
-    Nothing,
-    Token(u32),
-    /// Room for the next piece of a long transfer.
-    Piece,
-    Flushed,
-}
-
 /// The local side of a request.
 #[derive(Clone, Copy)]
 enum Local {
     Inline,
     Pinned(u32),
-    Staged(u16),
+    /// The slot, and the key of all slots.
+    Staged(u16, u32),
 }
 
 #[derive(Clone, Copy)]
@@ -109,42 +90,64 @@ impl Request {
     }
 }
 
-impl Verbs {
-    /// The connection, if it can take one more request now.
+impl Connection {
+    /// Spends a credit on a packet, which it builds at `home`.
+    ///
+    /// # Safety
+    /// `payload` is valid, and `home` is aligned and has room for it after the header.
     #[inline(always)]
-    fn with_room(&mut self, peer: usize) -> Option<&mut Connection> {
-        if self.connections[peer].is_none() {
-            self.connect(peer);
+    unsafe fn packet(
+        &mut self,
+        rank: u32,
+        home: *mut u8,
+        local: Local,
+        header: Header,
+        payload: Span,
+    ) -> Request {
+        // SAFETY: the caller's promise.
+        unsafe {
+            home.cast::<Header>().write(header);
+            Span { start: home.add(HEADER), len: payload.len }.fill_from(payload);
         }
-        let signal_room = self.signal_room;
-        self.connections[peer].as_deref_mut().filter(|connection| connection.room > 0 && signal_room > 0)
+        self.credits -= 1;
+        self.packets_sent = self.packets_sent.wrapping_add(1);
+        let immediate = Immediate::new(rank, self.packets_sent, std::mem::take(&mut self.owed)).0;
+        let bytes = Span { start: home, len: HEADER + payload.len };
+        Request { immediate, ..Request::new(IBV_WR_SEND_WITH_IMM, bytes, local, Far::default()) }
+    }
+
+    #[inline(always)]
+    fn mark_unflushed(&mut self, peer: usize, far: Far, to_flush: &mut Vec<usize>) {
+        self.unflushed = Some(far);
+        if !self.listed_for_flush {
+            self.listed_for_flush = true;
+            to_flush.push(peer);
+        }
     }
 
     /// # Safety
     /// There is room, and the local bytes are valid: for the call if inline, else until completion.
     #[inline(always)]
-    unsafe fn post(&mut self, peer: usize, request: Request) {
+    unsafe fn post(&mut self, peer: usize, request: Request, signal_room: &mut usize) -> c_int {
         let (mut flags, lkey, staging) = match request.local {
             Local::Inline => (ibv_send_flags::IBV_SEND_INLINE.0, 0, None),
             Local::Pinned(key) => (0, key, None),
-            Local::Staged(slot) => (0, self.slots.key, Some(slot)),
+            Local::Staged(slot, key) => (0, key, Some(slot)),
         };
-        let connection = self.connection(peer);
-        connection.room -= 1;
-        connection.unsignalled += 1;
-        let qp = connection.qp.raw;
+        self.room -= 1;
+        self.unsignalled += 1;
         // mlx5 frees unsignalled slots only when a later completion is polled.
-        let due = connection.unsignalled * 2 >= connection.depth;
+        let due = self.unsignalled * 2 >= self.depth;
         if due || staging.is_some() || request.outcome != Outcome::Nothing {
             let Request { landing, outcome, .. } = request;
-            let send_slots = std::mem::take(&mut connection.unsignalled);
-            connection.signalled.push_back(Signalled { send_slots, staging, landing, outcome });
-            self.signal_room -= 1;
+            let send_slots = std::mem::take(&mut self.unsignalled);
+            self.signalled.push(Signalled { send_slots, staging, landing, outcome });
+            *signal_room -= 1;
             flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
         }
         let mut piece = ibv_sge { addr: request.bytes.start as u64, length: request.bytes.len as u32, lkey };
         // SAFETY: all zeroes is a valid request, and the caller vouches for the memory it names.
-        let posted = unsafe {
+        unsafe {
             let mut work: ibv_send_wr = std::mem::zeroed();
             work.wr_id = peer as u64;
             work.sg_list = &mut piece;
@@ -159,15 +162,42 @@ impl Verbs {
                     work.wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey }
                 }
             }
-            check(ibv_post_send(qp, &mut work, &mut null_mut()))
-        };
-        if let Err(cause) = posted {
-            self.refused(peer, &cause);
+            ibv_post_send(self.qp.raw, &mut work, &mut null_mut())
+        }
+    }
+}
+
+impl Verbs {
+    /// The connection, if it can take one more request now.
+    #[inline(always)]
+    fn with_room(&mut self, peer: usize) -> Option<&mut Connection> {
+        if self.connections[peer].is_none() {
+            self.connect(peer);
+            return None;
+        }
+        let signal_room = self.signal_room;
+        self.connections[peer].as_deref_mut().filter(|connection| connection.room > 0 && signal_room > 0)
+    }
+
+    /// # Safety
+    /// As for [`Connection::post`].
+    unsafe fn post(&mut self, peer: usize, request: Request) {
+        let connection = self.connections[peer].as_mut().expect("it has room");
+        // SAFETY: the caller's promise.
+        let code = unsafe { connection.post(peer, request, &mut self.signal_room) };
+        self.check_posted(peer, code);
+    }
+
+    #[inline(always)]
+    fn check_posted(&mut self, peer: usize, code: c_int) {
+        if code != 0 {
+            self.refused(peer, code);
         }
     }
 
     #[cold]
-    fn refused(&mut self, peer: usize, cause: &std::io::Error) -> ! {
+    fn refused(&mut self, peer: usize, code: c_int) -> ! {
+        let cause = error_of(code);
         // If the connection broke, a completion has the real reason.
         while self.poll().is_some() {}
         let device = &self.port.facts.device;
@@ -187,13 +217,37 @@ impl Verbs {
         let staged = self.slots.slot(slot).part(0, bytes.len);
         // SAFETY: the slot is vacant, and the caller vouches for the source.
         unsafe { staged.fill_from(bytes) };
-        Some((staged, Local::Staged(slot)))
+        Some((staged, Local::Staged(slot, self.slots.key)))
     }
 
     /// # Safety
     /// `payload` is valid and no longer than [`Self::largest_payload`].
+    #[inline(always)]
     pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
-        let (credit_byte, len) = (self.slots.credit_byte(to), HEADER + payload.len);
+        let len = HEADER + payload.len;
+        let usual = |connection: &&mut Box<Connection>| {
+            connection.room > 0 && connection.credits > 0 && len <= connection.inline
+        };
+        let Some(connection) = self.connections[to].as_mut().filter(usual).filter(|_| self.signal_room > 0)
+        else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.try_staged_send(to, header, payload) };
+        };
+        let mut stack = MaybeUninit::<[Header; LARGEST_INLINE.div_ceil(HEADER)]>::uninit();
+        // SAFETY: there is room, and the stack holds whatever goes inline.
+        let code = unsafe {
+            let request =
+                connection.packet(self.rank, stack.as_mut_ptr().cast(), Local::Inline, header, payload);
+            connection.post(to, request, &mut self.signal_room)
+        };
+        self.check_posted(to, code);
+        true
+    }
+
+    /// Also connects, and looks for credits that came by RDMA write.
+    #[inline(never)]
+    unsafe fn try_staged_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+        let (credit_byte, rank) = (self.slots.credit_byte(to), self.rank);
         let Some(connection) = self.with_room(to) else { return false };
         if connection.credits == 0 {
             // SAFETY: the byte is pinned for the peer's card, and only read here.
@@ -204,24 +258,12 @@ impl Verbs {
                 return false;
             }
         }
-        let mut stack = MaybeUninit::<[Header; INLINE_PACKET / HEADER]>::uninit();
-        let (start, local) = if len <= connection.inline.min(INLINE_PACKET) {
-            (stack.as_mut_ptr().cast(), Local::Inline)
-        } else {
-            let Some(slot) = self.slots.vacant.pop() else { return false };
-            (self.slots.slot(slot).start, Local::Staged(slot))
-        };
-        let connection = self.connection(to);
-        connection.credits -= 1;
-        connection.packets_sent = connection.packets_sent.wrapping_add(1);
-        let (credits, count) = (std::mem::take(&mut connection.owed), connection.packets_sent);
-        let immediate = Immediate::new(self.rank, count, credits).0;
-        let request = Request::new(IBV_WR_SEND_WITH_IMM, Span { start, len }, local, Far::default());
-        // SAFETY: either home is aligned and holds `len` bytes; a slot stays taken until completion.
+        let Some(slot) = self.slots.vacant.pop() else { return false };
+        let (home, local) = (self.slots.slot(slot).start, Local::Staged(slot, self.slots.key));
+        // SAFETY: there is room, and the slot holds any packet and stays taken until completion.
         unsafe {
-            start.cast::<Header>().write(header);
-            Span { start: start.add(HEADER), len: payload.len }.fill_from(payload);
-            self.post(to, Request { immediate, ..request });
+            let request = self.connection(to).packet(rank, home, local, header, payload);
+            self.post(to, request);
         }
         true
     }
@@ -277,19 +319,40 @@ impl Verbs {
         // SAFETY: there is room, and the caller keeps the memory valid.
         unsafe { self.post(peer, request) };
         if !matches!(kind, Rdma::Get | Rdma::Deliver) {
-            let connection = self.connection(peer);
-            connection.unflushed = Some(far);
-            if !std::mem::replace(&mut connection.listed_for_flush, true) {
-                self.to_flush.push(peer);
-            }
+            let connection = self.connections[peer].as_mut().expect("it had room");
+            connection.mark_unflushed(peer, far, &mut self.to_flush);
         }
         Some(piece.len)
+    }
+
+    /// [`Self::try_rdma`] for a put, if it is so short that it fits inside its request.
+    ///
+    /// # Safety
+    /// `data` is valid and not empty.
+    #[inline(always)]
+    pub unsafe fn try_inline_put(&mut self, peer: usize, data: Span, far: Far, token: u32) -> bool {
+        let Some(connection) = &mut self.connections[peer] else { return false };
+        if connection.room == 0 || self.signal_room == 0 || data.len > connection.inline {
+            return false;
+        }
+        connection.mark_unflushed(peer, far, &mut self.to_flush);
+        let request = Request {
+            outcome: Outcome::Token(token),
+            ..Request::new(IBV_WR_RDMA_WRITE, data, Local::Inline, far)
+        };
+        // SAFETY: there is room, and the card has the bytes when the call returns.
+        let code = unsafe { connection.post(peer, request, &mut self.signal_room) };
+        self.check_posted(peer, code);
+        true
     }
 
     fn staged_read(&mut self, landing: Span, len: usize, far: Far) -> Option<Request> {
         let slot = self.slots.vacant.pop()?;
         let staged = self.slots.slot(slot).part(0, len);
-        Some(Request { landing, ..Request::new(IBV_WR_RDMA_READ, staged, Local::Staged(slot), far) })
+        Some(Request {
+            landing,
+            ..Request::new(IBV_WR_RDMA_READ, staged, Local::Staged(slot, self.slots.key), far)
+        })
     }
 
     /// Returns credits by RDMA write, which needs no receive at the other end.
