@@ -35,7 +35,7 @@ else \
 fi
 endef
 
-.PHONY: build run test acceptance install lint packages test-packages
+.PHONY: build run compare test acceptance install lint packages test-packages
 .NOTPARALLEL:
 
 build: packages
@@ -47,6 +47,12 @@ run: build
 		$(ANYWHERE) $(SPMD_MPIRUN) -n 2 "$(CARGO_TARGET_DIR)"/release/$$run || exit; \
 	done
 	@echo; echo "The results are in $$(realpath "$(SPMD_RESULTS)"): a CSV and a JSON file for each run."
+
+# For flags: make compare ARGS='--only latency,put'. A peer that is missing is named in the table.
+compare: build
+	@launch/packages compare $(if $(findstring --softroce,$(ARGS)),softroce) || true
+	cargo build --release -p spmd-compare
+	"$(CARGO_TARGET_DIR)"/release/spmd-compare $(ARGS)
 
 test: test-packages
 	$(call cargo_test)

@@ -1,0 +1,118 @@
+//! Runs the heats, and keeps the figures and what went wrong with the peers.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use spmd_record::Sidecar;
+
+use crate::figures::{Figure, Reading, Role};
+use crate::launcher::{Failure, LONG_LIMIT};
+use crate::ours::{self, Ours};
+use crate::peers::Peer;
+use crate::plan::{Heat, Layout, Memory};
+use crate::{Result, perftest};
+
+/// With more ranks than cores, a peer gets this many times our own launch's time. One that spins
+/// needs thousands.
+const CROWDED_PATIENCE: u32 = 5;
+const LEAST_CROWDED_LIMIT: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy)]
+enum Entrant<'a> {
+    Ours(Memory),
+    Peer(&'a Peer),
+    Perftest,
+}
+
+#[derive(Default)]
+pub struct Contest {
+    pub figures: Vec<Figure>,
+    pub notes: Vec<String>,
+    pub versions: BTreeSet<String>,
+    /// How our latest run on one host was made, and our latest on two.
+    pub on_one_host: Option<Sidecar>,
+    pub on_two_hosts: Option<Sidecar>,
+    /// Pairs of a heat and a peer that failed in it.
+    retired: BTreeSet<(&'static str, String)>,
+    our_crowded_time: Duration,
+}
+
+impl Contest {
+    /// One launch of everyone. The order rotates, and ours is the very first: the peers depend on it.
+    pub fn run(
+        &mut self,
+        heat: &Heat,
+        launch: usize,
+        ours: &Ours,
+        peers: &[Peer],
+        perftest: bool,
+    ) -> Result<()> {
+        let mut entrants = Vec::from_iter(heat.memories().into_iter().map(Entrant::Ours));
+        entrants.extend(peers.iter().filter(|peer| peer.enters(heat)).map(Entrant::Peer));
+        entrants.extend((perftest && heat.layout == Layout::Hosts).then_some(Entrant::Perftest));
+        let turn = launch % entrants.len();
+        entrants.rotate_left(turn);
+        for entrant in entrants {
+            let (name, role) = match entrant {
+                Entrant::Ours(memory) => (ours::name(memory), Role::Ours),
+                Entrant::Peer(peer) => (peer.name.into(), peer.role()),
+                Entrant::Perftest => ("perftest".into(), Role::Peer),
+            };
+            if self.retired.contains(&(heat.name, name.clone())) {
+                continue;
+            }
+            let (what, details) = match self.launch(heat, entrant, ours) {
+                Ok(readings) => {
+                    let figure = |reading| Figure { heat: heat.name, launch, role, reading };
+                    self.figures.extend(readings.into_iter().map(figure));
+                    continue;
+                }
+                Err(Failure::CutOff(limit)) => {
+                    (format!("was cut off after {} s", limit.as_secs()), String::new())
+                }
+                Err(Failure::Failed(why)) => ("failed".into(), format!(": {why}")),
+            };
+            let note = format!("{name} {what} in launch {} of \"{}\"", launch + 1, heat.name);
+            if role == Role::Ours {
+                return Err(note + &details);
+            }
+            // The details hold paths, so they stay out of the results.
+            eprintln!("{note}{details}");
+            self.notes.push(format!("{note}, and was not started there again."));
+            self.retired.insert((heat.name, name));
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, heat: &Heat, entrant: Entrant, ours: &Ours) -> Result<Vec<Reading>, Failure> {
+        match entrant {
+            Entrant::Ours(memory) => {
+                let started = Instant::now();
+                let (readings, sidecar) = ours.run(heat, memory)?;
+                match heat.layout {
+                    Layout::Pair => self.on_one_host = Some(sidecar),
+                    Layout::Hosts => self.on_two_hosts = Some(sidecar),
+                    Layout::Crowded => {
+                        self.on_one_host.get_or_insert(sidecar);
+                        self.our_crowded_time = self.our_crowded_time.max(started.elapsed());
+                    }
+                }
+                Ok(readings)
+            }
+            Entrant::Peer(peer) => {
+                let limit = match heat.layout {
+                    Layout::Crowded => LEAST_CROWDED_LIMIT.max(CROWDED_PATIENCE * self.our_crowded_time),
+                    _ => LONG_LIMIT,
+                };
+                let (readings, version) = peer.run(heat, limit)?;
+                self.versions.extend(version);
+                Ok(readings)
+            }
+            Entrant::Perftest => {
+                let run =
+                    self.on_two_hosts.as_ref().ok_or("no run of ours has chosen the ports".to_string())?;
+                perftest::run(&ours.launcher, heat, run)
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds the MPIs of this host, builds the C programs with each, and launches them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::Result;
+use crate::figures::{Reading, Role, Unit};
+use crate::launcher::{Failure, Launcher, text_of, words};
+use crate::plan::{Case, Heat, Layout, Test};
+
+pub const OB1: &str = "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader";
+const UCX: &str = "OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any UCX_TLS=sm,self \
+                   OMPI_MCA_btl=self,vader";
+/// MPICH reads the first with the ch3 device, and the second in recent versions of ch4.
+const YIELD: &str =
+    "MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_mpi_yield_when_idle=1";
+/// Open MPI would yield by itself if the allocation had fewer slots than cores.
+const SPIN: &str = "OMPI_MCA_mpi_yield_when_idle=0";
+
+const SOURCES: [(&str, &str); 4] = [
+    ("timing.h", include_str!("../peers/timing.h")),
+    ("mpi.c", include_str!("../peers/mpi.c")),
+    ("bare.c", include_str!("../peers/bare.c")),
+    ("probe.c", "#include <mpi.h>\n"),
+];
+
+/// Where Debian and Fedora put an MPI that is not the default.
+const USUAL_MPIS: [(&str, &str); 4] = [
+    ("mpicc.openmpi", "mpirun.openmpi"),
+    ("mpicc.mpich", "mpirun.mpich"),
+    ("/usr/lib64/openmpi/bin/mpicc", "/usr/lib64/openmpi/bin/mpirun"),
+    ("/usr/lib64/mpich/bin/mpicc", "/usr/lib64/mpich/bin/mpirun"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Program {
+    Mpi,
+    CacheLine,
+    Memcpy,
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub name: &'static str,
+    program: Program,
+    executable: PathBuf,
+    settings: &'static str,
+    launcher: Launcher,
+}
+
+/// Takes the first MPI of each family from `given`, then from the usual places.
+pub fn find(given: &[(String, String)], folder: &Path, notes: &mut Vec<String>) -> Result<Vec<Peer>> {
+    for (name, text) in SOURCES {
+        fs::write(folder.join(name), text).map_err(|cause| format!("cannot write {name}: {cause}"))?;
+    }
+    let mut families = vec![
+        ("#define OPEN_MPI ", "Open MPI", &[("Open MPI ob1", OB1), ("Open MPI UCX", UCX)][..]),
+        ("#define MPICH_VERSION ", "MPICH", &[("MPICH", "")][..]),
+    ];
+    let mut peers = Vec::new();
+    let candidates = given.iter().map(|(cc, run)| (cc.as_str(), run.as_str())).chain(USUAL_MPIS);
+    for (index, (mpicc, mpirun)) in candidates.enumerate() {
+        let probe = compile(mpicc, folder, "-E -dM probe.c");
+        let (macros, launcher) = match probe.and_then(|macros| Ok((macros, Launcher::new(mpirun, None)?))) {
+            Ok(found) => found,
+            Err(why) if index < given.len() => return Err(format!("{why}\nCheck MPICC and --peer-mpi.")),
+            Err(_) => continue,
+        };
+        let Some(family) = families.iter().position(|family| macros.contains(family.0)) else { continue };
+        let mut add = |source: &str, entries: &[(&'static str, &'static str, Program)]| {
+            compile(mpicc, folder, &format!("-O2 -Wall -o {source}-{index} {source}.c"))?;
+            let executable = folder.join(format!("{source}-{index}"));
+            for &(name, settings, program) in entries {
+                let (executable, launcher) = (executable.clone(), launcher.clone());
+                peers.push(Peer { name, program, executable, settings, launcher });
+            }
+            Result::<()>::Ok(())
+        };
+        let variants = families.remove(family).2.iter();
+        add("mpi", &Vec::from_iter(variants.map(|&(name, settings)| (name, settings, Program::Mpi))))?;
+        // The bare loops are the same under any MPI, so the first builds them.
+        if !families.is_empty() {
+            add("bare", &[("cache line", OB1, Program::CacheLine), ("memcpy", OB1, Program::Memcpy)])?;
+        }
+    }
+    let missing = families.iter().map(|family| family.1);
+    notes
+        .extend(missing.map(|name| format!("{name} was not found. Name it with `--peer-mpi MPICC,MPIRUN`.")));
+    Ok(peers)
+}
+
+fn compile(mpicc: &str, folder: &Path, arguments: &str) -> Result<String> {
+    let output = Command::new(mpicc).args(words(arguments)).current_dir(folder).output();
+    let output = output.map_err(|cause| format!("cannot run {mpicc}: {cause}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        false => Err(format!("`{mpicc} {arguments}` failed:\n{}", String::from_utf8_lossy(&output.stderr))),
+    }
+}
+
+impl Peer {
+    pub fn role(&self) -> Role {
+        if self.program == Program::CacheLine { Role::Limit } else { Role::Peer }
+    }
+
+    pub fn enters(&self, heat: &Heat) -> bool {
+        match self.program {
+            Program::Mpi => heat.layout != Layout::Hosts && heat.test != Test::Testalign,
+            Program::CacheLine => heat.goals.iter().any(|goal| goal.case == Case::Latency),
+            Program::Memcpy => heat.test == Test::Testalign,
+        }
+    }
+
+    /// Returns the readings and, for an MPI, its version.
+    pub fn run(&self, heat: &Heat, limit: Duration) -> Result<(Vec<Reading>, Option<String>), Failure> {
+        let test = match self.program {
+            Program::Mpi => format!("{:?}", heat.test).to_lowercase(),
+            Program::CacheLine => "line".into(),
+            Program::Memcpy => "memcpy".into(),
+        };
+        let waiting = if heat.layout == Layout::Crowded { YIELD } else { SPIN };
+        let mut command = words(&format!("env {} {waiting}", self.settings));
+        command.extend([text_of(&self.executable), test, heat.rounds.to_string()]);
+        command.extend(heat.sizes().iter().map(u64::to_string));
+        let output = self.launcher.run(heat.layout, &command, limit)?;
+        let readings = Vec::from_iter(output.lines().filter_map(|line| reading(self.name, line)));
+        if readings.is_empty() {
+            return Err(format!("it printed no figure:\n{output}").into());
+        }
+        let version = output.lines().find_map(|line| line.strip_prefix("version "));
+        let version = version.filter(|_| self.program == Program::Mpi);
+        Ok((readings, version.map(|version| words(version).join(" "))))
+    }
+}
+
+/// From `figure OPERATION BYTES ALIGNMENT NANOSECONDS [VARIANT]`.
+fn reading(peer: &str, line: &str) -> Option<Reading> {
+    let mut cells = line.strip_prefix("figure ")?.split_whitespace();
+    let (operation, bytes) = (cells.next()?, cells.next()?.parse().ok()?);
+    let alignment = Some(cells.next()?.parse().ok()?).filter(|&alignment| alignment > 0);
+    let ns = cells.next()?.parse().ok()?;
+    let name = cells.next().map_or(peer.into(), |variant| format!("{peer}, {variant}"));
+    Some(Reading { alignment, ..Reading::new(&name, operation, bytes, ns, Unit::Nanoseconds) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_figure_lines_are_read() {
+        let put = Reading::new("MPI, shared", "put", 8, 20.5, Unit::Nanoseconds);
+        assert_eq!(reading("MPI", "figure put 8 0 20.5 shared"), Some(put));
+        assert_eq!(reading("MPI", "figure put_bulk 8 64 1 ").unwrap().alignment, Some(64));
+        assert_eq!(reading("MPI", "figure put 8 0"), None);
+        assert_eq!(reading("MPI", "UCX WARN put 8 0 1"), None);
+    }
+}

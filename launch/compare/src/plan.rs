@@ -1,0 +1,209 @@
+//! What is measured, and the target of every row.
+
+use crate::figures::Target::{self, AtLeast, AtMost};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// The values of `--only`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Case {
+    Latency,
+    Pingpong,
+    Buffer,
+    Touch,
+    Put,
+    Testalign,
+    Window,
+    Barrier,
+    Broadcast,
+    Crowded,
+    VerbsLatency,
+    VerbsPackets,
+    VerbsBandwidth,
+}
+
+/// The loop that all contestants run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Test {
+    Pingpong,
+    Touch,
+    Putget,
+    Testalign,
+    Barrier,
+    Broadcast,
+    /// Ping-pong at two round counts, for its packets.
+    Packets,
+}
+
+/// Where the ranks run.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Layout {
+    /// Two ranks on one host, a core each.
+    Pair,
+    /// Eight ranks that share two cores.
+    Crowded,
+    /// Two hosts, one rank each.
+    Hosts,
+}
+
+/// The value of `--memory`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Memory {
+    Heap,
+    Buffer,
+}
+
+impl Memory {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Heap => "heap",
+            Self::Buffer => "buffer",
+        }
+    }
+}
+
+/// One row of the table.
+#[derive(Clone, Debug)]
+pub struct Goal {
+    pub case: Case,
+    pub title: String,
+    pub memory: Memory,
+    pub operation: &'static str,
+    pub bytes: u64,
+    pub target: Target,
+}
+
+/// Launches that run back to back: ours and the peers', with the same sizes and rounds.
+#[derive(Clone, Debug)]
+pub struct Heat {
+    pub name: &'static str,
+    pub test: Test,
+    pub layout: Layout,
+    pub rounds: u64,
+    pub goals: Vec<Goal>,
+}
+
+impl Heat {
+    fn new(name: &'static str, test: Test, layout: Layout, rounds: u64) -> Self {
+        Self { name, test, layout, rounds, goals: Vec::new() }
+    }
+
+    fn rows(
+        mut self,
+        case: Case,
+        title: &str,
+        (operation, memory): (&'static str, Memory),
+        sizes: &[u64],
+        target: Target,
+    ) -> Self {
+        let goal = |&bytes| Goal { case, title: title.into(), memory, operation, bytes, target };
+        self.goals.extend(sizes.iter().map(goal));
+        self
+    }
+
+    pub fn sizes(&self) -> Vec<u64> {
+        self.distinct(|goal| goal.bytes)
+    }
+
+    pub fn memories(&self) -> Vec<Memory> {
+        self.distinct(|goal| goal.memory)
+    }
+
+    pub fn distinct<T: Ord>(&self, of: impl Fn(&Goal) -> T) -> Vec<T> {
+        Vec::from_iter(std::collections::BTreeSet::from_iter(self.goals.iter().map(of)))
+    }
+}
+
+/// The heats of the cases in `only`, or of all if it is empty.
+pub fn heats(only: &[Case], emulated: bool) -> Vec<Heat> {
+    let mut heats = if emulated { Vec::new() } else { shared_memory() };
+    heats.extend(verbs(emulated));
+    for heat in &mut heats {
+        heat.goals.retain(|goal| only.is_empty() || only.contains(&goal.case));
+    }
+    heats.retain(|heat| !heat.goals.is_empty());
+    heats
+}
+
+fn shared_memory() -> Vec<Heat> {
+    use Layout::{Crowded, Pair};
+    let (heap, buffer) = (("send_recv", Memory::Heap), ("send_recv", Memory::Buffer));
+    let small = [100, 256, 1000, 3000, 4 * KIB, 8 * KIB];
+    let medium = [24_000, 32 * KIB, 100_000, 128 * KIB];
+    let (large, huge) = ([256 * KIB, MIB, 3_000_000], [16 * MIB, 64 * MIB]);
+    let plain = |name, rounds, sizes: &[u64], target| {
+        let from_32k = Vec::from_iter(sizes.iter().copied().filter(|&bytes| bytes >= 32 * KIB));
+        Heat::new(name, Test::Pingpong, Pair, rounds)
+            .rows(Case::Pingpong, "pingpong", heap, sizes, AtMost(target))
+            .rows(Case::Buffer, "pingpong, buffer", buffer, &from_32k, AtMost(0.5))
+    };
+    let touching = |name, rounds, sizes: &[u64]| {
+        Heat::new(name, Test::Touch, Pair, rounds)
+            .rows(Case::Touch, "pingpong, touch", heap, sizes, AtMost(0.9))
+            .rows(Case::Touch, "pingpong, touch, buffer", buffer, sizes, AtMost(0.9))
+    };
+    let of = |operation| (operation, Memory::Heap);
+    let barrier = |name, layout, rounds, case, target| {
+        Heat::new(name, Test::Barrier, layout, rounds).rows(case, name, of("barrier"), &[0], AtMost(target))
+    };
+    let broadcast = |name, layout, rounds, case, sizes: &[u64], target| {
+        let heat = Heat::new(name, Test::Broadcast, layout, rounds);
+        heat.rows(case, name, of("broadcast"), sizes, AtMost(target))
+    };
+    let testalign = Heat::new("testalign", Test::Testalign, Pair, 1000);
+    vec![
+        plain("small", 5000, &small, 1.0).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
+        plain("medium", 500, &medium, 1.0),
+        plain("large", 50, &large, 0.65),
+        plain("huge", 4, &huge, 0.65),
+        touching("large, touch", 50, &large),
+        touching("huge, touch", 4, &huge),
+        Heat::new("putget", Test::Putget, Pair, 100_000)
+            .rows(Case::Put, "blocking put", of("put"), &[8], AtMost(0.25))
+            .rows(Case::Window, "messages, window of 64", of("send_nb"), &[8], AtMost(0.5)),
+        testalign.rows(Case::Testalign, "testalign", of("bulk"), &[32 * KIB], AtMost(1.03)),
+        barrier("barrier", Pair, 50_000, Case::Barrier, 0.75),
+        broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8),
+        barrier("barrier, 8 ranks on 2 cores", Crowded, 1000, Case::Crowded, 1.0),
+        broadcast("broadcast, 8 ranks on 2 cores", Crowded, 30, Case::Crowded, &[MIB], 1.0),
+    ]
+}
+
+fn verbs(emulated: bool) -> Vec<Heat> {
+    let (rounds, transfers) = if emulated { (1000, 64) } else { (100_000, 6400) };
+    let mut bandwidth = Heat::new("verbs bandwidth", Test::Putget, Layout::Hosts, transfers);
+    for (memory, target) in [(Memory::Buffer, 0.9), (Memory::Heap, 0.8)] {
+        for operation in ["put_nb", "get_nb"] {
+            let title = format!("verbs {operation}, {}", memory.name());
+            let sizes = [32 * KIB, 256 * KIB];
+            bandwidth =
+                bandwidth.rows(Case::VerbsBandwidth, &title, (operation, memory), &sizes, AtLeast(target));
+        }
+    }
+    let of = |operation| (operation, Memory::Heap);
+    let get = Heat::new("verbs get", Test::Putget, Layout::Hosts, rounds);
+    vec![
+        Heat::new("verbs pingpong", Test::Packets, Layout::Hosts, rounds)
+            .rows(Case::VerbsLatency, "verbs pingpong", of("send_recv"), &[8], AtMost(1.2))
+            .rows(Case::VerbsPackets, "verbs pingpong, a round trip", of("packets"), &[8], AtMost(1.1)),
+        get.rows(Case::VerbsLatency, "verbs get", of("get"), &[8], AtMost(1.2)),
+        bandwidth,
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn every_case_selects_its_own_rows_and_no_others() {
+        for &case in Case::value_variants() {
+            let goals = Vec::from_iter(heats(&[case], false).into_iter().flat_map(|heat| heat.goals));
+            assert!(!goals.is_empty() && goals.iter().all(|goal| goal.case == case), "{case:?}");
+        }
+        assert!(heats(&[], true).iter().all(|heat| heat.layout == Layout::Hosts));
+    }
+}
