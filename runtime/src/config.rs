@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::Transport;
+use crate::transport::{RdmaSurvey, Transport, verbs};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Key {
@@ -81,6 +81,17 @@ impl Config {
     pub fn default_timeout(mut self, timeout: Duration) -> Self {
         self.default_timeout = timeout;
         self
+    }
+
+    /// This host's RDMA ports, and the one that a job with these settings would use. It needs no
+    /// job, and works where the transport does not.
+    pub fn rdma_ports(&self) -> RdmaSurvey {
+        let mut config = self.clone();
+        config.fill_from_environment();
+        match config.parse() {
+            Ok(settings) => verbs::survey(&settings),
+            Err(reason) => RdmaSurvey { chosen: Err(reason), ..verbs::survey(&Settings::default()) },
+        }
     }
 
     fn with(mut self, key: Key, value: impl ToString) -> Self {

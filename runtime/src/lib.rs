@@ -33,4 +33,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use memory::{Shared, available_memory};
 pub use message::{Status, Tag};
 pub use run::{run, run_with};
-pub use transport::{RdmaPort, Transport};
+pub use transport::{RdmaPort, RdmaSurvey, Transport};

@@ -85,6 +85,9 @@ impl Engine {
         patience.polls += 1;
         if self.liveness.crowded || patience.polls >= POLLS_PER_CLOCK_READING {
             self.pause(patience, awaited);
+        } else if patience.since.is_some() {
+            // No longer an instant's wait, so leave the core to its other hardware thread.
+            std::hint::spin_loop();
         }
     }
 

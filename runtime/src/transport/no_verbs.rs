@@ -2,9 +2,15 @@
 
 use std::rc::Rc;
 
-use super::{Access, Card, Event, Far, Header, Packet, Rdma, RdmaPort};
+use super::{Access, Card, Event, Far, Header, Packet, Rdma, RdmaPort, RdmaSurvey};
 use crate::config::Settings;
 use crate::memory::{Arena, Span};
+
+const ABSENT: &str = "this build has no RDMA support. Build it with the `verbs` feature.";
+
+pub fn survey(_: &Settings) -> RdmaSurvey {
+    RdmaSurvey { ports: Vec::new(), chosen: Err(ABSENT.into()) }
+}
 
 pub enum Verbs {}
 pub enum Pinned {}
@@ -48,6 +54,6 @@ unreachable_methods! {
 
 impl Verbs {
     pub fn open(_: &Settings, _: usize, _: usize, _: &mut Arena) -> Result<Box<Self>, String> {
-        Err("this build has no RDMA support. Build it with the `verbs` feature.".into())
+        Err(ABSENT.into())
     }
 }

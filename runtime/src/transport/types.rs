@@ -71,6 +71,16 @@ pub struct RdmaPort {
     pub software: bool,
 }
 
+/// What [`Config::rdma_ports`](crate::Config::rdma_ports) found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RdmaSurvey {
+    /// Every port of every device that could be opened.
+    pub ports: Vec<RdmaPort>,
+    /// The index of the port that would be used, or why none can be and what to do about it.
+    pub chosen: Result<usize, String>,
+}
+
 /// The first bytes of every packet. The protocols give the fields their meaning.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]

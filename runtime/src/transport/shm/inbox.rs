@@ -21,6 +21,8 @@ const CELLS_AT: usize = 256;
 
 /// What the rings of one inbox may take together, unless that would make them too short to stream.
 const RING_BUDGET: usize = 3 << 20;
+/// Streaming is fastest when a lap has pushed the old lines out of the cores' own caches.
+const LONGEST_RING: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -30,7 +32,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(neighbours: usize) -> Self {
-        let share = (RING_BUDGET / neighbours).clamp(32 << 10, 256 << 10);
+        let share = (RING_BUDGET / neighbours).clamp(32 << 10, LONGEST_RING);
         Self { neighbours, ring_bytes: 1 << share.ilog2() }
     }
 
@@ -108,6 +110,15 @@ impl Ring {
     pub fn payload(&self, cell: usize, len: usize) -> Span {
         let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };
         Span { start: self.start.wrapping_add(CELLS_AT + cell * CELL + within), len }
+    }
+
+    /// A host of few ranks can afford to take its page faults before the first message.
+    pub fn touch_if_longest(&self) {
+        if self.cells as usize * CELL == LONGEST_RING {
+            for cell in (0..self.cells as usize).step_by(4096 / CELL) {
+                std::hint::black_box(self.load_mark(cell, Ordering::Relaxed));
+            }
+        }
     }
 
     pub fn claim_word(&self) -> &AtomicU64 {

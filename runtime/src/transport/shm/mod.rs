@@ -76,6 +76,9 @@ impl Shm {
             // SAFETY: the caller vouches for the layout, and the mapping lives beside the inbox.
             let inbox = unsafe { Inbox::new(memory, layout) };
             let (writer, reader) = (Writer::new(inbox.ring(me)), Reader::new(own_inbox.ring(index)));
+            if index != me {
+                [writer.memory, reader.memory].iter().for_each(Ring::touch_if_longest);
+            }
             neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false });
         }
         Ok(Self {

@@ -18,7 +18,7 @@ use self::objects::{Domain, Queues};
 use self::pinning::Pins;
 use self::ports::Port;
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
-use super::{Card, Header, RdmaPort};
+use super::{Card, Header, RdmaPort, RdmaSurvey};
 use crate::config::Settings;
 use crate::memory::Arena;
 
@@ -28,6 +28,11 @@ const SIGNALLED_LIMIT: usize = 1024;
 const SMALLEST_WINDOW: usize = 4;
 /// Credits travel as one byte.
 const LARGEST_WINDOW: usize = 128;
+
+pub fn survey(settings: &Settings) -> RdmaSurvey {
+    let (found, chosen) = ports::find(settings);
+    RdmaSurvey { ports: found.into_iter().map(|port| port.facts).collect(), chosen }
+}
 
 /// Fields drop in order: the connections before the queues and memory that they use.
 pub struct Verbs {
@@ -65,9 +70,8 @@ impl Verbs {
             return Err(format!("it serves at most {} ranks.", requests::Immediate::RANKS));
         }
         pinning::raise_limit();
-        let (mut found, complaints) = ports::survey(settings.gid_index);
-        let facts: Vec<_> = found.iter().map(|port| &port.facts).collect();
-        let port = found.swap_remove(ports::choose(&facts, complaints, settings)?);
+        let (mut found, chosen) = ports::find(settings);
+        let port = found.swap_remove(chosen?);
         let name = &port.facts.device;
         let partition_index = settings.partition_key.map_or(Ok(0), |key| {
             let missing = || format!("{name} is not in partition {key:#x}. Correct or unset SPMD_PKEY.");

@@ -29,8 +29,15 @@ impl Port {
     }
 }
 
+/// The host's ports, and the index of the one to use.
+pub fn find(settings: &Settings) -> (Vec<Port>, Result<usize, String>) {
+    let (ports, complaints) = list(settings.gid_index);
+    let chosen = choose(&Vec::from_iter(ports.iter().map(|port| &port.facts)), complaints, settings);
+    (ports, chosen)
+}
+
 /// Every port that could be asked, and a complaint for each device that could not.
-pub fn survey(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
+fn list(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
     let (mut ports, mut complaints, mut count) = (Vec::new(), Vec::new(), 0);
     // SAFETY: the list has `count` devices, which stay valid until it is freed.
     unsafe {
@@ -127,11 +134,7 @@ fn best_gid(entries: impl Iterator<Item = (u8, Ipv6Addr, bool)>) -> Option<(u8, 
 }
 
 /// The index of the port to use, or why there is none.
-pub fn choose(
-    ports: &[&RdmaPort],
-    mut complaints: Vec<String>,
-    settings: &Settings,
-) -> Result<usize, String> {
+fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &Settings) -> Result<usize, String> {
     let label = |port: &RdmaPort| format!("{}:{}", port.device, port.number);
     let wanted = |port: &RdmaPort| {
         let named = |(name, number): &(String, Option<u8>)| {
