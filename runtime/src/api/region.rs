@@ -233,6 +233,11 @@ impl<T: Pod> Remote<'_, T> {
         })
     }
 
+    #[inline(always)]
+    pub(super) fn is_mapped(self) -> bool {
+        self.region.parts.get(self.rank).is_some_and(|part| !part.mapped.is_null())
+    }
+
     /// The start as a card sees it, once [`Self::target`] has passed.
     #[inline]
     pub(super) fn far(self) -> (usize, Far) {

@@ -15,6 +15,11 @@ const BYTES_PER_POLL: isize = 64 << 20;
 /// What each call counts as, on top of its bytes.
 const BYTES_PER_CALL: isize = 8 << 10;
 
+#[inline(never)]
+fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// This rank's handle on the job. It stays on the thread that [`run`](crate::run) gave it to.
 pub struct World {
     runtime: RefCell<Runtime>,
@@ -79,8 +84,8 @@ impl World {
     /// from this one, or meets it in a barrier, sees the data.
     #[inline]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
-        // SAFETY: the put finishes before the borrow ends.
-        self.complete(unsafe { self.start_put(to, Span::of(data), None)? })
+        // SAFETY: `data` is borrowed for the call.
+        unsafe { self.put_span(to, Span::of(data)) }
     }
 
     /// Reads from the start of `from` until `into` is full.
@@ -92,8 +97,8 @@ impl World {
     /// [`put`](Self::put) from a region's memory, or any other view.
     #[inline]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
-        // SAFETY: the put finishes before the borrow ends.
-        self.complete(unsafe { self.start_put(to, data.span(), None)? })
+        // SAFETY: `data` is borrowed for the call.
+        unsafe { self.put_span(to, data.span()) }
     }
 
     /// [`get`](Self::get) into a region's memory, or any other view.
@@ -186,6 +191,20 @@ impl World {
     pub(crate) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
         source.map_or(Ok(()), |rank| self.check_rank(rank))?;
         Ok(Pattern { source, tag: tag.map(u64::from) })
+    }
+
+    /// # Safety
+    /// `data` is valid for the call.
+    #[inline(always)]
+    unsafe fn put_span<T: Pod>(&self, to: Remote<'_, T>, data: Span) -> Result<()> {
+        // SAFETY: the put finishes before this returns.
+        unsafe {
+            // Beside a put through memory, the card's path would only crowd the registers.
+            if to.is_mapped() {
+                return self.start_put(to, data, None).map(drop);
+            }
+            out_of_line(move || self.complete(self.start_put(to, data, None)?))
+        }
     }
 
     /// Like the other `start_` calls, returns the operation unless it has already finished.
