@@ -122,6 +122,11 @@ impl<'w> Bench<'w> {
         })
     }
 
+    /// On rank 0 of a run with files, the sidecar that [`finish`](Self::finish) will write.
+    pub(crate) fn sidecar(&mut self) -> Option<&mut spmd_record::Sidecar> {
+        Some(self.output.as_mut()?.writer.as_mut()?.sidecar())
+    }
+
     /// Collective: marks the run as finished. It happens by itself when the experiment returns
     /// `Ok`; one that has measured everything and fails its verdict calls it first.
     pub fn finish(&mut self) -> Result<()> {

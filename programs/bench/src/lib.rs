@@ -16,6 +16,7 @@ pub mod counters;
 mod error;
 mod flags;
 mod launch;
+pub mod linkscan;
 mod measurement;
 pub mod memory;
 mod pattern;

@@ -104,6 +104,7 @@ impl Setting {
             clock_resolution_ns: platform::clock_resolution_ns(),
             clock_read_ns: Some(platform::clock_read_ns()),
             hosts: hosts(ranks),
+            port_errors: Vec::new(),
         };
         Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+") }
     }

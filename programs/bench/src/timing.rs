@@ -95,7 +95,7 @@ fn time_calls(calls: u64, operation: &mut impl FnMut() -> spmd::Result<()>) -> s
 }
 
 /// A power of two, so that runs on one machine mostly choose the same.
-fn batch_size(call_ns: f64, clock_step_ns: f64, rounds: u64) -> u64 {
+pub(crate) fn batch_size(call_ns: f64, clock_step_ns: f64, rounds: u64) -> u64 {
     let calls = (CLOCK_READS_PER_SAMPLE * clock_step_ns / call_ns).ceil() as u64;
     calls.checked_next_power_of_two().unwrap_or(rounds).min(rounds)
 }

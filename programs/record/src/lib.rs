@@ -13,7 +13,7 @@ mod writer;
 pub use error::{Error, Result};
 pub use reader::{Run, read};
 pub use row::{COMMON_COLUMNS, Row};
-pub use sidecar::{Binding, Device, Host, Sidecar, sidecar_path};
+pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, sidecar_path};
 pub use writer::Writer;
 
 /// The version of the files. Adding a column or a key keeps it; changing a meaning raises it.

@@ -1,5 +1,6 @@
 //! How a run was made: the JSON file beside the CSV.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,24 @@ pub struct Sidecar {
     pub clock_read_ns: Option<f64>,
     /// The hosts, in the order of their first ranks.
     pub hosts: Vec<Host>,
+    /// The RDMA ports' error counters, from a program that reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub port_errors: Vec<PortErrors>,
+}
+
+/// The error counters of one RDMA port, by their paths within its folder in sysfs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PortErrors {
+    /// As in the rows.
+    pub host: String,
+    /// The device, such as `mlx5_0`.
+    pub device: String,
+    /// The port's number.
+    pub port: u8,
+    /// Before the first measurement.
+    pub before: BTreeMap<String, u64>,
+    /// After the last.
+    pub after: BTreeMap<String, u64>,
 }
 
 /// One host of a run.

@@ -43,6 +43,11 @@ impl Writer {
         &self.path
     }
 
+    /// The sidecar that [`finish`](Self::finish) will write.
+    pub fn sidecar(&mut self) -> &mut Sidecar {
+        &mut self.sidecar
+    }
+
     /// Adds a row: all of it or, on an error, none.
     pub fn write(&mut self, row: &Row) -> Result<()> {
         let cells = row.to_cells(&self.own_columns);

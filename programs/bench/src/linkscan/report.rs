@@ -1,0 +1,156 @@
+//! What linkscan says on stdout: the medians, the findings, the verdict and the hosts to exclude.
+
+use std::collections::BTreeSet;
+
+use spmd::World;
+
+use super::blame::Cause;
+use super::diagnosis::{Diagnosis, Finding, Limits, PAIRS_FOR_A_MEDIAN};
+use super::probe::Operation;
+use super::schedule::Pair;
+use crate::{Bench, Error, Result, Verdict, team};
+
+const MB: f64 = (1 << 20) as f64;
+/// Of fewer hosts, one is in most of the pairs that cross the network.
+const HOSTS_FOR_A_MEDIAN: usize = 4;
+
+/// The outcome of a scan. Only rank 0's counts.
+#[derive(Default)]
+pub struct Report {
+    lines: Vec<String>,
+    exclude: BTreeSet<String>,
+}
+
+/// The pairs of one transport in one operation.
+pub(super) struct Group<'a> {
+    pub transport: String,
+    pub operation: Operation,
+    pub bytes: usize,
+    pub limits: Limits,
+    pub scan: &'a [(Pair, f64)],
+    pub host_of: &'a [usize],
+}
+
+impl Group<'_> {
+    fn figure(&self, ns: f64) -> String {
+        match self.operation {
+            Operation::Latency => format!("{:.2} usec", ns / 1e3),
+            Operation::Bandwidth => format!("{:.1} MB/sec", self.bytes as f64 * 1e9 / ns / MB),
+        }
+    }
+
+    /// The figures, and what they could not be compared with.
+    fn summary(&self, diagnosis: &Diagnosis) -> String {
+        let times = || self.scan.iter().map(|&(_, ns)| ns);
+        let best = self.figure(times().fold(f64::INFINITY, f64::min));
+        let worst = self.figure(times().fold(0.0, f64::max));
+        let Self { transport, operation, .. } = self;
+        let mut text =
+            format!("{transport} {operation}: {} pairs, best {best}, worst {worst}", self.scan.len());
+        if let Some(ns) = diagnosis.median_ns {
+            text += &format!(", median {}", self.figure(ns));
+        }
+        if diagnosis.cleared > 0 {
+            text += &format!("; suspects that passed alone: {}", diagnosis.cleared);
+        }
+        let flag = match operation {
+            Operation::Latency => "--max-latency",
+            Operation::Bandwidth => "--min-bandwidth",
+        };
+        let crossing = self.scan.iter().filter(|(pair, _)| self.host_of[pair.from] != self.host_of[pair.to]);
+        let hosts = BTreeSet::from_iter(crossing.map(|(pair, _)| self.host_of[pair.from])).len();
+        let too_few = format!("a median needs {PAIRS_FOR_A_MEDIAN} pairs");
+        match (diagnosis.median_ns, self.limits.absolute_ns) {
+            (None, None) => format!("{text}\n  speed not judged: {too_few}. Give {flag}."),
+            (None, Some(_)) => format!("{text}\n  judged by {flag} alone: {too_few}."),
+            (Some(_), None) if (1..HOSTS_FOR_A_MEDIAN).contains(&hosts) => {
+                format!(
+                    "{text}\n  among {hosts} hosts, a slow one sets the median and can pass. Give {flag}."
+                )
+            }
+            (Some(_), _) => text,
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn note_delay(&mut self) {
+        self.lines.push("These figures include the fault that --inject-delay made.".into());
+    }
+
+    pub(super) fn add<'h>(&mut self, group: &Group, diagnosis: &Diagnosis, host: impl Fn(usize) -> &'h str) {
+        self.lines.push(group.summary(diagnosis));
+        let mut report = |subject: String, alone_ns, limit_ns| {
+            let Group { transport, operation, .. } = group;
+            let (alone, limit) = (group.figure(alone_ns), group.figure(limit_ns));
+            self.lines.push(format!("slow: {subject}: {transport} {operation} {alone} alone, limit {limit}"));
+        };
+        let (mut blamed, mut named) = (BTreeSet::new(), BTreeSet::new());
+        if let (Some(ns), Some(limit_ns)) = (diagnosis.all_slow_ns, group.limits.absolute_ns) {
+            report("the whole machine, in its typical pair".into(), ns, limit_ns);
+            blamed.extend(group.scan.iter().map(|(pair, _)| pair.from));
+        }
+
+        let name = |rank| format!("rank {rank} on {}", host(rank));
+        // A round trip is slow whichever way the fault lies.
+        let directed = group.operation == Operation::Bandwidth;
+        for Finding { cause, pairs, one_way, alone_ns, limit_ns } in &diagnosis.findings {
+            let subject = match *cause {
+                Cause::Sender(rank) | Cause::Receiver(rank) => {
+                    let is_new = named.insert(rank);
+                    let role = match cause {
+                        _ if !directed && !is_new => continue,
+                        _ if !directed => "in round trips",
+                        Cause::Sender(_) => "as sender",
+                        _ => "as receiver",
+                    };
+                    format!("{} {role}, with {} peers", name(rank), pairs.len())
+                }
+                Cause::Link(..) => {
+                    let Pair { from, to } = pairs[0];
+                    blamed.extend([from, to]);
+                    let ends = match directed && *one_way {
+                        true => format!("from {} to {}", name(from), name(to)),
+                        false => format!("between {} and {}", name(from), name(to)),
+                    };
+                    format!("the link {ends}, in {} of the pairs", pairs.len())
+                }
+            };
+            report(subject, *alone_ns, *limit_ns);
+        }
+        self.exclude.extend(blamed.into_iter().chain(named).map(|rank| host(rank).to_owned()));
+    }
+
+    /// Either end may have spoiled the data, so both are excluded.
+    pub(super) fn of_wrong_data(world: &World, verdict: &Verdict) -> Self {
+        let mut report = Self::default();
+        for &(to, mismatch) in &verdict.mismatches {
+            let ends = [mismatch.origin, to];
+            let [from, to] = ends.map(|rank| team::name(world, rank));
+            report.lines.push(format!("wrong data: from {from} to {to}"));
+            report.exclude.extend(ends.iter().filter_map(|&rank| world.host_of(rank)).map(Into::into));
+        }
+        report
+    }
+
+    pub(super) fn text(&self) -> String {
+        let verdict = if self.exclude.is_empty() { "pass" } else { "fail" };
+        let hosts = Vec::from_iter(self.exclude.iter().map(String::as_str)).join(",");
+        let lines: String = self.lines.iter().flat_map(|line| [line, "\n"]).collect();
+        format!("{lines}verdict: {verdict}\nexclude: {hosts}")
+    }
+
+    pub(super) fn print(&self, bench: &Bench) -> Result<()> {
+        bench.print(&self.text())
+    }
+
+    /// Collective: prints the report and finishes the run. It is an error if anything was slow.
+    pub fn conclude(self, bench: &mut Bench) -> Result<()> {
+        self.print(bench)?;
+        bench.finish()?;
+        match team::decide(bench.world(), (), |_| self.exclude.is_empty())? {
+            true => Ok(()),
+            false => Err(Error::Failed("the scan failed. Check or exclude the hosts that it lists.".into())),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! linkscan's arguments, rows and verdicts. Its schedule and diagnosis have tests beside their code.
+
+mod support;
+
+use std::collections::BTreeSet;
+
+use spmd_harness::{Job, Outcome};
+use spmd_record::Row;
+use support::{assert_refused, assert_stopped, job, measured, recorded};
+
+fn linkscan(arguments: &str) -> Job {
+    job(env!("CARGO_BIN_EXE_linkscan"), arguments)
+}
+
+fn own<'r>(row: &'r Row, column: &str) -> &'r str {
+    row.own.get(column).map_or("", String::as_str)
+}
+
+/// What each finding blames.
+fn findings(outcome: &Outcome) -> Vec<&str> {
+    let findings = outcome.stdout.lines().filter_map(|line| line.strip_prefix("slow: "));
+    findings.map(|line| line.split(',').next().unwrap()).collect()
+}
+
+#[test]
+fn every_ordered_pair_gets_its_rows_and_too_few_are_not_judged() {
+    for (ranks, arguments) in [(2, ""), (3, "--transport mpi --memory heap --size 70001 --samples 3")] {
+        let (outcome, run) = measured(linkscan(arguments).ranks(ranks));
+        let rows = BTreeSet::from_iter(run.rows.iter().map(|r| (r.rank, r.peer.unwrap(), &*r.operation)));
+        assert_eq!((rows.len(), run.rows.len()), (2 * ranks * (ranks - 1), rows.len()));
+        for row in &run.rows {
+            assert_eq!(row.bytes == Some(8), row.operation == "latency");
+            assert_eq!((own(row, "retest"), own(row, "injected_ns")), ("false", "0"));
+            assert!(own(row, "round").parse::<usize>().unwrap() < 2 * ranks);
+        }
+        assert_eq!(outcome.stdout.matches("speed not judged").count(), 2, "{outcome:?}");
+        assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_limit_that_no_machine_meets_fails_a_finished_run() {
+    let (outcome, run) = recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").ranks(4));
+    assert_stopped(&outcome, 1, "the scan failed");
+    assert!(findings(&outcome).contains(&"the whole machine"), "{outcome:?}");
+    assert!(outcome.stdout.ends_with(&format!("\nverdict: fail\nexclude: {}\n", run.rows[0].host)));
+    assert!(run.rows.iter().any(|row| own(row, "verdict") == "reference"));
+    assert!(run.sidecar.unwrap().finished);
+}
+
+/// The delay dwarfs the turns that ranks take on a busy CPU. Those may add other findings.
+#[test]
+fn an_injected_slow_rank_is_named_among_eight() {
+    let (outcome, run) = recorded(linkscan("--inject-delay 5:60000 --size 64 --samples 1").ranks(8));
+    assert_stopped(&outcome, 1, "the scan failed");
+    let culprit = format!("rank 5 on {}", run.rows[0].host);
+    assert!(findings(&outcome).iter().any(|finding| finding.starts_with(&culprit)), "{outcome:?}");
+    for row in &run.rows {
+        let delayed = row.rank == 5 || (row.peer == Some(5) && row.operation == "latency");
+        assert_eq!(own(row, "injected_ns"), if delayed { "60000000" } else { "0" });
+    }
+    assert_eq!(run.rows.iter().filter(|row| own(row, "retest") == "false").count(), 2 * 8 * 7);
+    assert!(run.rows.iter().any(|row| row.rank == 5 && own(row, "verdict") == "slow"));
+}
+
+#[test]
+fn bad_arguments_and_rank_counts_are_refused() {
+    assert_refused(linkscan("--inject-delay 2:5"), 2, "the ranks are 0 to 1");
+    assert_refused(linkscan("--inject-delay 500"), 2, "expected RANK:MICROSECONDS");
+    assert_refused(linkscan("--latency-factor nan"), 2, "expected a number above 1");
+    assert_refused(linkscan("--size 1P"), 1, "Lower --size");
+    assert_refused(linkscan("").ranks(1), 2, "at least 2 ranks");
+}
+
+#[test]
+#[ignore = "needs an idle machine"]
+fn only_the_injected_rank_is_blamed_among_eight() {
+    // On fewer than 8 CPUs, healthy pairs differ by whether their ranks take turns on one.
+    let arguments = "--inject-delay 5:50000 --size 16k --latency-factor 100 --bandwidth-factor 100";
+    let (outcome, run) = recorded(linkscan(arguments).ranks(8));
+    assert_stopped(&outcome, 1, "the scan failed");
+    let host = &run.rows[0].host;
+    let expected = ["in round trips", "as sender"].map(|role| format!("rank 5 on {host} {role}"));
+    assert_eq!(findings(&outcome), expected, "{outcome:?}");
+}
+
+#[test]
+#[ignore = "needs an idle machine with two cores"]
+fn ten_clean_runs_of_ten_pass_on_two_bound_ranks() {
+    for _ in 0..10 {
+        // Two ranks have no median, so without limits they could not fail.
+        let (outcome, run) = measured(linkscan("--max-latency 5 --min-bandwidth 1G"));
+        let bindings = &run.sidecar.as_ref().unwrap().hosts[0].binding;
+        assert!(bindings.iter().all(|binding| binding.cpus.len() == 1 && !binding.shared), "{bindings:?}");
+        assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
+    }
+}
