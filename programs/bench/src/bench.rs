@@ -15,8 +15,8 @@ use crate::{Measurement, Mismatch, Pattern, Program, Result, Verdict, pinning, t
 pub struct Bench<'w> {
     world: &'w World,
     program: Program,
-    flags: Flags,
-    binding: Binding,
+    pub(crate) flags: Flags,
+    pub(crate) binding: Binding,
     patterns_used: u64,
     reserved_word: Option<&'static str>,
     /// Only on rank 0, from `start` to `finish`.

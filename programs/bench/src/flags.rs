@@ -17,13 +17,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) struct Flags {
     /// How ranks talk; verbs and mpi also apply within one host [env: SPMD_TRANSPORT] [default: auto]
     #[arg(long)]
-    transport: Option<Route>,
+    pub transport: Option<Route>,
     /// The RDMA device [env: SPMD_DEVICE] [default: the best active port]
     #[arg(long, value_name = "NAME[:PORT]", value_parser = device)]
-    device: Option<String>,
+    pub device: Option<String>,
     /// The entry of the port's GID table [env: SPMD_GID_INDEX]
     #[arg(long, value_name = "N")]
-    gid_index: Option<u8>,
+    pub gid_index: Option<u8>,
     /// The longest single wait on a peer, 0 for no limit [env: SPMD_TIMEOUT] [default: 120]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -39,7 +39,7 @@ pub(crate) struct Flags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Route {
+pub(crate) enum Route {
     Auto,
     Shm,
     Verbs,
@@ -103,6 +103,10 @@ pub(crate) fn parse<A: Parser>(program: &Program, arguments: &[OsString]) -> Res
         .version(build_info::VERSION)
         .no_binary_name(true)
         .args_override_self(true)
+        .mut_args(|arg| {
+            let for_files = ["csv", "no_csv", "label"].contains(&arg.get_id().as_str());
+            if program.diagnostic && for_files { arg.hide(true) } else { arg }
+        })
         // So that -5 is refused as the value of its argument, not as an unknown flag.
         .mut_args(|arg| {
             let takes_values = arg.get_action().takes_values();

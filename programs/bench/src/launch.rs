@@ -18,12 +18,19 @@ pub struct Program {
     pub(crate) columns: &'static [&'static str],
     pub(crate) usage_code: u8,
     pub(crate) single_dash_flags: &'static [&'static str],
+    pub(crate) diagnostic: bool,
 }
 
 impl Program {
     /// A program whose own CSV columns are `columns`.
     pub const fn new(name: &'static str, columns: &'static [&'static str]) -> Self {
-        Self { name, columns, usage_code: 2, single_dash_flags: &[] }
+        Self { name, columns, usage_code: 2, single_dash_flags: &[], diagnostic: false }
+    }
+
+    /// A program that writes no files, and talks over MPI so as to start whatever else is broken.
+    pub const fn diagnostic(mut self) -> Self {
+        self.diagnostic = true;
+        self
     }
 
     /// The exit code of a usage error, where an original has another than 2.
@@ -45,6 +52,7 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let parsed = flags::parse::<A>(&program, &arguments);
     let config = match &parsed {
+        Ok((flags, _)) if program.diagnostic => flags.config().transport(Transport::Mpi),
         Ok((flags, _)) => flags.config(),
         // Even a usage error starts the job: a launcher kills all ranks when the first one fails,
         // and rank 0 might not have spoken yet.

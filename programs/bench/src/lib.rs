@@ -13,6 +13,7 @@ mod bench;
 mod build_info;
 mod console;
 pub mod counters;
+pub mod doctor;
 mod error;
 mod flags;
 mod launch;
