@@ -94,6 +94,11 @@ impl Job {
         }
     }
 
+    /// The variables that keep a launcher on this host, for a test that starts one through a script.
+    pub fn local_settings() -> impl Iterator<Item = (&'static str, &'static str)> {
+        LOCAL_SETTINGS.iter().copied()
+    }
+
     /// Sets the number of ranks, which may exceed the number of cores.
     pub fn ranks(mut self, ranks: usize) -> Job {
         self.ranks = ranks;

@@ -1,0 +1,180 @@
+//! The job scripts: submitted to a real Slurm, and run here in their PBS and hostfile forms.
+
+mod support;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs};
+
+use spmd_harness::{Job, TempDir, scratch, skip};
+use spmd_record::Run;
+use support::{PINGPONG, csv_files};
+
+const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch");
+const SUITE: [&str; 7] =
+    ["offload", "pingpong", "pipebcast", "putget", "roofline", "testalign", "testbarrier"];
+/// roofline takes longer than all the others together, so only one form runs it.
+const SHORT_SUITE: [&str; 6] = ["offload", "pingpong", "pipebcast", "putget", "testalign", "testbarrier"];
+/// Two names of this host, so that the launcher needs no remote shell.
+const HOSTS: &str = "localhost\nlocalhost slots=4 # again\n\n127.0.0.1:2\n";
+
+/// A folder to submit from, with a site file.
+struct Site(TempDir);
+
+impl Site {
+    fn new(settings: &str) -> Self {
+        let site = Self(scratch());
+        let programs = Path::new(PINGPONG).parent().unwrap().display();
+        fs::write(site.path("site.sh"), format!("PROGRAMS='{programs}'\n{settings}\n")).unwrap();
+        fs::write(site.path("hosts"), HOSTS).unwrap();
+        site
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs `script`, in which `$launch` is the folder of the job scripts.
+    fn shell(&self, mut command: Command, script: &str) -> Output {
+        let inherited = env::vars_os().map(|(name, _)| name).filter(|name| {
+            let name = name.to_string_lossy();
+            name != "SPMD_MPIRUN" && ["SPMD_", "SLURM_", "PBS_"].iter().any(|start| name.starts_with(start))
+        });
+        for name in inherited {
+            command.env_remove(name);
+        }
+        command.args(["timeout", "300", "bash", "-ec", script]).current_dir(self.0.path());
+        command.env("launch", LAUNCH).env("SPMD_SITE", "site.sh").output().unwrap()
+    }
+
+    fn here(&self, script: &str) -> Output {
+        let mut command = Command::new("env");
+        command.envs(Job::local_settings());
+        self.shell(command, script)
+    }
+
+    /// The programs that left a CSV in a job's folder. All must have finished, with sound data.
+    #[track_caller]
+    fn runs(&self, job_id: &str) -> Vec<Run> {
+        let mut files = csv_files(&self.path("results").join(job_id));
+        files.sort();
+        let runs: Vec<_> = files.iter().map(|file| spmd_record::read(file).unwrap()).collect();
+        for run in &runs {
+            assert!(run.sidecar.as_ref().unwrap().finished && !run.rows.is_empty());
+            assert!(run.rows.iter().all(|row| row.verified != Some(false)));
+        }
+        runs
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+}
+
+fn programs(runs: &[Run]) -> Vec<&str> {
+    runs.iter().map(|run| &*run.rows[0].program).collect()
+}
+
+fn all_jobs_pass_under_slurm(settings: &str, suite: &[&str]) {
+    let bed = || Command::new(format!("{LAUNCH}/slurm"));
+    let check = bed().arg("--check").output().unwrap();
+    if !check.status.success() {
+        return skip(String::from_utf8_lossy(&check.stderr).trim());
+    }
+    let site = Site::new(&format!("PARTITION=main\n{settings}"));
+    // `sbatch --wait` would look at its job only every few seconds.
+    let script = r#"
+        for job in suite scaling acceptance; do "$launch/submit" slurm $job --nodes 2 --brief; done
+        while [[ -n $(squeue --noheader) ]]; do sleep 0.2; done
+        cat slurm-*.out
+        scontrol show jobs"#;
+    let output = site.shell(bed(), script);
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(stdout.matches("JobState=COMPLETED").count(), 3, "{stdout}{stderr}");
+
+    for (job_id, expected) in [("1", suite), ("2", &["pipebcast"]), ("3", &["linkscan"])] {
+        let runs = site.runs(job_id);
+        assert_eq!(programs(&runs), expected);
+        for sidecar in runs.iter().flat_map(|run| &run.sidecar) {
+            assert_eq!(sidecar.job_id.as_deref(), Some(job_id));
+            let hosts: Vec<_> = sidecar.hosts.iter().map(|host| (&*host.name, host.binding.len())).collect();
+            assert_eq!(hosts, [("node0", 1), ("node1", 1)]);
+        }
+    }
+    assert!(site.read("results/3/spmd-doctor.log").contains("\nhosts: 2,"));
+}
+
+#[test]
+fn slurm_runs_the_jobs_through_srun() {
+    // Open MPI speaks PMIx, and MPICH speaks PMI-2.
+    let mpirun = env::var("SPMD_MPIRUN").unwrap_or("mpirun".into());
+    let version = Command::new(mpirun).arg("--version").output().unwrap();
+    let mpich = String::from_utf8_lossy(&version.stdout).contains("HYDRA");
+    let pmi = if mpich { "pmi2" } else { "pmix" };
+    all_jobs_pass_under_slurm(&format!("LAUNCHER=(srun --mpi={pmi})"), &SUITE);
+}
+
+#[test]
+fn slurm_runs_the_jobs_through_mpirun() {
+    all_jobs_pass_under_slurm("LEAVE_OUT=(roofline)", &SHORT_SUITE);
+}
+
+#[test]
+fn the_pbs_scripts_run_with_pbs_variables() {
+    let site = Site::new("ACCOUNT=physics PARTITION=short RANKS_PER_NODE=2 LEAVE_OUT=(roofline)");
+    // As PBS does, this starts each script elsewhere and without the submitter's variables.
+    let script = r#"
+        for job in suite scaling acceptance; do
+            "$launch/submit" pbs $job --nodes 2 --brief --print >$job.pbs
+            PBS_JOBID=$job.head PBS_NODEFILE=$PWD/hosts env -C / -u SPMD_SITE bash "$PWD/$job.pbs"
+        done"#;
+    let output = site.here(script);
+    assert!(output.status.success(), "{output:?}");
+    let batch = site.read("scaling.pbs");
+    for directive in ["-l select=2:ncpus=2:mpiprocs=2", "-A physics", "-q short"] {
+        assert!(batch.contains(&format!("\n#PBS {directive}\n")), "{batch}");
+    }
+    assert_eq!(programs(&site.runs("suite.head")), SHORT_SUITE);
+    assert_eq!(programs(&site.runs("acceptance.head")), ["linkscan"]);
+    let ranks: BTreeSet<_> = site.runs("scaling.head").iter().map(|run| run.rows[0].ranks).collect();
+    assert_eq!(ranks, [2, 4].into());
+}
+
+#[test]
+fn a_failed_step_loses_no_other_on_a_hostfile() {
+    // The doctor objects to the device, which linkscan does not need over shared memory.
+    let site = Site::new("export SPMD_DEVICE=absent0 SPMD_TRANSPORT=shm");
+    let output = site.here(r#""$launch/job" acceptance --hostfile hosts --brief"#);
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    let folder = fs::read_dir(site.path("results")).unwrap().next().unwrap().unwrap();
+    let job_id = folder.file_name().into_string().unwrap();
+    let steps = site.read(&format!("results/{job_id}/steps.txt"));
+    assert_eq!(steps, "spmd-doctor failed with code 1\nlinkscan passed\n");
+    assert_eq!(programs(&site.runs(&job_id)), ["linkscan"]);
+}
+
+#[test]
+fn mistakes_are_refused_before_anything_runs() {
+    for (settings, command, message) in [
+        ("", "job suite", "no Slurm or PBS job"),
+        ("", "job sweep --hostfile hosts", "no job 'sweep'"),
+        ("", "job suite --hostfile absent", "cannot read the hostfile"),
+        ("", "job suite --hostfile <(echo localhost)", "needs 2 or more different hosts, but has 1"),
+        ("LAUNCHER=(absent)", "job suite --hostfile hosts", "'absent' is not in PATH"),
+        ("PROGRAMS=absent", "job suite --hostfile hosts", "make build"),
+        ("module() { false; }; MODULES=(mpi)", "job suite --hostfile hosts", "cannot load the modules mpi"),
+        ("RANKS_PER_NODE=all", "submit pbs scaling --nodes 2 --print", "RANKS_PER_NODE must be"),
+        ("", "submit pbs scaling --print", "needs --nodes"),
+        ("", "submit pbs scaling --nodes 0 --print", "positive number"),
+        ("", "submit slurm suite --nodes 3 --print", "runs on 2 nodes"),
+        ("", "submit lsf suite --print", "no scheduler 'lsf'"),
+    ] {
+        let site = Site::new(settings);
+        let output = site.here(&format!("\"$launch\"/{command}"));
+        assert_eq!(output.status.code(), Some(2), "{command}: {output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{command}: {output:?}");
+        assert!(!site.path("results").exists());
+    }
+}
