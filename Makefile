@@ -36,7 +36,7 @@ else \
 fi
 endef
 
-.PHONY: build run compare test acceptance install lint packages test-packages
+.PHONY: build run compare test acceptance soak install lint packages test-packages
 .NOTPARALLEL:
 
 build: packages
@@ -61,6 +61,16 @@ test: test-packages
 acceptance: test-packages
 	@launch/packages acceptance || true
 	$(call cargo_test,--release --tests,--ignored)
+
+# To repeat or vary it: make soak SEED=7 SOAK_SECONDS=60
+SEED ?= 1
+SOAK_SECONDS ?= 600
+soak: packages
+	cargo build --release -p spmd-conformance --bin conformance
+	$(ANYWHERE) $(SPMD_MPIRUN) -n 4 env SPMD_TRANSPORT=shm SPMD_TIMEOUT=120 \
+		"$(CARGO_TARGET_DIR)"/release/conformance --routes shm --scratch . --effort medium \
+		--seed $(SEED) --soak $(SOAK_SECONDS) random atomics reductions \
+		broadcast::every_root_and_size broadcast::all_ranks_publish_at_once broadcast::busy_ranks_forward
 
 install: packages
 	cargo install --locked --force --no-track --path programs/bench --root "$(DESTDIR)$(PREFIX)"

@@ -9,7 +9,7 @@ use spmd::World;
 use crate::pattern::Pattern;
 
 /// Checks the runtime's promises on the ranks of this job.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 pub struct Options {
     /// The routes that the job must turn out to use
     #[arg(long)]
@@ -32,6 +32,9 @@ pub struct Options {
     /// Decides the random mix and every payload
     #[arg(long, default_value_t = 1)]
     pub(crate) seed: u64,
+    /// Repeat the cases for so long, each time with the next seed, and fail if memory grows
+    #[arg(long, value_name = "SECONDS")]
+    pub soak: Option<u64>,
     /// Groups or GROUP::CASE names; "standard" is every case that needn't be asked for
     #[arg(default_value = "standard")]
     pub(crate) cases: Vec<String>,

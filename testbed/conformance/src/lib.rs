@@ -15,5 +15,6 @@ pub mod outside;
 mod pattern;
 mod rejected;
 mod sizes;
+pub mod soak;
 
 pub use context::Options;

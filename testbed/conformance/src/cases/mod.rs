@@ -97,6 +97,18 @@ impl Case {
 
 /// Runs the cases that `options` names. Rank 0 prints a line before and after each.
 pub fn run(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
+    run_reporting(world, options, |line| {
+        if world.rank() == 0 {
+            println!("{line}");
+        }
+    })
+}
+
+pub(crate) fn run_reporting(
+    world: &World,
+    options: &Options,
+    report: impl Fn(String),
+) -> Result<(), Box<dyn Error>> {
     let all = || GROUPS.iter().copied().flatten();
     for wanted in &options.cases {
         if !all().any(|case| case.answers_to(wanted)) {
@@ -104,11 +116,6 @@ pub fn run(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
             return Err(format!("no case is called {wanted}; there are {names}").into());
         }
     }
-    let report = |line: String| {
-        if world.rank() == 0 {
-            println!("{line}");
-        }
-    };
     for (number, case) in all().enumerate() {
         if !options.cases.iter().any(|wanted| case.answers_to(wanted)) {
             continue;
