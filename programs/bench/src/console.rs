@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 /// Writes a line of results.
 pub(crate) fn print(line: &str) -> Result<(), String> {
     let mut stdout = io::stdout().lock();
-    stdout
-        .write_all(format!("{line}\n").as_bytes())
-        .and_then(|()| stdout.flush())
-        .map_err(|cause| format!("cannot write to stdout: {cause}"))
+    stdout.write_all(format!("{line}\n").as_bytes()).and_then(|()| stdout.flush()).map_err(|cause| {
+        format!("cannot write to stdout: {cause}. Send it to a file with room, or to /dev/null.")
+    })
 }
 
 /// Writes any other line. If stderr is gone there is nobody left to tell.

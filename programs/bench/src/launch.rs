@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use spmd::{Config, Transport, World};
 
 use crate::flags::{self, Notice};
+use crate::signals::Announcer;
 use crate::{Bench, Error, Result, build_info, console, team};
 
 /// What the shared code must know about a program.
@@ -65,6 +66,7 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
     };
 
     spmd::run_with(config, |world| {
+        let _announcer = Announcer::new(world, program.name);
         let speaks = world.rank() == 0;
         let outcome = check_ranks_agree(world, &program, &arguments).and_then(|()| {
             let (flags, own_arguments) = match parsed {

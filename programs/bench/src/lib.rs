@@ -26,6 +26,7 @@ pub mod platform;
 mod recorder;
 pub mod roofline;
 mod samples;
+mod signals;
 pub mod sizes;
 mod team;
 mod timing;

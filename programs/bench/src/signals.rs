@@ -1,0 +1,91 @@
+//! Says which signal ends a rank, since launchers often don't.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::{mem, ptr};
+
+use spmd::World;
+
+use crate::team;
+
+const SIGNALS: [(c_int, &str); 2] = [(libc::SIGINT, "SIGINT"), (libc::SIGTERM, "SIGTERM")];
+
+/// Written beforehand, because a handler must not allocate.
+struct LastWords {
+    signal: c_int,
+    /// Empty but on rank 0: the launcher signals every rank, and one line is enough.
+    from_launcher: String,
+    from_elsewhere: String,
+}
+
+static LAST_WORDS: OnceLock<[LastWords; 2]> = OnceLock::new();
+
+/// While it lives, the signals are announced. They still end the process.
+pub(crate) struct Announcer {
+    handled: Vec<c_int>,
+}
+
+impl Announcer {
+    pub fn new(world: &World, program: &str) -> Self {
+        let who = team::name(world, world.rank());
+        let words = |(signal, name)| {
+            let line = |cause| {
+                format!(
+                    "{program}: {who}: ended by {name}{cause} The run is unfinished; its rows so far are kept.\n"
+                )
+            };
+            let from_launcher = line(
+                " from the launcher: the job was interrupted, another rank failed, or the batch job \
+                 reached its limit and needs a longer one.",
+            );
+            LastWords {
+                signal,
+                from_launcher: if world.rank() == 0 { from_launcher } else { String::new() },
+                from_elsewhere: line(". If that was the batch job's limit, ask for a longer one."),
+            }
+        };
+        LAST_WORDS.get_or_init(|| SIGNALS.map(words));
+        Self {
+            handled: SIGNALS.into_iter().map(|(signal, _)| signal).filter(|&signal| handle(signal)).collect(),
+        }
+    }
+}
+
+impl Drop for Announcer {
+    fn drop(&mut self) {
+        for &signal in &self.handled {
+            // SAFETY: this is the action that the signal had before.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+    }
+}
+
+/// Leaves alone a signal that is ignored, or that MPI handles.
+fn handle(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid action, and `announce` has the form that SA_SIGINFO asks for.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        if libc::sigaction(signal, ptr::null(), &mut action) != 0 || action.sa_sigaction != libc::SIG_DFL {
+            return false;
+        }
+        action.sa_sigaction = announce as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESETHAND;
+        libc::sigaction(signal, &action, ptr::null_mut()) == 0
+    }
+}
+
+extern "C" fn announce(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    let words = LAST_WORDS.get().into_iter().flatten().find(|words| words.signal == signal);
+    // SAFETY: the kernel passes a valid `info`, and getppid, write and raise are async-signal-safe.
+    unsafe {
+        if let Some(words) = words {
+            let by_launcher = (*info).si_pid() == libc::getppid();
+            let line = if by_launcher { &words.from_launcher } else { &words.from_elsewhere };
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
+        }
+        // The default action is back, so the launcher sees the true cause of death.
+        libc::raise(signal);
+    }
+}
