@@ -8,10 +8,8 @@ use std::process::Command;
 use spmd_harness::{Job, scratch};
 use support::{PINGPONG, TESTALIGN, assert_refused, assert_stopped, csv_files, job, measured, recorded};
 
-/// Each rank runs `script`, in which `$0` is pingpong and `$rank` the rank.
 fn in_shell(script: &str) -> Job {
-    let script = format!("rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; {script}");
-    job("/bin/sh", "-c").args([&script, PINGPONG])
+    support::shell_job(PINGPONG, script)
 }
 
 #[test]

@@ -1,53 +1,21 @@
 //! The programs over RDMA verbs, between two guests. Emulation is slow, so the counts are small.
+//! pingpong and testalign run in `faults`.
 
 #![cfg(feature = "verbs")]
 
+#[path = "softroce/faults.rs"]
+mod faults;
 mod support;
 
 use std::time::Duration;
 
 use spmd_harness::{Bed, Job, softroce};
-use support::{OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTALIGN, TESTBARRIER, assert_refused, job, measured};
+use support::{OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTBARRIER, assert_refused, job, measured};
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
     let limit = Duration::from_secs(600);
     job(program, arguments).on(Bed::SoftRoce).limit(limit)
-}
-
-#[test]
-fn pingpong_runs_over_verbs() {
-    if !softroce() {
-        return;
-    }
-    for mode in ["", "1 nonblocking --memory buffer --touch"] {
-        let arguments = format!("3 {mode} --sizes 1,4k,300000");
-        let (outcome, run) = measured(on_guests(PINGPONG, &arguments));
-        assert!(outcome.stderr.contains("Soft-RoCE"), "{outcome:?}");
-        assert_eq!(run.rows.len(), 3);
-        for row in &run.rows {
-            assert_eq!(row.transport.as_deref(), Some("verbs"));
-            assert_ne!(row.peer_host.as_ref().unwrap(), &row.host);
-        }
-        let hosts = run.sidecar.unwrap().hosts;
-        assert_eq!(hosts.len(), 2);
-        for host in hosts {
-            assert!(host.devices[0].soft_roce && host.devices[0].mtu >= 256);
-        }
-    }
-}
-
-#[test]
-fn testalign_runs_over_verbs() {
-    if !softroce() {
-        return;
-    }
-    for (arguments, ranks) in [("2 5000", 2), ("-in -c -g 2 100", 4)] {
-        let job = on_guests(TESTALIGN, arguments).ranks(ranks);
-        let rows = measured(job).1.rows;
-        assert_eq!(rows.len(), 78);
-        assert!(rows.iter().all(|r| r.transport.as_deref() == Some("verbs")));
-    }
 }
 
 /// Runs a job whose `rows` rows must all have used `transport`.

@@ -65,6 +65,8 @@ const NOT_INHERITED: &[&str] = &[
 #[derive(Clone, Debug)]
 #[must_use = "a job does nothing until run() or spawn()"]
 pub struct Job {
+    wrapper: Vec<OsString>,
+    launcher: OsString,
     program: PathBuf,
     args: Vec<OsString>,
     assignments: Vec<OsString>,
@@ -84,6 +86,8 @@ impl Job {
             _ => path::absolute(program).expect("cannot make the program's path absolute"),
         };
         Job {
+            wrapper: Vec::new(),
+            launcher: env::var_os("SPMD_MPIRUN").unwrap_or_else(|| "mpirun".into()),
             program,
             args: Vec::new(),
             assignments: Vec::new(),
@@ -137,6 +141,18 @@ impl Job {
         self
     }
 
+    /// Sets another launcher than the one that the program was built for.
+    pub fn launcher(mut self, launcher: impl AsRef<OsStr>) -> Job {
+        self.launcher = launcher.as_ref().into();
+        self
+    }
+
+    /// Adds words before the launcher, for a command that runs it, such as `unshare`.
+    pub fn under(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Job {
+        self.wrapper.extend(words.into_iter().map(|word| word.as_ref().into()));
+        self
+    }
+
     /// Runs the job to its end. At the time limit it ends the job and panics.
     #[track_caller]
     pub fn run(self) -> Outcome {
@@ -146,7 +162,7 @@ impl Job {
     /// Starts the job.
     pub fn spawn(self) -> Running {
         let folder = scratch();
-        let launcher = env::var_os("SPMD_MPIRUN").unwrap_or_else(|| "mpirun".into());
+        let launcher = [self.wrapper, vec![self.launcher]].concat();
         let mut command = match self.bed {
             Bed::Local => launch_locally(&launcher, folder.path()),
             Bed::SoftRoce => launch_on_guests(&launcher, self.ranks),
@@ -165,18 +181,19 @@ impl Job {
     }
 }
 
-fn launch_locally(launcher: &OsStr, folder: &Path) -> Command {
-    let mut command = Command::new(launcher);
+fn launch_locally(launcher: &[OsString], folder: &Path) -> Command {
+    let mut command = Command::new(&launcher[0]);
+    command.args(&launcher[1..]);
     command.envs(LOCAL_SETTINGS.iter().copied());
     command.envs(FOLDER_SETTINGS.iter().map(|name| (name, folder)));
     command
 }
 
-fn launch_on_guests(launcher: &OsStr, ranks: usize) -> Command {
+fn launch_on_guests(launcher: &[OsString], ranks: usize) -> Command {
     let mut command = softroce_command();
     command.arg("env");
     command.args(DEFAULT_HOST_LISTS.iter().flat_map(|name| ["-u", name]));
-    command.arg(launcher).args(["-host", &host_list(ranks)]);
+    command.args(launcher).args(["-host", &host_list(ranks)]);
     command
 }
 

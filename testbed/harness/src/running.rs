@@ -74,6 +74,11 @@ impl Running {
         }
     }
 
+    /// The launcher's process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The standard output so far.
     pub fn stdout(&self) -> String {
         self.read_log("stdout")

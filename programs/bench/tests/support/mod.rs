@@ -22,6 +22,12 @@ pub fn job(program: &str, arguments: &str) -> Job {
     job.env("SPMD_RESULTS", "")
 }
 
+/// Each rank runs `script`, in which `$0` is the program and `$rank` the rank.
+pub fn shell_job(program: &str, script: &str) -> Job {
+    let script = format!("rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; {script}");
+    job("/bin/sh", "-c").args([&script, program])
+}
+
 pub fn csv_files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|e| e.unwrap().path());
     let is_csv = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "csv");
@@ -82,4 +88,22 @@ pub fn assert_stopped(outcome: &Outcome, code: i32, message: &str) {
     assert_eq!(outcome.code, Some(code), "{outcome:?}");
     assert_eq!(outcome.stderr.matches(message).count(), 1, "{outcome:?}");
     assert!(!outcome.stderr.contains("panicked"), "{outcome:?}");
+}
+
+/// The launcher must report a failure, with all of `parts` in one line of stderr.
+#[track_caller]
+pub fn assert_failed(outcome: &Outcome, parts: &[&str]) {
+    assert_ne!(outcome.code, Some(0), "{outcome:?}");
+    let explains = |line: &str| parts.iter().all(|part| line.contains(part));
+    assert!(outcome.stderr.lines().any(explains), "no line has {parts:?}: {outcome:?}");
+    assert!(!outcome.stderr.contains("panicked"), "{outcome:?}");
+}
+
+/// The record must be readable and marked unfinished. Returns how many rows it has.
+#[track_caller]
+pub fn assert_unfinished(csv: &Path) -> usize {
+    let run = spmd_record::read(csv).unwrap();
+    assert!(!run.sidecar.unwrap().finished);
+    run.rows.iter().for_each(assert_sound);
+    run.rows.len()
 }
