@@ -60,7 +60,7 @@ fn the_timeout_names_a_stopped_rank_and_the_operation() {
     let run = LongRun::with_a_row("--timeout 2");
     run.signal_rank(1, "STOP");
     let waiter = format!("{}: timed out", name(0));
-    let parts = [&waiter, "waiting for rank 1 in ", "Rank 1 does not answer", "raise the timeout"];
+    let parts = [&waiter, "waiting for rank 1 in ", "Rank 1 does not answer from ", "raise the timeout"];
     assert_failed(&run.ends_with_rows(1), &parts);
 }
 

@@ -18,7 +18,7 @@ use crate::collective::{Agreement, Publisher};
 use crate::config::{Config, Settings};
 use crate::job::Watchdog;
 use crate::memory::Arena;
-use crate::message::Engine;
+use crate::message::{Engine, Liveness};
 use crate::runtime::Runtime;
 use crate::transport::shm::{Layout, Shm};
 use crate::transport::verbs::Verbs;
@@ -78,7 +78,8 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
 
     let listens = lazy && verbs.is_some();
     let links = Links::new(routes, shm, verbs, session.communicator(), listens, card_atomics);
-    let engine = Engine::new(session.rank, links, arena, settings.timeout, placement.crowded);
+    let liveness = Liveness::new(settings.timeout, placement.crowded, placement.hosts.clone());
+    let engine = Engine::new(session.rank, links, arena, liveness);
     let mut runtime = Runtime {
         engine,
         agreement: Agreement::new(wide_barrier),

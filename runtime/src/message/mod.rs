@@ -17,17 +17,16 @@ mod shortcut;
 mod tag_queue;
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 pub use atomic::Atomic;
 pub use mailbox::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
-pub use patience::{Awaited, Patience};
+pub use patience::{Awaited, Liveness, Patience};
 
 use self::mailbox::Mailbox;
 use self::outbox::Outbox;
 use self::packet::{Kind, Words, words};
-use self::patience::{Liveness, Pulse};
+use self::patience::Pulse;
 use self::receive::{Assembly, Kept};
 use crate::memory::Arena;
 use crate::transport::{Event, Links, Packet, Route};
@@ -109,8 +108,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `crowded` says that this host has more ranks than CPUs.
-    pub fn new(rank: usize, links: Links, arena: Arena, timeout: Option<Duration>, crowded: bool) -> Self {
+    pub fn new(rank: usize, links: Links, arena: Arena, liveness: Liveness) -> Self {
         let size = links.routes.len();
         Self {
             rank,
@@ -118,7 +116,7 @@ impl Engine {
             ops: Ops::default(),
             links,
             arena,
-            liveness: Liveness::new(timeout, crowded),
+            liveness,
             notices: VecDeque::new(),
             mailboxes: std::array::from_fn(|_| Mailbox::new(size)),
             peers: Peers((0..size).map(|_| None).collect()),

@@ -4,11 +4,13 @@
 //! peer, which answers with the age of the latest work that it did or heard of. Only when that
 //! age passes the timeout is the job stuck.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::ops::{Action, NOBODY, OpId, ScopeId, Step};
 use super::packet::Kind;
 use super::{Context, Engine};
+use crate::bootstrap::Hosts;
 use crate::job;
 use crate::transport::Header;
 
@@ -46,6 +48,7 @@ pub struct Pulse {
 
 pub struct Liveness {
     pub timeout: Option<Duration>,
+    /// This host has more ranks than CPUs.
     pub crowded: bool,
     /// Set by any work, and turned into a time only when somebody asks.
     pub worked: bool,
@@ -56,10 +59,11 @@ pub struct Liveness {
     /// This rank will send and receive no more user messages.
     pub ended: bool,
     latest_work: Instant,
+    hosts: Rc<Hosts>,
 }
 
 impl Liveness {
-    pub fn new(timeout: Option<Duration>, crowded: bool) -> Self {
+    pub fn new(timeout: Option<Duration>, crowded: bool, hosts: Rc<Hosts>) -> Self {
         Self {
             timeout,
             crowded,
@@ -68,6 +72,7 @@ impl Liveness {
             collective: "",
             ended: false,
             latest_work: Instant::now(),
+            hosts,
         }
     }
 
@@ -164,7 +169,8 @@ impl Engine {
             let mut silent = (0..self.size).filter(|&rank| self.peers.get(rank).pulse.unanswered_ping);
             let cause = match peer.filter(|_| pulse.unanswered_ping).or(silent.next()) {
                 Some(rank) => format!(
-                    "Rank {rank} does not answer: it is stopped, busy outside the runtime, or its link is cut"
+                    "Rank {rank} does not answer from {}: it is stopped, busy outside the runtime, or its link is cut",
+                    self.liveness.hosts.name_of(rank).unwrap_or_default()
                 ),
                 None => "All ranks are waiting: the program is deadlocked".into(),
             };
