@@ -36,28 +36,16 @@ const LOCAL_SETTINGS: &[(&str, &str)] = &[
 
 /// Open MPI's own files go into a folder per job: jobs that share one race to remove it, and
 /// tests look for leftovers in /dev/shm.
-const FOLDER_SETTINGS: &[&str] = &[
-    "OMPI_MCA_orte_tmpdir_base",
-    "PRTE_MCA_prte_tmpdir_base",
-    "OMPI_MCA_btl_vader_backing_directory",
-];
+const FOLDER_SETTINGS: &[&str] =
+    &["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base", "OMPI_MCA_btl_vader_backing_directory"];
 
 /// The guests' default host lists, which would limit an explicit one.
-const DEFAULT_HOST_LISTS: &[&str] = &[
-    "OMPI_MCA_orte_default_hostfile",
-    "PRTE_MCA_prte_default_hostfile",
-    "HYDRA_HOST_FILE",
-];
+const DEFAULT_HOST_LISTS: &[&str] =
+    &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE"];
 
 /// A setting left in the developer's shell must not change what a test tests.
-const NOT_INHERITED: &[&str] = &[
-    "SPMD_CONNECT",
-    "SPMD_DEVICE",
-    "SPMD_GID_INDEX",
-    "SPMD_RESULTS",
-    "SPMD_TIMEOUT",
-    "SPMD_TRANSPORT",
-];
+const NOT_INHERITED: &[&str] =
+    &["SPMD_CONNECT", "SPMD_DEVICE", "SPMD_GID_INDEX", "SPMD_RESULTS", "SPMD_TIMEOUT", "SPMD_TRANSPORT"];
 
 /// One time-limited run of a program under Open MPI's or MPICH's launcher.
 ///
@@ -111,15 +99,13 @@ impl Job {
 
     /// Adds arguments for the program.
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Job {
-        self.args
-            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
     /// Sets a variable in every rank, but not in the launcher, so `LD_PRELOAD` is safe.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Job {
-        self.assignments
-            .push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
+        self.assignments.push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
         self
     }
 

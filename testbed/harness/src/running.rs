@@ -52,9 +52,7 @@ pub struct Running {
 
 impl Running {
     pub(crate) fn start(mut command: Command, folder: TempDir, limit: Duration) -> Running {
-        let words = [command.get_program()]
-            .into_iter()
-            .chain(command.get_args());
+        let words = [command.get_program()].into_iter().chain(command.get_args());
         let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
         let command_line = words.join(" ");
         // Files rather than pipes: they never fill, and a stray process can't hold their end back.
@@ -65,13 +63,7 @@ impl Running {
             .stderr(log("stderr"))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start `{command_line}`: {error}"));
-        Running {
-            child,
-            command_line,
-            folder,
-            started: Instant::now(),
-            limit,
-        }
+        Running { child, command_line, folder, started: Instant::now(), limit }
     }
 
     /// The launcher's process id.
@@ -146,12 +138,7 @@ impl Running {
 
     #[track_caller]
     fn fail(&self, what: &str) -> ! {
-        panic!(
-            "`{}` {what}\n--- stdout\n{}--- stderr\n{}",
-            self.command_line,
-            self.stdout(),
-            self.stderr()
-        );
+        panic!("`{}` {what}\n--- stdout\n{}--- stderr\n{}", self.command_line, self.stdout(), self.stderr());
     }
 
     fn stop(&mut self) {
@@ -194,11 +181,7 @@ impl Process {
         // The name, field 2, may hold spaces and brackets.
         let after_name: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
         let field = |number: usize| after_name.get(number - 3);
-        Some(Process {
-            id,
-            parent: field(4)?.parse().ok()?,
-            start_time: field(22)?.parse().ok()?,
-        })
+        Some(Process { id, parent: field(4)?.parse().ok()?, start_time: field(22)?.parse().ok()? })
     }
 }
 

@@ -14,11 +14,8 @@ fn shell(script: &str) -> Job {
 fn every_rank_gets_the_variables_and_the_folder() {
     let folder = scratch();
     fs::write(folder.path().join("greeting"), "hello").unwrap();
-    let outcome = shell(r#"echo "$(cat greeting) $WHO""#)
-        .ranks(5)
-        .env("WHO", "to all")
-        .dir(folder.path())
-        .run();
+    let outcome =
+        shell(r#"echo "$(cat greeting) $WHO""#).ranks(5).env("WHO", "to all").dir(folder.path()).run();
     assert_eq!(outcome.assert_success().stdout, "hello to all\n".repeat(5));
 }
 
@@ -31,9 +28,7 @@ fn a_failure_comes_back_with_its_code_and_message() {
 
 #[test]
 fn dropping_a_job_ends_ranks_that_ignore_sigterm() {
-    let mut running = shell("trap '' TERM; echo $$ ready; exec sleep 600")
-        .ranks(1)
-        .spawn();
+    let mut running = shell("trap '' TERM; echo $$ ready; exec sleep 600").ranks(1).spawn();
     running.wait_for("ready");
     let stdout = running.stdout();
     let rank = stdout.split(' ').next().unwrap();

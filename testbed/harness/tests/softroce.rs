@@ -39,15 +39,11 @@ fn dropping_a_job_ends_its_rank_on_the_other_guest() {
     if !softroce() {
         return;
     }
-    let mut running = Job::new("sh")
-        .args(["-c", "echo $$ on $(uname -n); exec sleep 600"])
-        .on(Bed::SoftRoce)
-        .spawn();
+    let mut running =
+        Job::new("sh").args(["-c", "echo $$ on $(uname -n); exec sleep 600"]).on(Bed::SoftRoce).spawn();
     running.wait_for(" on node1");
     let stdout = running.stdout();
-    let rank = stdout
-        .lines()
-        .find_map(|line| line.strip_suffix(" on node1"));
+    let rank = stdout.lines().find_map(|line| line.strip_suffix(" on node1"));
     drop(running);
     let await_end = format!("while [ -e /proc/{} ]; do sleep 0.1; done", rank.unwrap());
     on_guest(1, &await_end).assert_success();

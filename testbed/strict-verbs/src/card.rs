@@ -54,15 +54,11 @@ impl Shared {
     }
 
     pub fn cq(&mut self, handle: u32) -> &mut CompletionQueue {
-        self.cqs
-            .get_mut(&handle)
-            .unwrap_or_else(|| violation!("use of a destroyed CQ"))
+        self.cqs.get_mut(&handle).unwrap_or_else(|| violation!("use of a destroyed CQ"))
     }
 
     pub fn srq(&mut self, handle: u32) -> &mut ReceiveQueue {
-        self.srqs
-            .get_mut(&handle)
-            .unwrap_or_else(|| violation!("use of a destroyed SRQ"))
+        self.srqs.get_mut(&handle).unwrap_or_else(|| violation!("use of a destroyed SRQ"))
     }
 }
 
@@ -105,8 +101,7 @@ static DOORBELL: LazyLock<(UnixDatagram, UnixDatagram)> =
     LazyLock::new(|| UnixDatagram::pair().expect("a socket pair"));
 
 pub fn card() -> MutexGuard<'static, Card> {
-    CARD.lock()
-        .unwrap_or_else(|_| violation!("the card's thread panicked"))
+    CARD.lock().unwrap_or_else(|_| violation!("the card's thread panicked"))
 }
 
 /// Releases the card and wakes its thread.
@@ -142,10 +137,7 @@ fn run() {
         polled.extend(shared.wire.interests());
         let alarm = shared.alarm.take();
         drop(card);
-        wire::wait(
-            &mut polled,
-            alarm.map(|time| time.saturating_duration_since(Instant::now())),
-        );
+        wire::wait(&mut polled, alarm.map(|time| time.saturating_duration_since(Instant::now())));
     }
 }
 
@@ -156,10 +148,7 @@ impl Card {
     }
 
     pub fn qp(&mut self, number: u32) -> (&mut QueuePair, &mut Shared) {
-        let qp = self
-            .qps
-            .get_mut(&number)
-            .unwrap_or_else(|| violation!("use of a destroyed QP"));
+        let qp = self.qps.get_mut(&number).unwrap_or_else(|| violation!("use of a destroyed QP"));
         (qp, &mut self.shared)
     }
 

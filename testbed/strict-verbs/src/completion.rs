@@ -19,11 +19,7 @@ pub struct Completion {
 impl Completion {
     pub fn new(due: Instant, frees: Frees, qp_num: u32, wr_id: u64) -> Completion {
         // SAFETY: the struct holds only integers.
-        let entry = ibv_wc {
-            qp_num,
-            wr_id,
-            ..unsafe { std::mem::zeroed() }
-        };
+        let entry = ibv_wc { qp_num, wr_id, ..unsafe { std::mem::zeroed() } };
         Completion { due, frees, entry }
     }
 }
@@ -37,16 +33,9 @@ pub struct CompletionQueue {
 impl CompletionQueue {
     pub fn push(&mut self, mut completion: Completion) {
         let capacity = self.capacity;
-        require!(
-            self.entries.len() < capacity,
-            "CQ overrun: all {capacity} entries are unpolled"
-        );
+        require!(self.entries.len() < capacity, "CQ overrun: all {capacity} entries are unpolled");
         let queue = |c: &Completion| (c.entry.qp_num, matches!(c.frees, Frees::ReceiveSlot));
-        if let Some(earlier) = self
-            .entries
-            .iter()
-            .rfind(|c| queue(c) == queue(&completion))
-        {
+        if let Some(earlier) = self.entries.iter().rfind(|c| queue(c) == queue(&completion)) {
             completion.due = completion.due.max(earlier.due);
         }
         let position = self.entries.partition_point(|c| c.due <= completion.due);
@@ -54,9 +43,7 @@ impl CompletionQueue {
     }
 
     pub fn pop(&mut self, now: Instant) -> Option<Completion> {
-        self.entries
-            .front()
-            .filter(|completion| completion.due <= now)?;
+        self.entries.front().filter(|completion| completion.due <= now)?;
         self.entries.pop_front()
     }
 }

@@ -37,16 +37,10 @@ fn caller_is_the_program() -> bool {
     };
     let mut frames = [ptr::null_mut(); 16];
     // SAFETY: the array has the length given, and `getauxval` has no preconditions.
-    let (count, entry) = unsafe {
-        (
-            libc::backtrace(frames.as_mut_ptr(), 16),
-            libc::getauxval(libc::AT_ENTRY),
-        )
-    };
+    let (count, entry) =
+        unsafe { (libc::backtrace(frames.as_mut_ptr(), 16), libc::getauxval(libc::AT_ENTRY)) };
     let own = object_of(NAME.as_ptr().cast());
-    let mut objects = frames[..count as usize]
-        .iter()
-        .map(|&frame| object_of(frame));
+    let mut objects = frames[..count as usize].iter().map(|&frame| object_of(frame));
     objects.find(|&object| object != own) == Some(object_of(entry as _))
 }
 
@@ -71,13 +65,8 @@ extern "C" fn ibv_get_device_name(device: &ibv_device) -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     // SAFETY: all zeros is a valid context.
-    let mut context = ibv_context {
-        device,
-        cmd_fd: -1,
-        async_fd: -1,
-        num_comp_vectors: 1,
-        ..unsafe { zeroed() }
-    };
+    let mut context =
+        ibv_context { device, cmd_fd: -1, async_fd: -1, num_comp_vectors: 1, ..unsafe { zeroed() } };
     context.ops.post_send = Some(verbs::post_send);
     context.ops.post_srq_recv = Some(verbs::post_srq_recv);
     context.ops.poll_cq = Some(verbs::poll_cq);
@@ -89,15 +78,7 @@ extern "C" fn ibv_close_device(_: Box<ibv_context>) -> c_int {
     let shared = &mut card().shared;
     let counts = std::mem::take(&mut shared.counts);
     if SETTINGS.counts && counts != Counts::default() {
-        let Counts {
-            send,
-            write,
-            read,
-            fetch_add,
-            cmp_swap,
-            signalled,
-            registrations,
-        } = counts;
+        let Counts { send, write, read, fetch_add, cmp_swap, signalled, registrations } = counts;
         crate::print_line(format!(
             "strict-verbs counts: lid={} send={send} write={write} read={read} fetch_add={fetch_add} \
              cmp_swap={cmp_swap} signalled={signalled} registrations={registrations}",
@@ -124,11 +105,7 @@ unsafe extern "C" fn ibv_query_device(_: &ibv_context, out: *mut ibv_device_attr
         max_qp_rd_atom: SETTINGS.read_depth.into(),
         max_qp_init_rd_atom: SETTINGS.read_depth.into(),
         max_res_rd_atom: c_int::from(SETTINGS.read_depth) << 16,
-        atomic_cap: if SETTINGS.atomics {
-            IBV_ATOMIC_HCA
-        } else {
-            IBV_ATOMIC_NONE
-        },
+        atomic_cap: if SETTINGS.atomics { IBV_ATOMIC_HCA } else { IBV_ATOMIC_NONE },
         max_srq: 1 << 16,
         max_srq_wr: SETTINGS.max_srq_wr as c_int,
         max_srq_sge: SETTINGS.max_sge as c_int,

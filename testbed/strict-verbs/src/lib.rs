@@ -73,10 +73,7 @@ mod verbs;
 mod wire;
 
 fn abort_with(message: std::fmt::Arguments) -> ! {
-    print_line(format!(
-        "strict-verbs: {message} (process {})",
-        std::process::id()
-    ));
+    print_line(format!("strict-verbs: {message} (process {})", std::process::id()));
     std::process::abort()
 }
 

@@ -89,10 +89,7 @@ impl Memory {
             start <= address && address.saturating_add(length.into()) <= end,
             "{length} bytes at {address:#x} are out of bounds of the {kind}'s {start:#x}..{end:#x}"
         );
-        require!(
-            region.access & access == access,
-            "the {kind} for {address:#x} lacks access {access:#x}"
-        );
+        require!(region.access & access == access, "the {kind} for {address:#x} lacks access {access:#x}");
     }
 }
 
@@ -106,9 +103,7 @@ pub unsafe fn gather(buffers: &[ibv_sge]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for buffer in buffers.iter().filter(|buffer| buffer.length > 0) {
         // SAFETY: the caller's promise.
-        bytes.extend(unsafe {
-            std::slice::from_raw_parts(buffer.addr as *const u8, buffer.length as usize)
-        });
+        bytes.extend(unsafe { std::slice::from_raw_parts(buffer.addr as *const u8, buffer.length as usize) });
     }
     bytes
 }

@@ -34,77 +34,26 @@ impl Connection {
         let (from, to) = (self.state, attr.qp_state);
         let (required, optional) = masks(from, to);
         let missing = (required | Mask::IBV_QP_STATE).0 & !mask.0;
-        require!(
-            missing == 0,
-            "QP state {from} to {to}: missing attribute mask {missing:#x}"
-        );
+        require!(missing == 0, "QP state {from} to {to}: missing attribute mask {missing:#x}");
         let extra = mask.0 & !(required | optional | Mask::IBV_QP_STATE).0;
-        require!(
-            extra == 0,
-            "QP state {from} to {to}: attribute mask {extra:#x} is not allowed"
-        );
+        require!(extra == 0, "QP state {from} to {to}: attribute mask {extra:#x} is not allowed");
 
         let given = |bit: Mask| mask.0 & bit.0 != 0;
         let depth = u32::from(SETTINGS.read_depth);
         for (bit, name, value, range) in [
             (Mask::IBV_QP_PORT, "port_num", attr.port_num.into(), 1..=1),
-            (
-                Mask::IBV_QP_PKEY_INDEX,
-                "pkey_index",
-                attr.pkey_index.into(),
-                0..=0,
-            ),
-            (
-                Mask::IBV_QP_AV,
-                "ah_attr.port_num",
-                attr.ah_attr.port_num.into(),
-                1..=1,
-            ),
-            (
-                Mask::IBV_QP_AV,
-                "ah_attr.dlid",
-                attr.ah_attr.dlid.into(),
-                1..=0xbfff,
-            ),
-            (
-                Mask::IBV_QP_AV,
-                "ah_attr.sl",
-                attr.ah_attr.sl.into(),
-                0..=15,
-            ),
-            (
-                Mask::IBV_QP_PATH_MTU,
-                "path_mtu",
-                attr.path_mtu,
-                1..=SETTINGS.mtu,
-            ),
+            (Mask::IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index.into(), 0..=0),
+            (Mask::IBV_QP_AV, "ah_attr.port_num", attr.ah_attr.port_num.into(), 1..=1),
+            (Mask::IBV_QP_AV, "ah_attr.dlid", attr.ah_attr.dlid.into(), 1..=0xbfff),
+            (Mask::IBV_QP_AV, "ah_attr.sl", attr.ah_attr.sl.into(), 0..=15),
+            (Mask::IBV_QP_PATH_MTU, "path_mtu", attr.path_mtu, 1..=SETTINGS.mtu),
             (Mask::IBV_QP_RQ_PSN, "rq_psn", attr.rq_psn, 0..=0xff_ffff),
             (Mask::IBV_QP_SQ_PSN, "sq_psn", attr.sq_psn, 0..=0xff_ffff),
-            (
-                Mask::IBV_QP_MIN_RNR_TIMER,
-                "min_rnr_timer",
-                attr.min_rnr_timer.into(),
-                0..=31,
-            ),
+            (Mask::IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr.min_rnr_timer.into(), 0..=31),
             (Mask::IBV_QP_TIMEOUT, "timeout", attr.timeout.into(), 0..=31),
-            (
-                Mask::IBV_QP_RETRY_CNT,
-                "retry_cnt",
-                attr.retry_cnt.into(),
-                0..=7,
-            ),
-            (
-                Mask::IBV_QP_RNR_RETRY,
-                "rnr_retry",
-                attr.rnr_retry.into(),
-                0..=7,
-            ),
-            (
-                Mask::IBV_QP_MAX_QP_RD_ATOMIC,
-                "max_rd_atomic",
-                attr.max_rd_atomic.into(),
-                0..=depth,
-            ),
+            (Mask::IBV_QP_RETRY_CNT, "retry_cnt", attr.retry_cnt.into(), 0..=7),
+            (Mask::IBV_QP_RNR_RETRY, "rnr_retry", attr.rnr_retry.into(), 0..=7),
+            (Mask::IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr.max_rd_atomic.into(), 0..=depth),
             (
                 Mask::IBV_QP_MAX_DEST_RD_ATOMIC,
                 "max_dest_rd_atomic",
@@ -112,10 +61,7 @@ impl Connection {
                 0..=depth,
             ),
         ] {
-            require!(
-                !given(bit) || range.contains(&value),
-                "{name} {value} is outside {range:?}"
-            );
+            require!(!given(bit) || range.contains(&value), "{name} {value} is outside {range:?}");
         }
 
         self.state = to;
@@ -138,10 +84,9 @@ impl Connection {
 /// The required and the optional attributes of a transition.
 fn masks(from: u32, to: u32) -> (Mask, Mask) {
     match (from, to) {
-        (IBV_QPS_RESET, IBV_QPS_INIT) => (
-            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
-            Mask(0),
-        ),
+        (IBV_QPS_RESET, IBV_QPS_INIT) => {
+            (Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS, Mask(0))
+        }
         (IBV_QPS_INIT, IBV_QPS_RTR) => (
             Mask::IBV_QP_AV
                 | Mask::IBV_QP_PATH_MTU

@@ -41,8 +41,7 @@ pub struct SendQueue {
 
 impl SendQueue {
     fn slot(&mut self, sequence: u64) -> Option<&mut Request> {
-        self.slots
-            .get_mut(sequence.checked_sub(self.freed)? as usize)
+        self.slots.get_mut(sequence.checked_sub(self.freed)? as usize)
     }
 
     pub fn free_through(&mut self, sequence: u64) {
@@ -51,18 +50,12 @@ impl SendQueue {
     }
 
     pub fn uses(&self, lkey: u32) -> bool {
-        self.slots
-            .iter()
-            .flat_map(|request| &request.buffers)
-            .any(|buffer| buffer.lkey == lkey)
+        self.slots.iter().flat_map(|request| &request.buffers).any(|buffer| buffer.lkey == lkey)
     }
 }
 
 pub fn is_atomic(opcode: u32) -> bool {
-    matches!(
-        opcode,
-        IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP
-    )
+    matches!(opcode, IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP)
 }
 
 /// Whether the answer carries data, and so counts against the read depth.
@@ -73,27 +66,16 @@ pub fn is_fetch(opcode: u32) -> bool {
 impl QueuePair {
     /// # Safety
     /// The buffers of an inline request must be readable.
-    pub unsafe fn post(
-        &mut self,
-        wr: &ibv_send_wr,
-        mut buffers: Vec<ibv_sge>,
-        shared: &mut Shared,
-    ) {
+    pub unsafe fn post(&mut self, wr: &ibv_send_wr, mut buffers: Vec<ibv_sge>, shared: &mut Shared) {
         let flag = |flag: Flags| wr.send_flags & flag.0 != 0;
         let (state, depth) = (self.connection.state, self.cap.max_send_wr);
-        require!(
-            matches!(state, IBV_QPS_RTS | IBV_QPS_ERR),
-            "posting to a QP in state {state}, not RTS"
-        );
+        require!(matches!(state, IBV_QPS_RTS | IBV_QPS_ERR), "posting to a QP in state {state}, not RTS");
         require!(
             self.sends.slots.len() < depth as usize,
             "send queue overflow: all {depth} slots await a polled completion"
         );
         let (length, limit) = (memory::total_length(&buffers), SETTINGS.max_msg_sz);
-        require!(
-            length <= limit.into(),
-            "over-long message: {length} bytes, max_msg_sz is {limit}"
-        );
+        require!(length <= limit.into(), "over-long message: {length} bytes, max_msg_sz is {limit}");
         let (completion_opcode, count) = match wr.opcode {
             IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => (IBV_WC_SEND, &mut shared.counts.send),
             IBV_WR_RDMA_WRITE => (IBV_WC_RDMA_WRITE, &mut shared.counts.write),
@@ -107,25 +89,15 @@ impl QueuePair {
         shared.counts.signalled += u64::from(signalled);
 
         let fetch = is_fetch(wr.opcode);
-        require!(
-            !fetch || self.connection.read_depth > 0,
-            "a read or atomic with max_rd_atomic 0"
-        );
+        require!(!fetch || self.connection.read_depth > 0, "a read or atomic with max_rd_atomic 0");
         let inline = flag(Flags::IBV_SEND_INLINE).then(|| {
             let limit = self.cap.max_inline_data;
             require!(!fetch, "a read or atomic can't be inline");
-            require!(
-                length <= limit.into(),
-                "over-long inline data: {length} bytes, the QP takes {limit}"
-            );
+            require!(length <= limit.into(), "over-long inline data: {length} bytes, the QP takes {limit}");
             // SAFETY: the caller's promise.
             unsafe { memory::gather(&std::mem::take(&mut buffers)) }
         });
-        shared.memory.check_local(
-            self.pd,
-            &buffers,
-            if fetch { LOCAL_WRITE } else { LOCAL_READ },
-        );
+        shared.memory.check_local(self.pd, &buffers, if fetch { LOCAL_WRITE } else { LOCAL_READ });
         let request = Request {
             wr_id: wr.wr_id,
             header: self.header(wr, length as u32, shared.wire.lid),
@@ -175,14 +147,9 @@ impl QueuePair {
 
     pub fn take_answer(&mut self, answer: Packet) {
         if answer.header.opcode == GONE {
-            self.sends
-                .give_up_at
-                .get_or_insert(Instant::now() + RETRY_TIME);
+            self.sends.give_up_at.get_or_insert(Instant::now() + RETRY_TIME);
         } else if self.connection.state == IBV_QPS_RTS {
-            let request = self
-                .sends
-                .slot(answer.header.sequence)
-                .expect("an unanswered request");
+            let request = self.sends.slot(answer.header.sequence).expect("an unanswered request");
             request.answered = true;
             if is_fetch(request.header.opcode) {
                 // SAFETY: checked at the post, and registered for as long as the slot is busy.
@@ -196,31 +163,19 @@ impl QueuePair {
         if self.connection.state == IBV_QPS_RTS {
             self.transmit(shared);
         }
-        while self
-            .sends
-            .slot(self.sends.completed)
-            .is_some_and(|request| request.answered)
-        {
+        while self.sends.slot(self.sends.completed).is_some_and(|request| request.answered) {
             self.complete(IBV_WC_SUCCESS, shared);
         }
         if self.connection.state == IBV_QPS_RTS && self.sends.completed < self.sends.transmitted {
             if shared.wire.has_exited(self.connection.peer_lid) {
-                self.sends
-                    .give_up_at
-                    .get_or_insert(Instant::now() + RETRY_TIME);
+                self.sends.give_up_at.get_or_insert(Instant::now() + RETRY_TIME);
             }
-            if self
-                .sends
-                .give_up_at
-                .is_some_and(|time| shared.has_come(time))
-            {
+            if self.sends.give_up_at.is_some_and(|time| shared.has_come(time)) {
                 self.connection.state = IBV_QPS_ERR;
                 self.complete(IBV_WC_RETRY_EXC_ERR, shared);
             }
         }
-        while self.connection.state == IBV_QPS_ERR
-            && self.sends.slot(self.sends.completed).is_some()
-        {
+        while self.connection.state == IBV_QPS_ERR && self.sends.slot(self.sends.completed).is_some() {
             self.complete(IBV_WC_WR_FLUSH_ERR, shared);
         }
     }
@@ -232,20 +187,15 @@ impl QueuePair {
                 return;
             };
             let fetch = is_fetch(request.header.opcode);
-            let blocked = (request.fenced && in_flight > 0)
-                || (fetch && in_flight == self.connection.read_depth);
+            let blocked =
+                (request.fenced && in_flight > 0) || (fetch && in_flight == self.connection.read_depth);
             if blocked || !shared.has_come(request.due) {
                 return;
             }
             let source = if fetch { &[] } else { &request.buffers[..] };
             // SAFETY: checked at the post, and registered for as long as the slot is busy.
-            let payload = request
-                .inline
-                .take()
-                .unwrap_or_else(|| unsafe { memory::gather(source) });
-            shared
-                .wire
-                .send(self.connection.peer_lid, &request.header, &payload);
+            let payload = request.inline.take().unwrap_or_else(|| unsafe { memory::gather(source) });
+            shared.wire.send(self.connection.peer_lid, &request.header, &payload);
             self.sends.fetches_in_flight += u8::from(fetch);
             self.sends.transmitted += 1;
         }
@@ -257,15 +207,11 @@ impl QueuePair {
         let request = self.sends.slot(sequence).expect("a posted request");
         if request.signalled || status != IBV_WC_SUCCESS {
             let frees = Frees::SendSlotsThrough(sequence);
-            let mut completion =
-                Completion::new(shared.a_little_later(), frees, self.number, request.wr_id);
+            let mut completion = Completion::new(shared.a_little_later(), frees, self.number, request.wr_id);
             completion.entry.status = status;
             // A failed completion has no valid opcode.
-            completion.entry.opcode = if status == IBV_WC_SUCCESS {
-                request.completion_opcode
-            } else {
-                u32::MAX
-            };
+            completion.entry.opcode =
+                if status == IBV_WC_SUCCESS { request.completion_opcode } else { u32::MAX };
             if status == IBV_WC_SUCCESS && is_fetch(request.header.opcode) {
                 completion.entry.byte_len = request.header.length;
             }

@@ -7,9 +7,7 @@ use crate::queue_pair::QueuePair;
 use crate::requester::{is_atomic, is_fetch};
 use crate::settings::SETTINGS;
 use crate::wire::{DONE, GONE, Header, Packet};
-use rdma_sys::{
-    ibv_qp_state::*, ibv_sge, ibv_wc_flags, ibv_wc_opcode::IBV_WC_RECV, ibv_wr_opcode::*,
-};
+use rdma_sys::{ibv_qp_state::*, ibv_sge, ibv_wc_flags, ibv_wc_opcode::IBV_WC_RECV, ibv_wr_opcode::*};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -56,38 +54,22 @@ impl Responder {
 }
 
 pub fn answer(shared: &mut Shared, request: &Header, opcode: u32, payload: &[u8]) {
-    let header = Header {
-        opcode,
-        sequence: request.sequence,
-        to_qp: request.from_qp,
-        ..Header::default()
-    };
+    let header = Header { opcode, sequence: request.sequence, to_qp: request.from_qp, ..Header::default() };
     shared.wire.send(request.from_lid, &header, payload);
 }
 
 impl QueuePair {
     pub fn take_request(&mut self, packet: Packet) {
         let (own, header) = (&self.connection, &packet.header);
-        let Header {
-            from_lid, from_qp, ..
-        } = *header;
+        let Header { from_lid, from_qp, .. } = *header;
         if own.state != IBV_QPS_ERR {
-            require!(
-                own.state >= IBV_QPS_RTR,
-                "LID {from_lid} sent to a QP that is not yet RTR"
-            );
+            require!(own.state >= IBV_QPS_RTR, "LID {from_lid} sent to a QP that is not yet RTR");
             require!(
                 (from_lid, from_qp) == (own.peer_lid, own.peer_qp),
                 "QP {from_qp} of LID {from_lid} sent to a QP that is connected elsewhere"
             );
-            require!(
-                header.first_psn == own.receive_psn,
-                "sq_psn of LID {from_lid} differs from rq_psn"
-            );
-            require!(
-                header.mtu == own.mtu,
-                "path_mtu of LID {from_lid} differs from this end's"
-            );
+            require!(header.first_psn == own.receive_psn, "sq_psn of LID {from_lid} differs from rq_psn");
+            require!(header.mtu == own.mtu, "path_mtu of LID {from_lid} differs from this end's");
             require!(
                 !is_fetch(header.opcode) || header.read_depth <= own.responder_depth,
                 "max_rd_atomic of LID {from_lid} is above max_dest_rd_atomic"
@@ -108,9 +90,7 @@ impl QueuePair {
                     if packet.header.length > 0 {
                         self.responder.reveal_writes();
                     }
-                    self.responder
-                        .reads
-                        .push_back((shared.a_little_later(), packet.header));
+                    self.responder.reads.push_back((shared.a_little_later(), packet.header));
                 }
                 opcode if is_atomic(opcode) => self.atomic(&packet.header, shared),
                 _ if self.receive(&packet, shared) => {}
@@ -120,53 +100,30 @@ impl QueuePair {
                 }
             }
         }
-        while self
-            .responder
-            .reads
-            .front()
-            .is_some_and(|&(due, _)| shared.has_come(due))
-        {
+        while self.responder.reads.front().is_some_and(|&(due, _)| shared.has_come(due)) {
             self.finish_read(shared);
         }
         self.responder.reveal_while(|due| shared.has_come(due));
     }
 
     fn check_access(&self, header: &Header, access: u32, shared: &Shared) {
-        require!(
-            self.connection.access & access != 0,
-            "the target QP lacks access {access:#x}"
-        );
-        shared
-            .memory
-            .check_remote(self.pd, header.rkey, header.address, header.length, access);
+        require!(self.connection.access & access != 0, "the target QP lacks access {access:#x}");
+        shared.memory.check_remote(self.pd, header.rkey, header.address, header.length, access);
     }
 
-    fn write(
-        &mut self,
-        Packet {
-            header,
-            payload: mut head,
-        }: Packet,
-        shared: &mut Shared,
-    ) {
+    fn write(&mut self, Packet { header, payload: mut head }: Packet, shared: &mut Shared) {
         self.check_access(&header, REMOTE_WRITE, shared);
         let Header { address, rkey, .. } = header;
         let middle = address + shared.random.u64(..=head.len() as u64 / 2);
         let cut = (middle.next_multiple_of(8) - address).min(head.len() as u64);
         let tail = head.split_off(cut as usize);
         let longest = SETTINGS.hide_us;
-        for (address, bytes, range) in [
-            (address + cut, tail, longest / 2..=longest * 3 / 4),
-            (address, head, longest * 3 / 4..=longest),
-        ] {
+        for (address, bytes, range) in
+            [(address + cut, tail, longest / 2..=longest * 3 / 4), (address, head, longest * 3 / 4..=longest)]
+        {
             let due = Instant::now() + Duration::from_micros(shared.random.u64(range));
             if !bytes.is_empty() {
-                self.responder.hidden.push_back(Hidden {
-                    due,
-                    rkey,
-                    address,
-                    bytes,
-                });
+                self.responder.hidden.push_back(Hidden { due, rkey, address, bytes });
             }
         }
         let overtakes_a_read = !self.responder.reads.is_empty() && shared.random.bool();
@@ -180,13 +137,8 @@ impl QueuePair {
         let (_, header) = self.responder.reads.pop_front().expect("a waiting read");
         self.check_access(&header, REMOTE_READ, shared);
         // SAFETY: just checked.
-        let bytes = unsafe {
-            memory::gather(&[ibv_sge {
-                addr: header.address,
-                length: header.length,
-                lkey: 0,
-            }])
-        };
+        let bytes =
+            unsafe { memory::gather(&[ibv_sge { addr: header.address, length: header.length, lkey: 0 }]) };
         answer(shared, &header, DONE, &bytes);
     }
 
@@ -215,32 +167,20 @@ impl QueuePair {
 
     /// Returns false if the send must wait for a receive.
     fn receive(&mut self, Packet { header, payload }: &Packet, shared: &mut Shared) -> bool {
-        let Header {
-            from_lid, length, ..
-        } = *header;
+        let Header { from_lid, length, .. } = *header;
         let srq = shared.srq(self.srq);
         let (pd, Some(receive)) = (srq.pd, srq.posted.pop_front()) else {
-            require!(
-                SETTINGS.allow_rnr,
-                "receiver not ready for a send from LID {from_lid}"
-            );
+            require!(SETTINGS.allow_rnr, "receiver not ready for a send from LID {from_lid}");
             return false;
         };
         let room = memory::total_length(&receive.buffers);
-        require!(
-            room >= length.into(),
-            "over-long message: {length} bytes for a receive of {room}"
-        );
+        require!(room >= length.into(), "over-long message: {length} bytes for a receive of {room}");
         shared.memory.check_local(pd, &receive.buffers, LOCAL_WRITE);
         self.responder.reveal_writes();
         // SAFETY: just checked.
         unsafe { memory::scatter(&receive.buffers, payload) };
-        let mut completion = Completion::new(
-            shared.a_little_later(),
-            Frees::ReceiveSlot,
-            self.number,
-            receive.wr_id,
-        );
+        let mut completion =
+            Completion::new(shared.a_little_later(), Frees::ReceiveSlot, self.number, receive.wr_id);
         completion.entry.opcode = IBV_WC_RECV;
         completion.entry.byte_len = length;
         if header.opcode == IBV_WR_SEND_WITH_IMM {

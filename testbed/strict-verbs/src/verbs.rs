@@ -28,10 +28,7 @@ fn fail<T>(errno: c_int) -> *mut T {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    allocate(ibv_pd {
-        context,
-        handle: card().new_handle(),
-    })
+    allocate(ibv_pd { context, handle: card().new_handle() })
 }
 
 #[unsafe(no_mangle)]
@@ -40,54 +37,28 @@ extern "C" fn ibv_dealloc_pd(pd: Box<ibv_pd>) -> c_int {
     let mut users = (card.qps.values().map(|qp| qp.pd))
         .chain(card.shared.srqs.values().map(|srq| srq.pd))
         .chain(card.shared.memory.regions.values().map(|region| region.pd));
-    require!(
-        users.all(|user| user != pd.handle),
-        "deallocating a PD that is in use"
-    );
+    require!(users.all(|user| user != pd.handle), "deallocating a PD that is in use");
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_reg_mr(
-    pd: &mut ibv_pd,
-    addr: *mut c_void,
-    length: usize,
-    access: u32,
-) -> *mut ibv_mr {
+extern "C" fn ibv_reg_mr(pd: &mut ibv_pd, addr: *mut c_void, length: usize, access: u32) -> *mut ibv_mr {
     let mut card = card();
     let (lkey, start) = (card.new_handle(), addr as u64);
-    let region = Region {
-        pd: pd.handle,
-        start,
-        end: start.saturating_add(length as u64),
-        access,
-    };
+    let region = Region { pd: pd.handle, start, end: start.saturating_add(length as u64), access };
     if !card.shared.memory.register(lkey, region) {
         drop(card);
         return fail(ENOMEM);
     }
     card.shared.counts.registrations += 1;
-    allocate(ibv_mr {
-        context: pd.context,
-        pd,
-        addr,
-        length,
-        handle: lkey,
-        lkey,
-        rkey: lkey ^ RKEY_BIT,
-    })
+    allocate(ibv_mr { context: pd.context, pd, addr, length, handle: lkey, lkey, rkey: lkey ^ RKEY_BIT })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dereg_mr(mr: Box<ibv_mr>) -> c_int {
     let card = &mut *card();
     for qp in card.qps.values_mut() {
-        let mut receives = card
-            .shared
-            .srq(qp.srq)
-            .posted
-            .iter()
-            .flat_map(|receive| &receive.buffers);
+        let mut receives = card.shared.srq(qp.srq).posted.iter().flat_map(|receive| &receive.buffers);
         require!(
             !qp.sends.uses(mr.lkey) && receives.all(|buffer| buffer.lkey != mr.lkey),
             "deregistering memory at {:?} with a request in flight",
@@ -97,10 +68,7 @@ extern "C" fn ibv_dereg_mr(mr: Box<ibv_mr>) -> c_int {
             qp.responder.reveal_writes();
         }
     }
-    require!(
-        card.shared.memory.regions.remove(&mr.lkey).is_some(),
-        "deregistering memory twice"
-    );
+    require!(card.shared.memory.regions.remove(&mr.lkey).is_some(), "deregistering memory twice");
     0
 }
 
@@ -117,31 +85,16 @@ extern "C" fn ibv_create_cq(
     }
     let mut card = card();
     let handle = card.new_handle();
-    card.shared.cqs.insert(
-        handle,
-        CompletionQueue {
-            capacity: cqe as usize,
-            entries: Default::default(),
-        },
-    );
+    card.shared.cqs.insert(handle, CompletionQueue { capacity: cqe as usize, entries: Default::default() });
     // SAFETY: all zeros is valid for the other fields.
-    allocate(ibv_cq {
-        context,
-        cq_context,
-        handle,
-        cqe,
-        ..unsafe { zeroed() }
-    })
+    allocate(ibv_cq { context, cq_context, handle, cqe, ..unsafe { zeroed() } })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_cq(cq: Box<ibv_cq>) -> c_int {
     let mut card = card();
     let mut users = card.qps.values().flat_map(|qp| [qp.send_cq, qp.receive_cq]);
-    require!(
-        users.all(|user| user != cq.handle),
-        "destroying a CQ that a QP uses"
-    );
+    require!(users.all(|user| user != cq.handle), "destroying a CQ that a QP uses");
     card.shared.cqs.remove(&cq.handle);
     0
 }
@@ -154,15 +107,9 @@ extern "C" fn ibv_create_srq(pd: &mut ibv_pd, init: &ibv_srq_init_attr) -> *mut 
     }
     let mut card = card();
     let handle = card.new_handle();
-    card.shared.srqs.insert(
-        handle,
-        ReceiveQueue {
-            pd: pd.handle,
-            max_sge,
-            free_slots,
-            posted: Default::default(),
-        },
-    );
+    card.shared
+        .srqs
+        .insert(handle, ReceiveQueue { pd: pd.handle, max_sge, free_slots, posted: Default::default() });
     // SAFETY: all zeros is valid for the other fields.
     allocate(ibv_srq {
         context: pd.context,
@@ -176,29 +123,15 @@ extern "C" fn ibv_create_srq(pd: &mut ibv_pd, init: &ibv_srq_init_attr) -> *mut 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_srq(srq: Box<ibv_srq>) -> c_int {
     let mut card = card();
-    require!(
-        card.qps.values().all(|qp| qp.srq != srq.handle),
-        "destroying an SRQ that a QP uses"
-    );
+    require!(card.qps.values().all(|qp| qp.srq != srq.handle), "destroying an SRQ that a QP uses");
     card.shared.srqs.remove(&srq.handle);
     0
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> *mut ibv_qp {
-    let ibv_qp_init_attr {
-        qp_context,
-        send_cq,
-        recv_cq,
-        srq,
-        cap,
-        qp_type,
-        sq_sig_all,
-    } = *init;
-    require!(
-        qp_type == IBV_QPT_RC && !srq.is_null(),
-        "only RC with an SRQ is modelled"
-    );
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *init;
+    require!(qp_type == IBV_QPT_RC && !srq.is_null(), "only RC with an SRQ is modelled");
     if cap.max_send_wr > SETTINGS.max_qp_wr
         || cap.max_send_sge > SETTINGS.max_sge
         || cap.max_inline_data > SETTINGS.max_inline
@@ -239,10 +172,7 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(qp: &mut ibv_qp, attr: &ibv_qp_attr, mask: u32) -> c_int {
     let mut card = card();
-    card.qp(qp.qp_num)
-        .0
-        .connection
-        .modify(attr, ibv_qp_attr_mask(mask));
+    card.qp(qp.qp_num).0.connection.modify(attr, ibv_qp_attr_mask(mask));
     qp.state = attr.qp_state;
     ring_doorbell(card);
     0
@@ -271,10 +201,7 @@ extern "C" fn ibv_destroy_qp(qp: Box<ibv_qp>) -> c_int {
 
 /// Copies a request's list of buffers, less the empty ones.
 unsafe fn buffers(list: *const ibv_sge, count: c_int, limit: u32) -> Vec<ibv_sge> {
-    require!(
-        count as u32 <= limit,
-        "a request with {count} buffers on a queue that takes {limit}"
-    );
+    require!(count as u32 <= limit, "a request with {count} buffers on a queue that takes {limit}");
     // SAFETY: the caller's list has `count` entries.
     let list = (0..count as usize).map(|index| unsafe { list.add(index).read() });
     list.filter(|buffer| buffer.length > 0).collect()
@@ -291,11 +218,7 @@ pub unsafe extern "C" fn post_send(
     unsafe {
         let (qp, shared) = card.qp((*qp).qp_num);
         while let Some(wr) = next.as_ref() {
-            qp.post(
-                wr,
-                buffers(wr.sg_list, wr.num_sge, qp.cap.max_send_sge),
-                shared,
-            );
+            qp.post(wr, buffers(wr.sg_list, wr.num_sge, qp.cap.max_send_sge), shared);
             next = wr.next;
         }
     }
@@ -318,10 +241,7 @@ pub unsafe extern "C" fn post_srq_recv(
             queue.free_slots -= 1;
             let (pd, buffers) = (queue.pd, buffers(wr.sg_list, wr.num_sge, queue.max_sge));
             card.shared.memory.check_local(pd, &buffers, LOCAL_WRITE);
-            card.shared.srq((*srq).handle).posted.push_back(Receive {
-                wr_id: wr.wr_id,
-                buffers,
-            });
+            card.shared.srq((*srq).handle).posted.push_back(Receive { wr_id: wr.wr_id, buffers });
             next = wr.next;
         }
     }

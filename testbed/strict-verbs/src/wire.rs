@@ -60,8 +60,7 @@ impl Wire {
     /// Takes the lowest LID that has no socket yet. Sockets stay, so no LID is used twice.
     pub fn join() -> Wire {
         let folder = env::var_os("STRICT_VERBS_DIR").map(PathBuf::from);
-        let folder =
-            folder.unwrap_or_else(|| violation!("set STRICT_VERBS_DIR to an empty folder"));
+        let folder = folder.unwrap_or_else(|| violation!("set STRICT_VERBS_DIR to an empty folder"));
         let mut lid = 1u16;
         let listener = loop {
             match UnixListener::bind(folder.join(lid.to_string())) {
@@ -71,13 +70,7 @@ impl Wire {
             }
         };
         listener.set_nonblocking(true).expect("an open socket");
-        Wire {
-            lid,
-            folder,
-            listener,
-            incoming: Vec::new(),
-            outgoing: BTreeMap::new(),
-        }
+        Wire { lid, folder, listener, incoming: Vec::new(), outgoing: BTreeMap::new() }
     }
 
     /// Queues a packet for the next [`Wire::flush`].
@@ -85,10 +78,7 @@ impl Wire {
         let connect = || match UnixStream::connect(self.folder.join(lid.to_string())) {
             Ok(stream) => {
                 stream.set_nonblocking(true).expect("an open socket");
-                Some(Outgoing {
-                    stream,
-                    bytes: Vec::new(),
-                })
+                Some(Outgoing { stream, bytes: Vec::new() })
             }
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
             Err(error) => violation!("no card has LID {lid}: {error}"),
@@ -118,32 +108,19 @@ impl Wire {
     /// What to wait for: the listener, then the incoming links, then the outgoing ones.
     pub fn interests(&self) -> Vec<libc::pollfd> {
         let mut interests = vec![interest(&self.listener, libc::POLLIN)];
+        interests.extend(self.incoming.iter().map(|link| interest(&link.stream, libc::POLLIN)));
         interests.extend(
-            self.incoming
-                .iter()
-                .map(|link| interest(&link.stream, libc::POLLIN)),
+            self.outgoing
+                .values()
+                .flatten()
+                .map(|link| interest(&link.stream, if link.bytes.is_empty() { 0 } else { libc::POLLOUT })),
         );
-        interests.extend(self.outgoing.values().flatten().map(|link| {
-            interest(
-                &link.stream,
-                if link.bytes.is_empty() {
-                    0
-                } else {
-                    libc::POLLOUT
-                },
-            )
-        }));
         interests
     }
 
     /// Reads the sockets that [`wait`] found ready.
     pub fn receive(&mut self, polled: &[libc::pollfd]) -> Vec<Packet> {
-        let events = |fd| {
-            polled
-                .iter()
-                .find(|p| p.fd == fd)
-                .map_or(libc::POLLIN, |p| p.revents)
-        };
+        let events = |fd| polled.iter().find(|p| p.fd == fd).map_or(libc::POLLIN, |p| p.revents);
         for slot in self.outgoing.values_mut() {
             slot.take_if(|link| events(link.stream.as_raw_fd()) & libc::POLLHUP != 0);
         }
@@ -151,14 +128,10 @@ impl Wire {
             && let Ok((stream, _)) = self.listener.accept()
         {
             stream.set_nonblocking(true).expect("an open socket");
-            self.incoming.push(Incoming {
-                stream,
-                bytes: Vec::new(),
-            });
+            self.incoming.push(Incoming { stream, bytes: Vec::new() });
         }
         let mut packets = Vec::new();
-        self.incoming
-            .retain_mut(|link| events(link.stream.as_raw_fd()) == 0 || link.read(&mut packets));
+        self.incoming.retain_mut(|link| events(link.stream.as_raw_fd()) == 0 || link.read(&mut packets));
         packets
     }
 }
@@ -174,10 +147,7 @@ impl Incoming {
             let Some((payload, tail)) = tail.split_at_checked(length as usize) else {
                 break;
             };
-            packets.push(Packet {
-                header: bytemuck::pod_read_unaligned(header),
-                payload: payload.to_vec(),
-            });
+            packets.push(Packet { header: bytemuck::pod_read_unaligned(header), payload: payload.to_vec() });
             rest = tail;
         }
         self.bytes.drain(..self.bytes.len() - rest.len());
@@ -186,27 +156,13 @@ impl Incoming {
 }
 
 pub fn interest(socket: &impl AsRawFd, events: i16) -> libc::pollfd {
-    libc::pollfd {
-        fd: socket.as_raw_fd(),
-        events,
-        revents: 0,
-    }
+    libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 }
 }
 
 /// Blocks until a socket is ready or the time is up.
 pub fn wait(interests: &mut [libc::pollfd], limit: Option<Duration>) {
-    let limit = limit.map(|t| libc::timespec {
-        tv_sec: t.as_secs() as _,
-        tv_nsec: t.subsec_nanos() as _,
-    });
+    let limit = limit.map(|t| libc::timespec { tv_sec: t.as_secs() as _, tv_nsec: t.subsec_nanos() as _ });
     let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the array has the length given, and the limit is null or outlives the call.
-    unsafe {
-        libc::ppoll(
-            interests.as_mut_ptr(),
-            interests.len() as _,
-            limit,
-            std::ptr::null(),
-        )
-    };
+    unsafe { libc::ppoll(interests.as_mut_ptr(), interests.len() as _, limit, std::ptr::null()) };
 }

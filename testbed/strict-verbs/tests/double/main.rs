@@ -28,18 +28,10 @@ const VIOLATIONS: &[(&str, fn())] = &[
         }
     }),
     ("receiver not ready", || Rig::looped().run(SEND, 0, 0, 1)),
-    ("over-long message", || {
-        Rig::looped().run(WRITE, 0, 200, 129)
-    }),
-    ("over-long inline", || {
-        Rig::looped().post(WRITE, 0, 8, 8, ibv_send_flags::IBV_SEND_INLINE.0)
-    }),
-    ("out of bounds of the lkey", || {
-        Rig::looped().run(WRITE, WORDS - 1, 0, 2)
-    }),
-    ("out of bounds of the rkey", || {
-        Rig::looped().run(READ, 0, WORDS - 1, 2)
-    }),
+    ("over-long message", || Rig::looped().run(WRITE, 0, 200, 129)),
+    ("over-long inline", || Rig::looped().post(WRITE, 0, 8, 8, ibv_send_flags::IBV_SEND_INLINE.0)),
+    ("out of bounds of the lkey", || Rig::looped().run(WRITE, WORDS - 1, 0, 2)),
+    ("out of bounds of the rkey", || Rig::looped().run(READ, 0, WORDS - 1, 2)),
     ("bad rkey", || {
         let mut rig = Rig::looped();
         rig.peer[3] = rig.lkey().into();
@@ -51,24 +43,14 @@ const VIOLATIONS: &[(&str, fn())] = &[
         // SAFETY: the region is live.
         unsafe { ibv_dereg_mr(rig.mr) };
     }),
-    ("not yet RTR", || {
-        Rig::new()
-            .connected_to(Some(Rig::new().own))
-            .run(WRITE, 0, 1, 1)
-    }),
+    ("not yet RTR", || Rig::new().connected_to(Some(Rig::new().own)).run(WRITE, 0, 1, 1)),
     ("null bad_wr", || {
         // SAFETY: the QP is live.
         unsafe { ibv_post_send(Rig::looped().qp, &mut std::mem::zeroed(), ptr::null_mut()) };
     }),
-    ("wrong state transition", || {
-        Rig::new().modify(IBV_QPS_RTS, |_, _| {})
-    }),
-    ("missing attribute", || {
-        Rig::new().modify(IBV_QPS_RTR, |_, mask| *mask = ibv_qp_attr_mask::IBV_QP_AV)
-    }),
-    ("path_mtu 4", || {
-        Rig::new().modify(IBV_QPS_RTR, |attr, _| attr.path_mtu += 1)
-    }),
+    ("wrong state transition", || Rig::new().modify(IBV_QPS_RTS, |_, _| {})),
+    ("missing attribute", || Rig::new().modify(IBV_QPS_RTR, |_, mask| *mask = ibv_qp_attr_mask::IBV_QP_AV)),
+    ("path_mtu 4", || Rig::new().modify(IBV_QPS_RTR, |attr, _| attr.path_mtu += 1)),
     ("retry_cnt 10", || {
         let rig = Rig::new();
         rig.modify(IBV_QPS_RTR, |_, _| {});
@@ -85,11 +67,7 @@ fn violations_abort_with_their_cause() {
     if let Some(case) = case() {
         // SAFETY: only turns off this process's core dump.
         unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong) };
-        VIOLATIONS
-            .iter()
-            .find(|(message, _)| *message == case)
-            .unwrap()
-            .1();
+        VIOLATIONS.iter().find(|(message, _)| *message == case).unwrap().1();
         // The card may be the one to notice.
         return thread::sleep(Duration::from_secs(30));
     }
@@ -97,10 +75,7 @@ fn violations_abort_with_their_cause() {
         let folder = tempfile::tempdir().unwrap();
         let output = rerun(folder.path(), message, &[]).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            stderr.starts_with("strict-verbs: ") && stderr.contains(message),
-            "{message}: {stderr}"
-        );
+        assert!(stderr.starts_with("strict-verbs: ") && stderr.contains(message), "{message}: {stderr}");
         assert_eq!(output.status.signal(), Some(libc::SIGABRT));
     }
 }
@@ -149,9 +124,7 @@ fn a_write_overtakes_a_read_unless_fenced() {
             rig.word(2).load(SeqCst) == round
         };
         happens(|round| overtakes(round, 0));
-        assert!(
-            !(200_000..200_500).any(|round| overtakes(round, ibv_send_flags::IBV_SEND_FENCE.0))
-        );
+        assert!(!(200_000..200_500).any(|round| overtakes(round, ibv_send_flags::IBV_SEND_FENCE.0)));
     });
 }
 
@@ -192,11 +165,7 @@ fn atomics_lose_updates_only_against_the_cpu() {
 
 #[test]
 fn settings_allow_waiting_sends_limit_pinning_and_count() {
-    let settings = [
-        ("ALLOW_RNR", "1"),
-        ("PIN_LIMIT", "1500000"),
-        ("COUNTS", "1"),
-    ];
+    let settings = [("ALLOW_RNR", "1"), ("PIN_LIMIT", "1500000"), ("COUNTS", "1")];
     let stderr = on_double(&settings, |rig| {
         rig.word(0).store(7, SeqCst);
         rig.post(SEND, 0, 0, 1, 0);
@@ -208,16 +177,12 @@ fn settings_allow_waiting_sends_limit_pinning_and_count() {
         unsafe {
             assert_eq!(entry.imm_data_invalidated_rkey_union.imm_data, 77);
             assert!(ibv_reg_mr(rig.pd, (*rig.mr).addr, WORDS * 8, 0).is_null());
-            assert_eq!(
-                std::io::Error::last_os_error().raw_os_error(),
-                Some(libc::ENOMEM)
-            );
+            assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::ENOMEM));
             ibv_close_device((*rig.pd).context);
         }
     });
     if let Some(stderr) = stderr {
-        let counts =
-            "lid=1 send=1 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=1";
+        let counts = "lid=1 send=1 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=1";
         assert_eq!(stderr, format!("strict-verbs counts: {counts}\n"));
     }
 }
@@ -252,11 +217,7 @@ fn two_processes_flood_each_other_and_one_exits() {
         let folder = tempfile::tempdir().unwrap();
         let children = ["a", "b"].map(|side| {
             let mut command = rerun(folder.path(), side, &[("MAX_MSG_SZ", "1000000")]);
-            command
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
-                .unwrap()
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
         });
         for output in children.map(|child| child.wait_with_output().unwrap()) {
             stderr_of_success(output);

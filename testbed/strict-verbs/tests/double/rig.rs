@@ -18,23 +18,12 @@ pub fn rerun(folder: &Path, case: &str, settings: &[(&str, &str)]) -> Command {
     let program = env::current_exe().unwrap();
     let mut command = Command::new(&program);
     command
-        .args([
-            "--exact",
-            "--nocapture",
-            std::thread::current().name().unwrap(),
-        ])
+        .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
         .current_dir(folder)
-        .env(
-            "LD_PRELOAD",
-            program.with_file_name("libspmd_strict_verbs.so"),
-        )
+        .env("LD_PRELOAD", program.with_file_name("libspmd_strict_verbs.so"))
         .env("STRICT_VERBS_DIR", folder)
         .env("DOUBLE_CASE", case)
-        .envs(
-            settings
-                .iter()
-                .map(|(name, value)| (format!("STRICT_VERBS_{name}"), value)),
-        );
+        .envs(settings.iter().map(|(name, value)| (format!("STRICT_VERBS_{name}"), value)));
     command
 }
 
@@ -52,9 +41,7 @@ pub fn on_double(settings: &[(&str, &str)], body: impl FnOnce(&Rig)) -> Option<S
         return None;
     }
     let folder = tempfile::tempdir().unwrap();
-    Some(stderr_of_success(
-        rerun(folder.path(), "", settings).output().unwrap(),
-    ))
+    Some(stderr_of_success(rerun(folder.path(), "", settings).output().unwrap()))
 }
 
 /// Where a QP and its memory are: LID, QP number, address and rkey.
@@ -76,10 +63,7 @@ impl Rig {
         unsafe {
             libc::alarm(120);
             let device = *ibv_get_device_list(ptr::null_mut());
-            assert_eq!(
-                std::ffi::CStr::from_ptr(ibv_get_device_name(device)),
-                c"strict0"
-            );
+            assert_eq!(std::ffi::CStr::from_ptr(ibv_get_device_name(device)), c"strict0");
             let context = ibv_open_device(device);
             let mut port: ibv_port_attr = zeroed();
             assert_eq!(ibv_query_port(context, 1, (&raw mut port).cast()), 0);
@@ -95,30 +79,14 @@ impl Rig {
                 qp_type: ibv_qp_type::IBV_QPT_RC,
                 ..zeroed()
             };
-            (
-                init.cap.max_send_wr,
-                init.cap.max_send_sge,
-                init.cap.max_inline_data,
-            ) = (4, 1, 61);
+            (init.cap.max_send_wr, init.cap.max_send_sge, init.cap.max_inline_data) = (4, 1, 61);
             assert!(ibv_create_qp(pd, &mut init).is_null());
             init.cap.max_inline_data = 60;
             let qp = ibv_create_qp(pd, &mut init);
             let memory = vec![0u64; WORDS].leak().as_mut_ptr();
             let mr = ibv_reg_mr(pd, memory.cast(), WORDS * 8, ALL_ACCESS as _);
-            let own = [
-                port.lid.into(),
-                (*qp).qp_num.into(),
-                memory as u64,
-                (*mr).rkey.into(),
-            ];
-            let rig = Rig {
-                pd,
-                cq,
-                qp,
-                mr,
-                own,
-                peer: own,
-            };
+            let own = [port.lid.into(), (*qp).qp_num.into(), memory as u64, (*mr).rkey.into()];
+            let rig = Rig { pd, cq, qp, mr, own, peer: own };
             rig.modify(IBV_QPS_INIT, |_, _| {});
             rig
         }
@@ -137,12 +105,8 @@ impl Rig {
 
     pub fn modify(&self, qp_state: u32, change: impl FnOnce(&mut ibv_qp_attr, &mut Mask)) {
         // SAFETY: the struct holds only integers.
-        let mut attr = ibv_qp_attr {
-            qp_state,
-            port_num: 1,
-            qp_access_flags: ALL_ACCESS,
-            ..unsafe { zeroed() }
-        };
+        let mut attr =
+            ibv_qp_attr { qp_state, port_num: 1, qp_access_flags: ALL_ACCESS, ..unsafe { zeroed() } };
         (attr.ah_attr.dlid, attr.dest_qp_num) = (self.peer[0] as u16, self.peer[1] as u32);
         (attr.ah_attr.port_num, attr.path_mtu) = (1, ibv_mtu::IBV_MTU_1024);
         (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (2, 2);
@@ -166,8 +130,7 @@ impl Rig {
         };
         change(&mut attr, &mut mask);
         // SAFETY: the QP is live.
-        let status =
-            unsafe { ibv_modify_qp(self.qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as _) };
+        let status = unsafe { ibv_modify_qp(self.qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as _) };
         assert_eq!(status, 0);
     }
 
@@ -178,11 +141,7 @@ impl Rig {
     }
 
     fn buffer(&self, first: usize, words: usize) -> ibv_sge {
-        ibv_sge {
-            addr: self.own[2] + first as u64 * 8,
-            length: words as u32 * 8,
-            lkey: self.lkey(),
-        }
+        ibv_sge { addr: self.own[2] + first as u64 * 8, length: words as u32 * 8, lkey: self.lkey() }
     }
 
     pub fn lkey(&self) -> u32 {
@@ -196,21 +155,10 @@ impl Rig {
         let (remote_addr, rkey) = (self.peer[2] + remote as u64 * 8, self.peer[3] as u32);
         // SAFETY: all zeros is a valid request, and the QP is live.
         unsafe {
-            let mut wr = ibv_send_wr {
-                opcode,
-                send_flags,
-                sg_list: &mut buffer,
-                num_sge: 1,
-                ..zeroed()
-            };
+            let mut wr = ibv_send_wr { opcode, send_flags, sg_list: &mut buffer, num_sge: 1, ..zeroed() };
             wr.imm_data_invalidated_rkey_union.imm_data = 77;
             if opcode == ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD {
-                wr.wr.atomic = atomic_t {
-                    remote_addr,
-                    rkey,
-                    compare_add: 1,
-                    swap: 0,
-                };
+                wr.wr.atomic = atomic_t { remote_addr, rkey, compare_add: 1, swap: 0 };
             } else {
                 wr.wr.rdma = rdma_t { remote_addr, rkey };
             }
@@ -220,12 +168,7 @@ impl Rig {
 
     pub fn post_receive(&self, first: usize, words: usize) {
         let mut buffer = self.buffer(first, words);
-        let mut wr = ibv_recv_wr {
-            wr_id: 0,
-            next: ptr::null_mut(),
-            sg_list: &mut buffer,
-            num_sge: 1,
-        };
+        let mut wr = ibv_recv_wr { wr_id: 0, next: ptr::null_mut(), sg_list: &mut buffer, num_sge: 1 };
         // SAFETY: the QP and its SRQ are live.
         let status = unsafe { ibv_post_srq_recv((*self.qp).srq, &mut wr, &mut ptr::null_mut()) };
         assert_eq!(status, 0);
