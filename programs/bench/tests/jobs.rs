@@ -144,8 +144,8 @@ fn the_pbs_scripts_run_with_pbs_variables() {
 
 #[test]
 fn a_failed_step_loses_no_other_on_a_hostfile() {
-    // The doctor objects to the device, which linkscan does not need over shared memory.
-    let site = Site::new("export SPMD_DEVICE=absent0 SPMD_TRANSPORT=shm");
+    // The doctor objects to the device, which linkscan does not need over MPI.
+    let site = Site::new("export SPMD_DEVICE=absent0 SPMD_TRANSPORT=mpi");
     let output = site.here(r#""$launch/job" acceptance --hostfile hosts --brief"#);
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     let folder = fs::read_dir(site.path("results")).unwrap().next().unwrap().unwrap();
