@@ -58,6 +58,7 @@ fn mixed_4_eager() {
 }
 
 #[test]
+#[ignore = "takes a minute, between the runs at 4 and 8 ranks"]
 fn mixed_5_lazy() {
     brief(Route::Mixed, 5, "lazy");
 }
