@@ -9,7 +9,7 @@ use spmd_record::{Binding, Writer};
 use crate::console::{self, Progress};
 use crate::flags::Flags;
 use crate::recorder::{Introduction, Report, Setting, with_remedy};
-use crate::{Measurement, Mismatch, Pattern, Program, Result, Verdict, pinning, team};
+use crate::{Error, Measurement, Mismatch, Pattern, Program, Result, Verdict, pinning, team};
 
 /// One rank's view of a run.
 pub struct Bench<'w> {
@@ -46,6 +46,16 @@ impl<'w> Bench<'w> {
     /// The job.
     pub fn world(&self) -> &'w World {
         self.world
+    }
+
+    /// Refuses any other number of ranks as a usage error.
+    pub fn require_two_ranks(&self) -> Result<()> {
+        match self.world.size() {
+            2 => Ok(()),
+            ranks => Err(Error::Usage(format!(
+                "needs exactly 2 ranks, but has {ranks}. Start it with `mpirun -n 2`."
+            ))),
+        }
     }
 
     /// Collective: creates the files. Call it after the last check that could refuse the run, and

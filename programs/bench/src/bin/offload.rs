@@ -31,13 +31,7 @@ fn main() -> ExitCode {
 }
 
 fn offload(bench: &mut Bench, args: Args) -> Result<()> {
-    let world = bench.world();
-    if world.size() != 2 {
-        return Err(Error::Usage(format!(
-            "needs exactly 2 ranks, but has {}. Start it with `mpirun -n 2`.",
-            world.size()
-        )));
-    }
+    bench.require_two_ranks()?;
     let (tasks, ways) = (args.tasks().map_err(Error::Usage)?, args.ways());
     // Old scripts take the numbers from every line that has this word.
     bench.keep_out_of_notes(args.measure.word());

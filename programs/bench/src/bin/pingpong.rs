@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use spmd::{Tag, World};
 use spmd_bench::memory::{Memory, read_all};
-use spmd_bench::{Bench, Error, Measurement, Program, Result, Verdict, sizes};
+use spmd_bench::{Bench, Measurement, Program, Result, Verdict, sizes};
 
 const PROGRAM: Program = Program::new("pingpong", &["memory", "touch"]).usage_code(255);
 const TAG: Tag = 0;
@@ -53,12 +53,7 @@ fn main() -> ExitCode {
 
 fn pingpong(bench: &mut Bench, args: Args) -> Result<()> {
     let world = bench.world();
-    if world.size() != 2 {
-        return Err(Error::Usage(format!(
-            "needs exactly 2 ranks, but has {}. Start it with `mpirun -n 2`.",
-            world.size()
-        )));
-    }
+    bench.require_two_ranks()?;
     let sizes = args.sizes.unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
     let largest = sizes.iter().copied().max().unwrap_or(0);
     let buffers = 1 + u128::from(args.separate_buffers);

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use spmd::{Shared, Tag, World};
 use spmd_bench::memory::Memory;
-use spmd_bench::{Bench, Error, Measurement, Mismatch, Program, Result, Timing, Verdict, sizes};
+use spmd_bench::{Bench, Measurement, Mismatch, Program, Result, Timing, Verdict, sizes};
 
 const PROGRAM: Program = Program::new("putget", &["memory"]);
 const ORIGIN: usize = 0;
@@ -37,12 +37,7 @@ fn main() -> ExitCode {
 
 fn putget(bench: &mut Bench, args: Args) -> Result<()> {
     let world = bench.world();
-    if world.size() != 2 {
-        let ranks = world.size();
-        return Err(Error::Usage(format!(
-            "needs exactly 2 ranks, but has {ranks}. Start it with `mpirun -n 2`."
-        )));
-    }
+    bench.require_two_ranks()?;
     let is_origin = world.rank() == ORIGIN;
     let largest = args.sizes.iter().copied().max().unwrap_or(0).max(1);
     // Receives that are pending together can't share memory.
