@@ -105,7 +105,7 @@ impl<M> Mailbox<M> {
     }
 
     pub fn withdraw(&mut self, pattern: Pattern, order: u64) {
-        if let Some(place) = self.receives(pattern).find_exact(pattern.tag.unwrap_or(0), order) {
+        if let Some(place) = self.receives(pattern).find_exact(order) {
             self.remove_receive(pattern, place);
         }
     }

@@ -14,6 +14,7 @@ mod receive;
 mod rendezvous;
 mod send;
 mod shortcut;
+mod tag_index;
 mod tag_queue;
 
 use std::collections::VecDeque;

@@ -1,6 +1,8 @@
 //! A queue that finds the oldest entry with a given tag, without ever scanning far twice.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+
+use super::tag_index::TagIndex;
 
 /// A search scans at most this many entries before it starts to index them.
 const SCAN: usize = 16;
@@ -16,19 +18,18 @@ pub struct Entry<T> {
 #[derive(Clone, Copy)]
 pub enum Place {
     Recent(usize),
-    Passed(u64, u64),
+    Passed(usize),
 }
 
 pub struct TagQueue<T> {
     recent: VecDeque<Entry<T>>,
-    /// Entries that a search went past, by tag and order. All are older than the recent ones.
-    passed: BTreeMap<(u64, u64), Entry<T>>,
-    tags_by_order: BTreeMap<u64, u64>,
+    /// Entries that a search went past. All are older than the recent ones.
+    passed: TagIndex<T>,
 }
 
 impl<T> Default for TagQueue<T> {
     fn default() -> Self {
-        Self { recent: VecDeque::new(), passed: BTreeMap::new(), tags_by_order: BTreeMap::new() }
+        Self { recent: VecDeque::new(), passed: TagIndex::default() }
     }
 }
 
@@ -52,21 +53,13 @@ impl<T> TagQueue<T> {
 
     /// The oldest entry with this tag, or with any.
     pub fn find(&mut self, tag: Option<u64>) -> Option<Place> {
-        let Some(tag) = tag else {
-            let passed = self.tags_by_order.first_key_value().map(|(&order, &tag)| Place::Passed(tag, order));
-            return passed.or(self.recent.front().map(|_| Place::Recent(0)));
-        };
-        if let Some((&(_, order), _)) = self.passed.range((tag, 0)..=(tag, u64::MAX)).next() {
-            return Some(Place::Passed(tag, order));
-        }
-        self.find_recent(|entry| entry.tag == tag)
+        let passed = self.passed.oldest(tag).map(Place::Passed);
+        passed.or_else(|| self.find_recent(|entry| tag.is_none_or(|tag| entry.tag == tag)))
     }
 
-    pub fn find_exact(&mut self, tag: u64, order: u64) -> Option<Place> {
-        if self.passed.contains_key(&(tag, order)) {
-            return Some(Place::Passed(tag, order));
-        }
-        self.find_recent(|entry| entry.order == order)
+    pub fn find_exact(&mut self, order: u64) -> Option<Place> {
+        let passed = self.passed.with_order(order).map(Place::Passed);
+        passed.or_else(|| self.find_recent(|entry| entry.order == order))
     }
 
     fn find_recent(&mut self, wanted: impl Fn(&Entry<T>) -> bool) -> Option<Place> {
@@ -77,27 +70,21 @@ impl<T> TagQueue<T> {
             if self.recent.len() <= SCAN {
                 return None;
             }
-            for entry in self.recent.drain(..SCAN) {
-                self.tags_by_order.insert(entry.order, entry.tag);
-                self.passed.insert((entry.tag, entry.order), entry);
-            }
+            self.passed.extend(self.recent.drain(..SCAN));
         }
     }
 
     pub fn get(&self, place: Place) -> &Entry<T> {
         match place {
             Place::Recent(index) => &self.recent[index],
-            Place::Passed(tag, order) => &self.passed[&(tag, order)],
+            Place::Passed(index) => self.passed.get(index),
         }
     }
 
     pub fn take(&mut self, place: Place) -> Option<Entry<T>> {
         match place {
             Place::Recent(index) => self.recent.remove(index),
-            Place::Passed(tag, order) => {
-                self.tags_by_order.remove(&order);
-                self.passed.remove(&(tag, order))
-            }
+            Place::Passed(index) => self.passed.take(index),
         }
     }
 }
@@ -125,7 +112,7 @@ mod tests {
                 0 => (queue.find(None), list.first().map(|_| 0)),
                 1 if !list.is_empty() => {
                     let index = random(list.len() as u64) as usize;
-                    (queue.find_exact(list[index].0, list[index].1), Some(index))
+                    (queue.find_exact(list[index].1), Some(index))
                 }
                 _ => (queue.find(Some(tag)), list.iter().position(|entry| entry.0 == tag)),
             };
