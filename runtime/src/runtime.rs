@@ -10,6 +10,8 @@ pub struct Runtime {
     pub engine: Engine,
     pub agreement: Agreement,
     pub publisher: Publisher,
+    /// Made on first use, and then kept: fresh pages would cost more than it saves.
+    pub broadcast_stage: Option<Span>,
     /// The latest error that every rank met and another rank knows the cause of.
     pub hearsay: Option<String>,
 }

@@ -84,6 +84,7 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
         engine,
         agreement: Agreement::new(wide_barrier),
         publisher: Publisher::new(placement.hosts.clone()),
+        broadcast_stage: None,
         hearsay: None,
     };
     runtime.await_connections();

@@ -51,11 +51,14 @@ impl Placement {
         own.name.iter_mut().zip(job::host_name().bytes()).for_each(|(place, byte)| *place = byte);
         let identify =
             |host: Host| (host.lowest_rank as usize, String::from_utf8_lossy(&host.name).replace('\0', ""));
+        let crowded = residents.len() > cpus as usize;
+        let mut hosts = Hosts::new(session.allgather(own).into_iter().map(identify));
+        hosts.one_and_crowded = crowded && hosts.count() == 1;
         Self {
             rank: session.rank,
             size: session.size,
-            hosts: Hosts::new(session.allgather(own).into_iter().map(identify)).into(),
-            crowded: residents.len() > cpus as usize,
+            hosts: hosts.into(),
+            crowded,
             mpi_library: session.library(),
             rdma_port: None,
         }

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::tree::{Family, Tree};
+use super::tree::{Family, HUB_CHUNK, Tree};
 use super::{Call, CallKind};
+use crate::job;
 use crate::memory::Span;
 use crate::message::{Awaited, Context, Engine, OpId, Pattern};
 use crate::runtime::Runtime;
+use crate::transport::Route;
 
 /// Chunks in flight on each edge. They live in the message itself and cost only a descriptor.
 const WINDOW: usize = 8;
@@ -14,6 +16,8 @@ const WINDOW: usize = 8;
 pub struct Relay {
     pub(super) family: Family,
     data: Span,
+    /// Shared memory for a window of chunks. Each is copied there once, and the children fetch it.
+    stage: Option<Span>,
     tag: u64,
     chunk: usize,
     /// Byte counts, each at most the one before.
@@ -39,7 +43,18 @@ impl Relay {
         let held = if family.parent.is_none() { data.len } else { 0 };
         let (receives, sends) = Default::default();
         let chunk = tree.chunk().min(data.len);
-        Self { family, data, tag, chunk, requested: held, arrived: held, forwarded: 0, receives, sends }
+        Self {
+            family,
+            data,
+            stage: None,
+            tag,
+            chunk,
+            requested: held,
+            arrived: held,
+            forwarded: 0,
+            receives,
+            sends,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -49,6 +64,15 @@ impl Relay {
     /// An operation that must finish before the relay can get further.
     pub fn awaited(&self) -> Option<OpId> {
         self.sends.front().or(self.receives.front()).copied()
+    }
+
+    fn next_to_forward(&self) -> Span {
+        let chunk = self.data.part(self.forwarded, self.chunk);
+        let Some(stage) = self.stage else { return chunk };
+        let slot = stage.part(self.forwarded % (WINDOW * self.chunk), chunk.len);
+        // SAFETY: the chunk has arrived. The slot's last sends were a window ago, so they have retired.
+        unsafe { slot.fill_from(chunk) };
+        slot
     }
 
     /// Tells whether anything changed.
@@ -62,7 +86,7 @@ impl Relay {
             {
                 break;
             }
-            let chunk = self.data.part(self.forwarded, self.chunk);
+            let chunk = self.next_to_forward();
             for &child in &self.family.children {
                 // SAFETY: the promise made to `new`; this chunk has arrived.
                 self.sends.extend(unsafe { engine.send(Context::Collective, child, self.tag, chunk, None) });
@@ -90,6 +114,7 @@ impl Runtime {
             let (rank, tag) = (runtime.engine.rank, runtime.agreement.data_tag());
             // SAFETY: `data` stays borrowed until the relay is done.
             let mut relay = unsafe { Relay::new(tree, rank, Span::of_mut(data), tag) };
+            relay.stage = tree.has_hub.then(|| runtime.stage_for(&relay)).flatten();
             while !relay.is_done() {
                 if !relay.advance(&mut runtime.engine)
                     && let Some(id) = relay.awaited()
@@ -98,5 +123,16 @@ impl Runtime {
                 }
             }
         });
+    }
+
+    fn stage_for(&mut self, relay: &Relay) -> Option<Span> {
+        let Engine { links, arena, .. } = &mut self.engine;
+        let &[child, _, ..] = &relay.family.children[..] else { return None };
+        let saves_copies =
+            matches!(links.routes[child], Route::Shm(_)) && arena.offset_of(relay.data).is_none();
+        // A tiny chunk's send leaves no operation behind, so the window would not protect its slot.
+        let fits = (HUB_CHUNK / 2..=HUB_CHUNK).contains(&relay.chunk);
+        let allocate = || arena.allocate_untouched(WINDOW * HUB_CHUNK).unwrap_or_else(|why| job::abort(why));
+        (saves_copies && fits).then(|| *self.broadcast_stage.get_or_insert_with(allocate))
     }
 }

@@ -6,6 +6,9 @@ use crate::bootstrap::Hosts;
 
 /// The chunk for a topology that is named without one.
 const DEFAULT_CHUNK: usize = 8196;
+/// From here on, copies cost a crowded host more than its ranks' turns on a CPU do.
+const HUB_FROM: usize = 64 << 10;
+pub(super) const HUB_CHUNK: usize = 128 << 10;
 
 /// The shape of a broadcast.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -62,6 +65,7 @@ pub struct Tree<'w> {
     pub(super) topology: Topology,
     bytes: usize,
     chunk: usize,
+    pub(super) has_hub: bool,
 }
 
 /// A rank's neighbours in a tree.
@@ -73,13 +77,15 @@ pub(super) struct Family {
 
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
+        let has_hub = plan.topology == Topology::Auto && hosts.one_and_crowded && bytes >= HUB_FROM;
         let chunk = plan.chunk.unwrap_or(match plan.topology {
             // Chunks only pay where a rank can pass one on while the next arrives.
             Topology::Auto if hosts.size() <= 2 => bytes.max(1),
+            Topology::Auto if has_hub => HUB_CHUNK,
             Topology::Auto => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
             _ => DEFAULT_CHUNK,
         });
-        Self { hosts, root, topology: plan.topology, bytes, chunk }
+        Self { hosts, root, topology: plan.topology, bytes, chunk, has_hub }
     }
 
     /// The bytes in each chunk.
@@ -96,6 +102,7 @@ impl<'w> Tree<'w> {
         match self.topology {
             Topology::Hypercube => hypercube(self.hosts.size(), self.root, rank),
             Topology::Linear => linear(self.hosts.size(), self.root, rank),
+            Topology::Auto if self.has_hub => hub(self.hosts.size(), self.root, rank),
             Topology::Auto => self.by_host(rank),
         }
     }
@@ -120,6 +127,16 @@ impl<'w> Tree<'w> {
             children: across.children.into_iter().map(leader).chain(neighbours).collect(),
         }
     }
+}
+
+/// Rank 0 serves everyone, whatever the root, so that the host needs only one stage.
+fn hub(size: usize, root: usize, rank: usize) -> Family {
+    let parent = (rank != root).then_some(if rank == 0 { root } else { 0 });
+    let children = match rank {
+        0 => (1..size).filter(|&child| child != root).collect(),
+        _ => Vec::from_iter((rank == root).then_some(0)),
+    };
+    Family { parent, children }
 }
 
 fn linear(size: usize, root: usize, rank: usize) -> Family {
@@ -200,6 +217,16 @@ mod tests {
     fn the_chain_goes_round_from_the_root() {
         let edges = walk(Tree::new(&hosts(4, |_| 0), 2, 1, Plan::new(Topology::Linear)));
         assert_eq!(edges, [(2, 3), (3, 0), (0, 1)]);
+    }
+
+    #[test]
+    fn a_crowded_host_sends_long_messages_through_rank_0() {
+        let mut hosts = hosts(4, |_| 0);
+        hosts.one_and_crowded = true;
+        let edges = |root, bytes| walk(Tree::new(&hosts, root, bytes, Plan::default()));
+        assert_eq!(edges(0, HUB_FROM), [(0, 3), (0, 2), (0, 1)]);
+        assert_eq!(edges(2, HUB_FROM), [(2, 0), (0, 3), (0, 1)]);
+        assert_eq!(edges(0, HUB_FROM - 1), [(0, 1), (0, 2), (2, 3)]);
     }
 
     #[test]
