@@ -17,7 +17,6 @@ use crate::transport::Header;
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 const SPIN_FOR: Duration = Duration::from_millis(2);
 const YIELD_FOR: Duration = Duration::from_millis(50);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -84,6 +83,15 @@ impl Liveness {
     }
 }
 
+/// Waking late adds at most this fraction to a wait. A collective is where a rank with nothing to do
+/// parks, and its wake-ups take the CPU from those that work, and from a software card.
+fn nap(waited: Duration, in_collective: bool) -> Duration {
+    match in_collective {
+        true => (waited / 32).min(Duration::from_millis(8)),
+        false => (waited / 1024).min(Duration::from_millis(1)),
+    }
+}
+
 impl Engine {
     #[inline]
     pub fn idle(&mut self, patience: &mut Patience, awaited: Awaited) {
@@ -116,8 +124,8 @@ impl Engine {
         if waited < YIELD_FOR {
             std::thread::yield_now();
         } else {
-            // Waking late then adds no more than about a thousandth to the wait.
-            std::thread::sleep(LONGEST_NAP.min(waited / 1024));
+            let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
+            std::thread::sleep(nap(waited, in_collective));
         }
         self.links.look_everywhere();
     }
