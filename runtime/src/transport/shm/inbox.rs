@@ -113,8 +113,8 @@ impl Ring {
     }
 
     /// A host of few ranks can afford to take its page faults before the first message.
-    pub fn touch_if_longest(&self) {
-        if self.cells as usize * CELL == LONGEST_RING {
+    pub fn touch_if_long(&self) {
+        if self.cells as usize * CELL >= LONGEST_RING / 2 {
             for cell in (0..self.cells as usize).step_by(4096 / CELL) {
                 std::hint::black_box(self.load_mark(cell, Ordering::Relaxed));
             }

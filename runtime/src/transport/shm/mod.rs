@@ -77,7 +77,7 @@ impl Shm {
             let inbox = unsafe { Inbox::new(memory, layout) };
             let (writer, reader) = (Writer::new(inbox.ring(me)), Reader::new(own_inbox.ring(index)));
             if index != me {
-                [writer.memory, reader.memory].iter().for_each(Ring::touch_if_longest);
+                [writer.memory, reader.memory].iter().for_each(Ring::touch_if_long);
             }
             neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false });
         }
