@@ -5,7 +5,7 @@
 
 use std::process::ExitCode;
 
-use spmd::{Remote, Shared, World};
+use spmd::{Pending, Remote, Shared, World};
 use spmd_bench::memory::Memory;
 use spmd_bench::{Bench, Measurement, Program, Result, platform, sizes};
 
@@ -142,24 +142,24 @@ fn flood(
     remote: Remote<u8>,
     count: u64,
 ) -> spmd::Result<()> {
-    if let Handles::Blocking = handles {
-        return match put {
-            true => (0..count).try_for_each(|_| world.put_shared(remote, local)),
-            false => (0..count).try_for_each(|_| world.get_shared(remote, local)),
-        };
+    match (handles, put) {
+        (Handles::Blocking, true) => (0..count).try_for_each(|_| world.put_shared(remote, local)),
+        (Handles::Blocking, false) => (0..count).try_for_each(|_| world.get_shared(remote, local)),
+        (_, true) => world.scope(|scope| post(handles, count, move || scope.put_shared(remote, local))),
+        (_, false) => world.scope(|scope| post(handles, count, move || scope.get_shared(remote, local))),
     }
-    world.scope(|scope| {
-        let posted = (0..count).map(|_| match put {
-            true => scope.put_shared(remote, local),
-            false => scope.get_shared(remote, local),
-        });
-        if let Handles::Explicit = handles {
-            let kept: Vec<_> = posted.collect();
-            return kept.into_iter().try_for_each(|handle| handle.wait());
+}
+
+/// Implicit handles are left to the end of their scope.
+fn post<'s>(handles: Handles, count: u64, start: impl Fn() -> Pending<'s, ()>) -> spmd::Result<()> {
+    let posted = (0..count).map(move |_| start());
+    match handles {
+        Handles::Explicit => Vec::from_iter(posted).into_iter().try_for_each(Pending::wait),
+        _ => {
+            posted.for_each(drop);
+            Ok(())
         }
-        posted.for_each(drop);
-        scope.wait_all()
-    })
+    }
 }
 
 fn name(handles: Handles, put: bool) -> String {
