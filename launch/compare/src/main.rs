@@ -37,9 +37,9 @@ const SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../softroce");
 #[derive(Parser)]
 #[command(disable_help_subcommand = true)]
 struct Args {
-    /// Launches of each contestant [default: 7, or 2 with --softroce]
-    #[arg(long, value_name = "N")]
-    launches: Option<NonZeroUsize>,
+    /// Launches of each contestant; testalign gets five times as many
+    #[arg(long, value_name = "N", default_value = "7")]
+    launches: NonZeroUsize,
     /// These cases in place of all
     #[arg(long, value_name = "CASE,...", value_delimiter = ',')]
     only: Vec<Case>,
@@ -136,7 +136,7 @@ fn compare(args: Args) -> Result<()> {
     contest.notes.iter().for_each(|note| eprintln!("{note}"));
     let out = results_folder(args.out)?;
 
-    let launches = args.launches.map_or(if args.softroce { 2 } else { 7 }, usize::from);
+    let launches = args.launches.get();
     let started = Instant::now();
     for launch in 0..launches {
         for heat in &heats {
@@ -146,7 +146,9 @@ fn compare(args: Args) -> Result<()> {
                 launch + 1,
                 heat.name
             );
-            contest.run(heat, launch, &ours, &peers, perftest.is_some())?;
+            for repeat in 0..heat.repeats {
+                contest.run(heat, launch * heat.repeats + repeat, &ours, &peers, perftest.is_some())?;
+            }
             // So that an interrupted run keeps what it has measured.
             results::write(&out, &results::report(&heats, &contest, launch + 1), &contest)?;
         }

@@ -81,12 +81,14 @@ pub struct Heat {
     pub test: Test,
     pub layout: Layout,
     pub rounds: u64,
+    /// Launches in each pass over the heats.
+    pub repeats: usize,
     pub goals: Vec<Goal>,
 }
 
 impl Heat {
     fn new(name: &'static str, test: Test, layout: Layout, rounds: u64) -> Self {
-        Self { name, test, layout, rounds, goals: Vec::new() }
+        Self { name, test, layout, rounds, repeats: 1, goals: Vec::new() }
     }
 
     fn rows(
@@ -151,7 +153,8 @@ fn shared_memory() -> Vec<Heat> {
         let heat = Heat::new(name, Test::Broadcast, layout, rounds);
         heat.rows(case, name, of("broadcast"), sizes, AtMost(target))
     };
-    let testalign = Heat::new("testalign", Test::Testalign, Pair, 1000);
+    // The worst of its 78 rows is judged to 3%, which a median of seven launches can't resolve.
+    let testalign = Heat { repeats: 5, ..Heat::new("testalign", Test::Testalign, Pair, 1000) };
     vec![
         plain("small", 5000, &small, 1.0).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
         plain("medium", 500, &medium, 1.0),
@@ -165,7 +168,7 @@ fn shared_memory() -> Vec<Heat> {
         testalign.rows(Case::Testalign, "testalign", of("bulk"), &[32 * KIB], AtMost(1.03)),
         barrier("barrier", Pair, 50_000, Case::Barrier, 0.75),
         broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8),
-        barrier("barrier, 8 ranks on 2 cores", Crowded, 1000, Case::Crowded, 1.0),
+        barrier("barrier, 8 ranks on 2 cores", Crowded, 10_000, Case::Crowded, 1.0),
         broadcast("broadcast, 8 ranks on 2 cores", Crowded, 30, Case::Crowded, &[MIB], 1.0),
     ]
 }

@@ -13,8 +13,11 @@ use crate::table::table;
 pub const TABLE: &str = "table.md";
 
 pub fn report(heats: &[Heat], contest: &Contest, launches: usize) -> String {
+    let repeated = heats.iter().filter(|heat| heat.repeats > 1);
+    let more =
+        String::from_iter(repeated.map(|heat| format!(", and {} in {}", heat.repeats * launches, heat.name)));
     let mut text = format!(
-        "Launches of each contestant: {launches}. A launch's figure is the mean of its timed loop, one way for \
+        "Launches of each contestant: {launches}{more}. A launch's figure is the mean of its timed loop, one way for \
          pingpong. The ratio is our median over the best peer's; the spread is the least and greatest \
          ratio within one launch.\n\n{}",
         table(heats, &contest.figures)
