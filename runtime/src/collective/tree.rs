@@ -8,6 +8,8 @@ use crate::bootstrap::Hosts;
 const DEFAULT_CHUNK: usize = 8196;
 /// From here on, copies cost a crowded host more than its ranks' turns on a CPU do.
 const HUB_FROM: usize = 64 << 10;
+/// The hub touches a ring to and from every rank, which in a larger job is too much memory.
+const HUB_RANKS: usize = 16;
 pub(super) const HUB_CHUNK: usize = 128 << 10;
 
 /// The shape of a broadcast.
@@ -77,7 +79,8 @@ pub(super) struct Family {
 
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
-        let has_hub = plan.topology == Topology::Auto && hosts.one_and_crowded && bytes >= HUB_FROM;
+        let suits_hub = hosts.one_and_crowded && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;
+        let has_hub = plan.topology == Topology::Auto && suits_hub;
         let chunk = plan.chunk.unwrap_or(match plan.topology {
             // Chunks only pay where a rank can pass one on while the next arrives.
             Topology::Auto if hosts.size() <= 2 => bytes.max(1),
