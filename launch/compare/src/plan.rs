@@ -155,6 +155,8 @@ fn shared_memory() -> Vec<Heat> {
     };
     // The worst of its 78 rows is judged to 3%, which a median of seven launches can't resolve.
     let testalign = Heat { repeats: 5, ..Heat::new("testalign", Test::Testalign, Pair, 1000) };
+    // A launch lasts milliseconds, and its time doubles when the two cores share no cache.
+    let pair_broadcast = broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8);
     vec![
         plain("small", 5000, &small, 1.0).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
         plain("medium", 500, &medium, 1.0),
@@ -167,7 +169,7 @@ fn shared_memory() -> Vec<Heat> {
             .rows(Case::Window, "messages, window of 64", of("send_nb"), &[8], AtMost(0.5)),
         testalign.rows(Case::Testalign, "testalign", of("bulk"), &[32 * KIB], AtMost(1.03)),
         barrier("barrier", Pair, 50_000, Case::Barrier, 0.75),
-        broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8),
+        Heat { repeats: 5, ..pair_broadcast },
         barrier("barrier, 8 ranks on 2 cores", Crowded, 10_000, Case::Crowded, 1.0),
         broadcast("broadcast, 8 ranks on 2 cores", Crowded, 30, Case::Crowded, &[MIB], 1.0),
     ]
