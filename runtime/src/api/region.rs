@@ -52,6 +52,8 @@ pub struct Region<'w, T> {
 pub struct Remote<'a, T> {
     region: &'a Region<'a, T>,
     rank: usize,
+    /// The start of that rank's part, or null. A long copy evicts the region's table from the cache.
+    mapped: *mut u8,
     /// In elements. `start > end` marks a range that was out of bounds.
     start: usize,
     end: usize,
@@ -166,7 +168,8 @@ impl<T: Pod> Region<'_, T> {
     /// The part on `rank`, which may be this one.
     #[inline]
     pub fn at(&self, rank: usize) -> Remote<'_, T> {
-        Remote { region: self, rank, start: 0, end: self.len }
+        let mapped = self.parts.get(rank).map_or(std::ptr::null_mut(), |part| part.mapped);
+        Remote { region: self, rank, mapped, start: 0, end: self.len }
     }
 
     /// This rank's part.
@@ -222,20 +225,19 @@ impl<T: Pod> Remote<'_, T> {
     #[inline(always)]
     pub(crate) fn target(self, bytes: usize) -> Result<Target> {
         let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
-        let (Some(part), true) = (self.region.parts.get(self.rank), fits) else {
-            return Err(self.refusal(bytes));
-        };
         let offset = self.start * size_of::<T>();
-        Ok(if part.mapped.is_null() {
-            Target::Far(self.rank, part.far.advanced(offset))
-        } else {
-            Target::Mapped(Span { start: part.mapped.wrapping_add(offset), len: bytes })
-        })
+        if fits && self.is_mapped() {
+            return Ok(Target::Mapped(Span { start: self.mapped.wrapping_add(offset), len: bytes }));
+        }
+        match self.region.parts.get(self.rank) {
+            Some(part) if fits => Ok(Target::Far(self.rank, part.far.advanced(offset))),
+            _ => Err(self.refusal(bytes)),
+        }
     }
 
     #[inline(always)]
     pub(super) fn is_mapped(self) -> bool {
-        self.region.parts.get(self.rank).is_some_and(|part| !part.mapped.is_null())
+        !self.mapped.is_null()
     }
 
     /// The start as a card sees it, once [`Self::target`] has passed.
@@ -246,7 +248,7 @@ impl<T: Pod> Remote<'_, T> {
 
     #[cold]
     fn refusal(self, bytes: usize) -> Error {
-        let Self { region, rank, start, end } = self;
+        let Self { region, rank, start, end, .. } = self;
         let what = match start <= end {
             true => format!("{} elements do not fit {start}..{end}", bytes / size_of::<T>().max(1)),
             false => "the slice is out of bounds".into(),

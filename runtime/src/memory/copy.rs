@@ -70,13 +70,18 @@ mod skewed {
     #[inline(always)]
     pub fn suits(from: *const u8, to: *mut u8, len: usize) -> bool {
         let distance = (from as usize).abs_diff(to as usize);
-        (4 << 10..=128 << 10).contains(&len) && distance >= len && !distance.is_multiple_of(32) && *GAINS
+        (4 << 10..=128 << 10).contains(&len) && !distance.is_multiple_of(32) && distance >= len
     }
 
     /// # Safety
     /// As for [`super::copy`], and the copy [`suits`].
     #[inline(never)]
     pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        // Asked here, because inlined it would cost every short copy its registers.
+        if !*GAINS {
+            // SAFETY: the caller's promise.
+            return unsafe { super::memmove(from, to, len) };
+        }
         let head = (to as usize).wrapping_neg() % 64;
         let end = head + (len - head) / STEP * STEP;
         // SAFETY: the three parts lie inside both ranges, which are apart, and the CPU has AVX.
