@@ -231,7 +231,7 @@ impl<T: Pod> Remote<'_, T> {
         }
         match self.region.parts.get(self.rank) {
             Some(part) if fits => Ok(Target::Far(self.rank, part.far.advanced(offset))),
-            _ => Err(self.refusal(bytes)),
+            _ => Err(Self::refusal(self.region, self.rank, self.start, self.end, bytes)),
         }
     }
 
@@ -246,9 +246,9 @@ impl<T: Pod> Remote<'_, T> {
         (self.rank, self.region.parts[self.rank].far.advanced(self.start * size_of::<T>()))
     }
 
+    /// Takes the fields one by one, or every put would first store them on the stack.
     #[cold]
-    fn refusal(self, bytes: usize) -> Error {
-        let Self { region, rank, start, end, .. } = self;
+    fn refusal(region: &Region<'_, T>, rank: usize, start: usize, end: usize, bytes: usize) -> Error {
         let what = match start <= end {
             true => format!("{} elements do not fit {start}..{end}", bytes / size_of::<T>().max(1)),
             false => "the slice is out of bounds".into(),
