@@ -5,9 +5,7 @@ mod support;
 use std::process::Command;
 
 use spmd_harness::{Job, Outcome, scratch};
-use support::{assert_refused, assert_stopped, job};
-
-const DOCTOR: &str = env!("CARGO_BIN_EXE_spmd-doctor");
+use support::{DOCTOR, assert_refused, assert_stopped, job};
 
 fn with_card(job: Job) -> Outcome {
     let sockets = scratch();

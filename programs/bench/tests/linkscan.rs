@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 
 use spmd_harness::{Job, Outcome};
 use spmd_record::Row;
-use support::{assert_refused, assert_stopped, job, measured, recorded};
+use support::{LINKSCAN, assert_refused, assert_stopped, job, measured, recorded};
 
 fn linkscan(arguments: &str) -> Job {
-    job(env!("CARGO_BIN_EXE_linkscan"), arguments)
+    job(LINKSCAN, arguments)
 }
 
 fn own<'r>(row: &'r Row, column: &str) -> &'r str {

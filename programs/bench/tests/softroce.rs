@@ -7,10 +7,11 @@
 mod faults;
 mod support;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use spmd_harness::{Bed, Job, softroce};
-use support::{OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTBARRIER, assert_refused, job, measured};
+use support::{LINKSCAN, OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTBARRIER, assert_refused, job, measured};
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
@@ -52,6 +53,21 @@ fn offload_runs_all_six_ways_over_verbs() {
     if softroce() {
         assert_measured_over(on_guests(OFFLOAD, "--sweep -i 512 -c 64 --rounds 2"), "verbs", 6);
     }
+}
+
+#[test]
+fn linkscan_scans_the_link_and_reads_its_error_counters() {
+    if !softroce() {
+        return;
+    }
+    let (outcome, run) = measured(on_guests(LINKSCAN, "--size 20k --samples 3"));
+    let pairs = run.rows.iter().map(|row| (&*row.host, row.peer_host.as_deref(), row.transport.as_deref()));
+    let both_ways = [("node0", Some("node1"), Some("verbs")), ("node1", Some("node0"), Some("verbs"))];
+    assert_eq!((run.rows.len(), BTreeSet::from_iter(pairs)), (4, both_ways.into()));
+    assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
+    let ports = run.sidecar.unwrap().port_errors;
+    assert_eq!(Vec::from_iter(ports.iter().map(|port| &*port.host)), ["node0", "node1"]);
+    assert!(ports.iter().all(|port| !port.before.is_empty() && port.before.keys().eq(port.after.keys())));
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use spmd_harness::{Job, on_guest, scratch, softroce};
 
-use super::support::{PINGPONG, TESTALIGN, assert_failed, assert_stopped, assert_unfinished, measured};
+use super::support::{
+    DOCTOR, PINGPONG, TESTALIGN, assert_failed, assert_stopped, assert_unfinished, measured,
+};
 use super::{assert_measured_over, on_guests};
 
 const REMOVE_RXE0: &str = "rdma link delete rxe0";
@@ -76,6 +78,18 @@ fn a_low_hard_memlock_limit_gives_the_remedy() {
     }
 }
 
+fn lose_one_packet_in_100() -> Change {
+    let lose = "nft 'add table ip loss; add chain ip loss in { type filter hook input priority 0; }; \
+                add rule ip loss in udp dport 4791 numgen inc mod 100 == 50 counter drop'";
+    Change::new(1, lose, "nft delete table ip loss")
+}
+
+#[track_caller]
+fn assert_some_were_lost() {
+    let rule = on_guest(1, "nft list table ip loss").stdout;
+    assert!(rule.contains("counter packets ") && !rule.contains("packets 0 "), "none was lost: {rule}");
+}
+
 /// Few and short messages: a loss can cost a timeout of 4 s, and Soft-RoCE in Linux 6.1 can repeat
 /// packets when it resends many.
 #[test]
@@ -91,21 +105,30 @@ fn different_mtus_a_dead_first_device_and_packet_loss_work() {
         &format!("{REMOVE_RXE0}; {add_dead}; {RESTORE_RXE0}"),
         &format!("{remove_dead}; {RESTORE_RXE0}"),
     );
-    let lose = "nft 'add table ip loss; add chain ip loss in { type filter hook input priority 0; }; \
-                add rule ip loss in udp dport 4791 numgen inc mod 100 == 50 counter drop'";
     let _node1 = Change::new(
         1,
-        &format!("{add_dead}; ip link set eth0 mtu 1500; {lose}"),
-        &format!("{remove_dead}; nft delete table ip loss; ip link set eth0 mtu 9000"),
+        &format!("{add_dead}; ip link set eth0 mtu 1500"),
+        &format!("{remove_dead}; ip link set eth0 mtu 9000"),
     );
+    let _loss = lose_one_packet_in_100();
 
     let run = measured(on_guests(PINGPONG, "5 1 nonblocking --memory buffer --touch --sizes 1,4k")).1;
     let used = run.rows.iter().map(|row| row.transport.as_deref());
     assert_eq!(Vec::from_iter(used), [Some("verbs"); 2]);
     let mtus = run.sidecar.unwrap().hosts.into_iter().map(|host| host.devices[0].mtu);
     assert_eq!(Vec::from_iter(mtus), [4096, 1024]);
-    let rule = on_guest(1, "nft list table ip loss").stdout;
-    assert!(rule.contains("counter packets ") && !rule.contains("packets 0 "), "none was lost: {rule}");
+    assert_some_were_lost();
+}
+
+#[test]
+#[ignore = "slow: each loss can cost 4 s"]
+fn long_messages_puts_and_gets_survive_packet_loss() {
+    if softroce() {
+        let _loss = lose_one_packet_in_100();
+        assert_measured_over(on_guests(PINGPONG, "3 --sizes 100000,1M"), "verbs", 2);
+        assert_measured_over(on_guests(TESTALIGN, "1"), "verbs", 78);
+        assert_some_were_lost();
+    }
 }
 
 #[test]
@@ -136,7 +159,7 @@ fn a_wrong_gid_index_is_refused() {
 }
 
 #[test]
-fn with_a_device_on_one_host_auto_falls_back_and_verbs_fails() {
+fn with_a_device_on_one_host_auto_falls_back_verbs_fails_and_the_doctor_says_why() {
     if !softroce() {
         return;
     }
@@ -149,4 +172,10 @@ fn with_a_device_on_one_host_auto_falls_back_and_verbs_fails() {
 
     let outcome = on_guests(PINGPONG, "--transport verbs --no-csv").run();
     assert_failed(&outcome, &["rank 1 on node1: cannot use verbs", "no RDMA device", "ibv_devices"]);
+
+    let outcome = on_guests(DOCTOR, "").run();
+    assert_stopped(&outcome, 1, "there are problems on");
+    let (node1, node0) = outcome.stdout.split_once("\nnode0").expect("node0 is not listed after node1");
+    assert!(node1.contains("PROBLEM") && !node0.contains("PROBLEM"), "{outcome:?}");
+    assert!(node0.contains("rxe0:1 (chosen): active, Ethernet") && node0.contains("MTU 4096"), "{outcome:?}");
 }

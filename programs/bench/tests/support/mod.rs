@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use spmd_harness::{Job, Outcome, scratch};
 use spmd_record::{Row, Run};
 
+pub const DOCTOR: &str = env!("CARGO_BIN_EXE_spmd-doctor");
+pub const LINKSCAN: &str = env!("CARGO_BIN_EXE_linkscan");
 pub const OFFLOAD: &str = env!("CARGO_BIN_EXE_offload");
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_pingpong");
 pub const TESTALIGN: &str = env!("CARGO_BIN_EXE_testalign");
