@@ -1,8 +1,51 @@
 //! How one value becomes the text of one cell, and back.
 
+/// How tools spell an unknown number.
+const UNKNOWN: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "<na>", "null"];
+/// Spreadsheets save truth values in their user's language.
+const TRUE: [&str; 7] = ["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"];
+const FALSE: [&str; 5] = ["false", "falsch", "faux", "falso", "onwaar"];
+
+/// A value, or what is wrong with its cell.
+pub(crate) type Parsed<T> = Result<T, &'static str>;
+
 pub(crate) trait Cell: Sized {
     fn to_cell(&self) -> String;
-    fn from_cell(cell: &str) -> Option<Self>;
+    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self>;
+
+    fn is_unknown(cell: &str) -> bool {
+        is_among(cell, &UNKNOWN)
+    }
+}
+
+fn is_among(cell: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
+}
+
+/// What the numbers of a table have shown of its decimal mark.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Notation {
+    #[default]
+    Unseen,
+    Point,
+    Comma,
+}
+
+impl Notation {
+    fn number(&mut self, cell: &str) -> Parsed<f64> {
+        let cell = cell.trim();
+        let (mark, number) = match cell.contains(',') {
+            true => (Self::Comma, cell.replace(',', ".").parse::<f64>()),
+            false => (if cell.contains('.') { Self::Point } else { *self }, cell.parse()),
+        };
+        let number = number.ok().filter(|number| number.is_finite());
+        let number = number.ok_or("is not a plain number. Save numbers without separators or units")?;
+        if ![Self::Unseen, mark].contains(self) {
+            return Err("is ambiguous, since earlier numbers have another decimal mark. Use one throughout");
+        }
+        *self = mark;
+        Ok(number)
+    }
 }
 
 /// Whether a spreadsheet would run `text`. Apostrophes are skipped so that text which only looks
@@ -18,17 +61,32 @@ impl Cell for String {
         format!("{guard}{self}")
     }
 
-    fn from_cell(cell: &str) -> Option<Self> {
+    fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
         let unguarded = cell.strip_prefix('\'').filter(|text| needs_guard(text));
-        Some(unguarded.unwrap_or(cell).into())
+        Ok(unguarded.unwrap_or(cell).into())
+    }
+
+    fn is_unknown(cell: &str) -> bool {
+        cell.is_empty()
     }
 }
 
 /// A program's own columns have no declared type, and a negative number must stay a number.
 pub(crate) fn own_cell(value: &String) -> String {
-    match f64::from_cell(value) {
-        Some(_) => value.clone(),
-        None => value.to_cell(),
+    match value.parse::<f64>() {
+        Ok(number) if number.is_finite() => value.clone(),
+        _ => value.to_cell(),
+    }
+}
+
+/// The value of an own column, with truth values and decimal marks as the programs write them.
+pub(crate) fn own_value(cell: &str, mut notation: Notation) -> Option<String> {
+    if is_among(cell, &TRUE) || is_among(cell, &FALSE) {
+        Some(is_among(cell, &TRUE).to_string())
+    } else if cell.contains(',') && notation.number(cell).is_ok() {
+        Some(cell.replace(',', "."))
+    } else {
+        String::from_cell(cell, &mut notation).ok().filter(|_| !is_among(cell, &UNKNOWN))
     }
 }
 
@@ -37,8 +95,8 @@ impl Cell for f64 {
         if self.is_finite() { format!("{self:.3}") } else { String::new() }
     }
 
-    fn from_cell(cell: &str) -> Option<Self> {
-        cell.parse().ok().filter(|number: &f64| number.is_finite())
+    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self> {
+        notation.number(cell)
     }
 }
 
@@ -47,9 +105,30 @@ impl Cell for bool {
         self.to_string()
     }
 
-    // pandas and spreadsheets save `True` and `TRUE`.
-    fn from_cell(cell: &str) -> Option<Self> {
-        cell.to_ascii_lowercase().parse().ok()
+    fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
+        match cell.trim() {
+            "1" | "1.0" => Ok(true),
+            "0" | "0.0" => Ok(false),
+            _ if is_among(cell, &TRUE) => Ok(true),
+            _ if is_among(cell, &FALSE) => Ok(false),
+            _ => Err("is neither true nor false"),
+        }
+    }
+}
+
+/// pandas writes `8.0` in a column with gaps, and spreadsheets write `1E+12`.
+fn whole_number(cell: &str) -> Parsed<u64> {
+    if let Ok(number) = cell.trim().parse() {
+        return Ok(number);
+    }
+    let number = Notation::default().number(cell)?;
+    let grouped = |(before, after): (&str, &str)| before.len() <= 3 && after.len() == 3 && number >= 1.0;
+    if cell.trim().split_once(['.', ',']).is_some_and(grouped) {
+        Err("is ambiguous: its mark may group thousands. Save numbers without separators")
+    } else if number.fract() == 0.0 && (0.0..u64::MAX as f64).contains(&number) {
+        Ok(number as u64)
+    } else {
+        Err("is not a whole number from 0 up")
     }
 }
 
@@ -60,8 +139,8 @@ macro_rules! integer_cells {
                 self.to_string()
             }
 
-            fn from_cell(cell: &str) -> Option<Self> {
-                cell.parse().ok()
+            fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
+                whole_number(cell)?.try_into().map_err(|_| "is too large")
             }
         }
     )*};
@@ -73,11 +152,8 @@ impl<T: Cell> Cell for Option<T> {
         self.as_ref().map(T::to_cell).unwrap_or_default()
     }
 
-    fn from_cell(cell: &str) -> Option<Self> {
-        match cell {
-            "" => Some(None),
-            _ => T::from_cell(cell).map(Some),
-        }
+    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self> {
+        if T::is_unknown(cell) { Ok(None) } else { T::from_cell(cell, notation).map(Some) }
     }
 }
 
@@ -100,7 +176,7 @@ mod tests {
             ("'=1", "''=1"),
         ] {
             assert_eq!(text.to_string().to_cell(), cell);
-            assert_eq!(String::from_cell(cell).unwrap(), text);
+            assert_eq!(String::from_cell(cell, &mut Notation::Unseen).unwrap(), text);
         }
     }
 

@@ -19,6 +19,9 @@ pub enum Error {
     /// The system refused to read the file.
     #[error("cannot read {}: {}", .0.display(), .1)]
     Read(PathBuf, io::Error),
+    /// The file has no header of a result file.
+    #[error("{}: not a result file: no line names the columns format and run_id", .0.display())]
+    Foreign(PathBuf),
     /// The file, or a row meant for it, does not follow the format.
     #[error("{}: {}", .0.display(), .1)]
     Format(PathBuf, String),

@@ -5,16 +5,28 @@
 
 mod cell;
 mod error;
+mod lines;
 mod reader;
 mod row;
 mod sidecar;
+mod table;
 mod writer;
 
 pub use error::{Error, Result};
-pub use reader::{Run, read};
+pub use reader::{Run, read, read_rows, read_sidecar};
 pub use row::{COMMON_COLUMNS, Row};
 pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, sidecar_path};
 pub use writer::Writer;
 
 /// The version of the files. Adding a column or a key keeps it; changing a meaning raises it.
 pub const FORMAT: u32 = 1;
+
+fn check_format(format: u32) -> std::result::Result<(), String> {
+    match format {
+        FORMAT => Ok(()),
+        0 => Err("there is no format 0".into()),
+        _ => Err(format!(
+            "format {format} is newer than this version, which reads format {FORMAT}. Update spmd"
+        )),
+    }
+}

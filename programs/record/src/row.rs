@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::cell::{Cell, own_cell};
+use crate::cell::{Cell, Notation, own_cell, own_value};
 
 /// Derives the struct, the header, the writing and the parsing from one list, so they can't drift.
 macro_rules! common_columns {
@@ -25,9 +25,10 @@ macro_rules! common_columns {
 
             fn from_common_cells<'a>(
                 cells: &mut impl Iterator<Item = &'a str>,
+                notation: &mut Notation,
             ) -> Result<Self, String> {
                 Ok(Self {
-                    $($name: parse(stringify!($name), cells.next())?,)*
+                    $($name: parse(stringify!($name), cells.next(), notation)?,)*
                     own: BTreeMap::new(),
                 })
             }
@@ -82,9 +83,12 @@ common_columns! {
     verified: Option<bool>,
 }
 
-fn parse<T: Cell>(column: &str, cell: Option<&str>) -> Result<T, String> {
+fn parse<T: Cell>(column: &str, cell: Option<&str>, notation: &mut Notation) -> Result<T, String> {
     let cell = cell.unwrap_or_default();
-    T::from_cell(cell).ok_or_else(|| format!("{cell:?} is not a value of the column {column}"))
+    T::from_cell(cell, notation).map_err(|fault| {
+        let shown: String = cell.chars().take(40).collect();
+        format!("{shown:?} in the column {column} {fault}")
+    })
 }
 
 impl Row {
@@ -101,10 +105,11 @@ impl Row {
     pub(crate) fn from_cells<'a>(
         mut cells: impl Iterator<Item = &'a str>,
         own_columns: &[String],
+        notation: &mut Notation,
     ) -> Result<Self, String> {
-        let mut row = Self::from_common_cells(&mut cells)?;
-        for name in own_columns {
-            if let Some(value) = parse(name, cells.next())? {
+        let mut row = Self::from_common_cells(&mut cells, notation)?;
+        for (name, cell) in own_columns.iter().zip(cells) {
+            if let Some(value) = own_value(cell, *notation) {
                 row.own.insert(name.clone(), value);
             }
         }

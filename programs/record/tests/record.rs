@@ -105,12 +105,39 @@ fn damaged_files_are_refused_with_the_reason() {
         (good.replace("p99_ns", "p95_ns"), "p99_ns"),
         (good.replace("\n1,", "\n2,"), "format 2"),
         (good.replace("987.500", "fast"), "line 2: \"fast\""),
-        (good.trim_end().into(), "cut short"),
+        (good.replace("987.500", "\"987,500\""), "line 2: \"987,500\" in the column median_ns is ambiguous"),
+        (good.replace(",10000,", ",10.000,"), "line 2: \"10.000\" in the column iterations is ambiguous"),
+        (good.replace("1000.000", "1.000.000"), "in the column mean_ns is not a plain number"),
+        (good.replace(",8,", ",-8,"), "in the column bytes is not a whole number"),
+        (good.replace("987.500", "987,500"), "line 2: it has 25 cells, but the header on line 1 has 24"),
+        (good.replace(",touch", ",Bytes"), "the header on line 1 has the column bytes twice"),
+        (good.replacen('\n', "\n1,half a row\n", 1), "line 2: it has 2 cells"),
+        (good.clone() + "1,\"open\n1,more\n", "line 4: a quote is opened and never closed"),
+        (good.clone() + &"x".repeat(2 << 20), "line 4: it is longer than the limit"),
     ] {
         fs::write(&path, text).unwrap();
         let message = read(&path).unwrap_err().to_string();
         assert!(message.contains("bad.csv"), "{message}");
         assert!(message.contains(reason), "{message}");
+    }
+}
+
+#[test]
+fn a_file_cut_at_any_byte_gives_its_whole_rows_also_before_another_file() {
+    let good = fs::read_to_string(sample_path()).unwrap();
+    let [header, row, _] = good.split_inclusive('\n').collect::<Vec<_>>()[..] else { panic!() };
+    let (folder, whole) = (tempdir().unwrap(), sample().rows);
+    let path = folder.path().join("cut.csv");
+    for kept in 1..row.len() {
+        for (next, next_rows) in [("", &[][..]), (&*good, &whole[..])] {
+            fs::write(&path, [header, row, &row[..kept], next].concat()).unwrap();
+            let run = read(&path).unwrap();
+            let lacks_only_its_end = kept == row.len() - 1;
+            let first_rows = vec![whole[0].clone(); 1 + usize::from(lacks_only_its_end)];
+            assert_eq!(run.rows, [&first_rows, next_rows].concat(), "{kept}");
+            let warning = format!("{}: line 3 is cut short, and is left out", path.display());
+            assert_eq!(run.warnings, Vec::from_iter((!lacks_only_its_end).then_some(warning)), "{kept}");
+        }
     }
 }
 
@@ -136,6 +163,6 @@ fn a_full_disk_leaves_no_torn_row() {
         .output()
         .unwrap();
     assert!(limited.status.success(), "{limited:?}");
-    let rows = read(&path).unwrap().rows;
-    assert!(rows.len() > 1 && rows.iter().all(|read| *read == row));
+    let Run { rows, warnings, .. } = read(&path).unwrap();
+    assert!(warnings.is_empty() && rows.len() > 1 && rows.iter().all(|read| *read == row));
 }
