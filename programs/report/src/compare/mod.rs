@@ -1,0 +1,197 @@
+//! `spmd-report compare`: the table, what else differed, and the exit code.
+
+mod pairing;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::slice;
+
+use pairing::Key;
+use verdict::{FEWEST_LAUNCHES, Judgement, Launches, Verdict};
+
+use crate::study::{Study, caveats};
+use crate::{Result, input, output, setup, units};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A CSV file or a folder of them, with a run for each launch
+    before: PathBuf,
+    /// The same, after the change
+    after: PathBuf,
+    /// The smallest change that matters
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = share)]
+    threshold: f64,
+    /// Also exit with 1 if a measurement is too noisy to judge, or is missing from AFTER
+    #[arg(long)]
+    strict: bool,
+    /// Pair measurements even if their transports differ
+    #[arg(long)]
+    across_transports: bool,
+}
+
+fn share(percent: &str) -> std::result::Result<f64, &'static str> {
+    let percent = percent.trim_end_matches('%').parse::<f64>().ok();
+    percent.filter(|&p| p > 0.0 && p.is_finite()).map(|p| p / 100.0).ok_or("expected a number above 0")
+}
+
+type Row = (Key, Launches);
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let before = input::load(slice::from_ref(&options.before))?;
+    let after = input::load(slice::from_ref(&options.after))?;
+    let (paired, unpaired): (Vec<Row>, Vec<Row>) = pairing::pair(&before, &after, options.across_transports)
+        .into_iter()
+        .partition(|(_, row)| !row.before.is_empty() && !row.after.is_empty());
+    let mut notes = unlike_transports(&before, &after, options.across_transports)?;
+    notes.extend(left_out(&unpaired));
+    let has_wrong_data = after.runs.iter().any(|run| !run.corrupt.is_empty());
+    if paired.is_empty() && !has_wrong_data {
+        return Err(format!("the two sides have no measurement in common. {}", notes.join(" ")).into());
+    }
+
+    let (mut text, mut counts) = (String::new(), BTreeMap::<Verdict, usize>::new());
+    let tested = paired.iter().filter(|(_, row)| row.are_enough()).count();
+    for rows in paired.chunk_by(|(a, _), (b, _)| heading(a) == heading(b)) {
+        let judged =
+            verdict::judge(&Vec::from_iter(rows.iter().map(|(_, row)| row)), tested, options.threshold);
+        judged.iter().for_each(|row| *counts.entry(row.verdict).or_default() += 1);
+        write_table(&mut text, rows, &judged)?;
+    }
+    if tested < paired.len() {
+        notes.push(format!(
+            "Too few launches to tell for {}: each side needs at least {FEWEST_LAUNCHES}, and 5 or more are better.",
+            units::count(paired.len() - tested, "measurement")
+        ));
+    }
+    notes.extend(doubts(&before, &after));
+    write_differences(&mut text, &before, &after)?;
+    notes.iter().try_for_each(|note| writeln!(text, "note: {note}"))?;
+
+    let count = |verdict: Verdict| counts.get(&verdict).copied().unwrap_or(0);
+    let all = [Verdict::Worse, Verdict::Better, Verdict::Same, Verdict::TooNoisy];
+    let summary = all.map(|verdict| format!("{} {verdict}", count(verdict))).join(", ");
+    writeln!(text, "summary: {summary}; a change counts from {}%", units::number(options.threshold * 100.0))?;
+    let is_open = count(Verdict::TooNoisy) > 0 || unpaired.iter().any(|(_, row)| row.after.is_empty());
+    let (result, code) = match count(Verdict::Worse) > 0 || has_wrong_data {
+        true => ("regression", 1),
+        false if options.strict && is_open => ("not proven free of regressions (--strict)", 1),
+        false => ("no regression shown", 0),
+    };
+    writeln!(text, "result: {result}")?;
+    output::print(&text)?;
+    Ok(ExitCode::from(code))
+}
+
+fn heading(key: &Key) -> (&str, usize, &str) {
+    (&key.case.program, key.case.ranks, &key.case.transport)
+}
+
+fn write_table(text: &mut String, rows: &[Row], judged: &[Judgement]) -> Result<()> {
+    let (program, ranks, transport) = heading(&rows[0].0);
+    let over = if transport.is_empty() { String::new() } else { format!(" over {transport}") };
+    let has_several_ranks = rows.iter().any(|(key, _)| key.rank != rows[0].0.rank);
+    let name = |key: &Key| match key.peer {
+        _ if !has_several_ranks => key.case.to_string(),
+        Some(peer) => format!("{}, rank {} to {peer}", key.case, key.rank),
+        None => format!("{}, rank {}", key.case, key.rank),
+    };
+    let width = rows.iter().map(|(key, _)| name(key).chars().count()).max().unwrap_or(0).clamp(11, 100);
+    writeln!(text, "{program} on {}{over}", units::count(ranks, "rank"))?;
+    let mut line = |[name, launches, before, after, ratio, interval, verdict]: [&str; 7]| {
+        writeln!(
+            text,
+            "  {name:width$} {launches:>8} {before:>8} {after:>8} {ratio:>6}  {interval:14}  {verdict}"
+        )
+    };
+    line(["measurement", "launches", "before", "after", "ratio", "95% interval", "verdict"])?;
+    for ((key, launches), row) in rows.iter().zip(judged) {
+        line([
+            &name(key),
+            &format!("{}+{}", launches.before.len(), launches.after.len()),
+            &units::time(row.before_ns),
+            &units::time(row.after_ns),
+            &format!("{:.3}", row.after_ns / row.before_ns),
+            &row.interval.map_or("-".into(), |(low, high)| format!("{low:.3} to {high:.3}")),
+            &row.verdict.to_string(),
+        ])?;
+    }
+    Ok(writeln!(text)?)
+}
+
+fn write_differences(text: &mut String, before: &Study, after: &Study) -> Result<()> {
+    let [old, new] = [before, after].map(|study| setup::facts(&Vec::from_iter(&study.runs)));
+    for ((name, old), (_, new)) in old.into_iter().zip(new) {
+        if old != new && !old.is_empty() && !new.is_empty() {
+            // What changed goes first, so that a long list can't hide it.
+            let list = |own: &BTreeSet<String>, other| {
+                units::some_of(own.difference(other).chain(own.intersection(other)))
+            };
+            writeln!(text, "differs: {name}: {} -> {}", list(&old, &new), list(&new, &old))?;
+        }
+    }
+    Ok(())
+}
+
+fn unlike_transports(before: &Study, after: &Study, across: bool) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for program in BTreeSet::from_iter(before.runs.iter().map(|run| &run.program)) {
+        let [old, new] = [before, after].map(|study| pairing::transports(study, program));
+        if old == new || old.is_empty() || new.is_empty() {
+            continue;
+        }
+        let is_mixed = |study: &Study| {
+            study.runs_of(program).windows(2).any(|runs| runs[0].transports() != runs[1].transports())
+        };
+        if across && (is_mixed(before) || is_mixed(after)) {
+            let remedy = "For --across-transports, keep each transport's runs in a folder of their own";
+            return Err(
+                format!("one side has launches of {program} over different transports. {remedy}").into()
+            );
+        }
+        let (old, new) = (units::some_of(old), units::some_of(new));
+        let action = if across { "are paired, as asked" } else { "are paired only with --across-transports" };
+        notes.push(format!(
+            "{program} ran over {old} before and over {new} after. Unlike transports {action}."
+        ));
+    }
+    Ok(notes)
+}
+
+fn left_out(unpaired: &[Row]) -> Vec<String> {
+    let mut groups = BTreeMap::<_, Vec<&Key>>::new();
+    for (key, row) in unpaired {
+        let side = if row.after.is_empty() { "BEFORE" } else { "AFTER" };
+        groups.entry((heading(key), side)).or_default().push(key);
+    }
+    let sentences = groups.into_iter().map(|(((program, ranks, _), side), keys)| {
+        let count = units::count(keys.len(), "measurement");
+        format!("Only in {side}: {count} of {program} on {ranks} ranks, such as {}.", keys[0].case)
+    });
+    sentences.collect()
+}
+
+fn doubts(before: &Study, after: &Study) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (side, study) in [("BEFORE", before), ("AFTER", after)] {
+        notes.extend(caveats(&study.runs).iter().map(|caveat| format!("{side}: {caveat}")));
+        let bare = study.runs.iter().filter(|run| run.sidecar.is_none()).count();
+        if bare > 0 {
+            let runs = units::count(bare, "run");
+            notes.push(format!(
+                "{side}: no JSON file for {runs}, so a change of MPI, kernel or firmware can't be seen."
+            ));
+        }
+    }
+    let old_ids = BTreeSet::from_iter(before.runs.iter().map(|run| &run.id));
+    let twice = after.runs.iter().filter(|run| old_ids.contains(&run.id)).count();
+    if twice > 0 {
+        notes.push(format!(
+            "Both sides hold the same {}, which hides any change.",
+            units::count(twice, "run")
+        ));
+    }
+    notes
+}

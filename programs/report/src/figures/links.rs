@@ -1,0 +1,151 @@
+//! linkscan: a matrix of all pairs, with the suspects marked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Section;
+use super::overlay::{group_by, median_ns, sources};
+use crate::plot::{Axis, Colour, Layer, Mark, Plot};
+use crate::statistics::median;
+use crate::study::{Point, Run};
+use crate::{Result, units};
+
+/// Beyond this many ranks a side, a cell stands for a block of pairs.
+const MOST_CELLS: usize = 64;
+/// Up to which multiple of the median time each shade goes. They differ in lightness.
+const SHADES: [(f64, Colour, &str); 5] = [
+    (1.2, Colour(0xdc, 0xe9, 0xf5), "up to 1.2× median"),
+    (1.5, Colour(0xfd, 0xd9, 0x7c), "up to 1.5×"),
+    (2.0, Colour(0xf5, 0x96, 0x32), "up to 2×"),
+    (4.0, Colour(0xc2, 0x4a, 0x0a), "up to 4×"),
+    (f64::INFINITY, Colour(0x54, 0x1c, 0x06), "over 4×"),
+];
+
+type Pair = (usize, usize);
+
+/// One operation of one run.
+struct Scan<'s> {
+    /// Each pair's time over the median of its transport.
+    ratios: Vec<(Pair, f64)>,
+    medians: Vec<String>,
+    /// The retests of each suspect.
+    suspects: BTreeMap<Pair, Vec<&'s Point>>,
+}
+
+fn pair(point: &Point) -> Option<Pair> {
+    Some((point.rank, point.peer?))
+}
+
+/// One good retest clears a suspect.
+fn stayed_slow(retests: &[&Point]) -> bool {
+    retests.iter().all(|retest| retest.case.word("verdict") == "slow")
+}
+
+fn figure(point: &Point, ns: f64) -> String {
+    match &*point.case.operation {
+        "bandwidth" => units::bandwidth(point.case.bytes as f64 * 1e9 / ns),
+        _ => units::time(ns),
+    }
+}
+
+impl<'s> Scan<'s> {
+    fn of(points: Vec<&'s Point>) -> Self {
+        let (retests, rounds): (Vec<_>, Vec<_>) =
+            points.into_iter().partition(|point| point.case.is("retest"));
+        let suspects =
+            group_by(retests, |point| pair(point).filter(|_| point.case.word("verdict") != "reference"));
+        let mut scan = Self { ratios: Vec::new(), medians: Vec::new(), suspects };
+        for (transport, points) in group_by(rounds, |&point| Some(&point.case.transport)) {
+            let typical_ns = median_ns(&points);
+            scan.medians.push(format!("{} over {transport}", figure(points[0], typical_ns)));
+            scan.ratios
+                .extend(points.iter().filter_map(|point| Some((pair(point)?, point.median_ns / typical_ns))));
+        }
+        scan
+    }
+
+    fn plot(&self, title: String, ranks: usize) -> Plot {
+        let block = ranks.div_ceil(MOST_CELLS);
+        let title_of = |end: &str| {
+            if block == 1 { format!("{end} rank") } else { format!("{end} rank, in blocks of {block}") }
+        };
+        let axis = |end: &str| {
+            Axis::cells(&title_of(end), (0..ranks).step_by(block).map(|rank| rank.to_string()).collect())
+        };
+        let mut plot = Plot::new(title, axis("receiving"), axis("sending").reversed());
+        let cell = |&(from, to): &Pair| Some((to / block, from / block));
+        let place = |(x, y): Pair| (x as f64, y as f64);
+        for (cell, pairs) in group_by(&self.ratios, |(pair, _)| cell(pair)) {
+            let worst = pairs.iter().map(|(_, ratio)| *ratio).fold(0.0, f64::max);
+            let shade = SHADES.iter().find(|(limit, ..)| worst <= *limit);
+            plot.layers.extend(shade.map(|&(_, colour, _)| Layer::Cell(place(cell), colour)));
+        }
+        for (cell, suspects) in group_by(&self.suspects, |(pair, _)| cell(pair)) {
+            let is_slow = suspects.iter().any(|(_, retests)| stayed_slow(retests));
+            plot.layers.push(Layer::Mark(place(cell), if is_slow { Mark::Cross } else { Mark::Ring }));
+        }
+        plot.legend = SHADES.map(|(_, colour, meaning)| (Mark::Swatch(colour), meaning.into())).into();
+        plot.legend.extend([(Mark::Cross, "slow in retest".into()), (Mark::Ring, "fine in retest".into())]);
+        plot
+    }
+}
+
+/// Names the ranks that several slow pairs share, and then the pairs that are left.
+fn common_ends(run: &Run, slow: &BTreeSet<Pair>) -> String {
+    let mut links = BTreeSet::from_iter(slow.iter().map(|&(from, to)| (from.min(to), from.max(to))));
+    let named = |rank: usize| format!("rank {rank} on {}", run.host(rank));
+    let mut parts = Vec::new();
+    // Only the first few are shown, and the search for each is a pass over all links.
+    while parts.len() < 6 {
+        let ends = group_by(links.iter().flat_map(|&(a, b)| [a, b]), |&rank| Some(rank));
+        let busiest =
+            ends.iter().rev().map(|(&rank, links)| (rank, links.len())).max_by_key(|&(_, peers)| peers);
+        let Some((rank, peers @ 2..)) = busiest else { break };
+        parts.push(format!("{} with {peers} peers", named(rank)));
+        links.retain(|&(a, b)| a != rank && b != rank);
+    }
+    units::some_of(
+        parts.into_iter().chain(links.iter().map(|&(a, b)| format!("{} with {}", named(a), named(b)))),
+    )
+}
+
+pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
+    section.guide = "A cell's shade is the pair's time over the median of its transport; a block shows its worst \
+        pair. A dark row is a slow sender, and a dark column a slow receiver. Marks show the suspects that \
+        were measured again alone, up to four for each cause. \
+        linkscan's own output has the verdict, which also weighs absolute limits.";
+    section.table_header = &["Run", "Operation", "From", "To", "Alone", "Verdict"];
+    // If figures have to be left out, the oldest go.
+    for run in runs.iter().rev() {
+        let name = sources(&[run]).remove(0).name;
+        let (mut medians, mut slow, mut worst) = (Vec::new(), BTreeSet::new(), 0.0f64);
+        for (operation, points) in
+            group_by(&run.points, |&point| Some(&point.case.operation)).into_iter().rev()
+        {
+            let scan = Scan::of(points);
+            medians.extend(scan.medians.iter().map(|median| format!("{operation} {median}")));
+            worst = scan.ratios.iter().map(|(_, ratio)| *ratio).fold(worst, f64::max);
+            for (&(from, to), retests) in &scan.suspects {
+                slow.extend(stayed_slow(retests).then_some((from, to)));
+                let [from, to] = [from, to].map(|rank| format!("{rank} on {}", run.host(rank)));
+                let alone = figure(retests[0], median(retests.iter().map(|retest| retest.median_ns)));
+                let verdict = if stayed_slow(retests) { "slow" } else { "fine" };
+                section.table.push(vec![run.name(), operation.clone(), from, to, alone, verdict.into()]);
+            }
+            let kind = if operation == "latency" { "latency" } else { "bandwidth" };
+            section.draw(kind, || scan.plot(format!("linkscan {operation} · {name}"), run.ranks))?;
+        }
+        section.findings.push(format!(
+            "{name}: the median pair has {}. The slowest takes {} times the median.",
+            units::some_of(medians),
+            units::number(worst)
+        ));
+        if !slow.is_empty() {
+            let pairs = units::count(slow.len(), "pair");
+            section.alarms.push(format!(
+                "{name}: {pairs} stayed slow when retested alone: {}.",
+                common_ends(run, &slow)
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What the page says and shows about each program.
+
+mod alignment;
+mod broadcast;
+mod collectives;
+mod links;
+mod offload;
+mod overlay;
+mod roofline;
+mod sizes;
+
+use std::collections::BTreeSet;
+
+use crate::Result;
+use crate::plot::Plot;
+use crate::study::{Run, Study};
+
+/// With these, a page stays small however many runs there are.
+const SECTION_BYTES: usize = 3 << 20;
+const MOST_FIGURES: usize = 32;
+
+#[derive(Default)]
+pub struct Section {
+    pub program: String,
+    /// How to read it.
+    pub guide: &'static str,
+    /// Findings that call for action.
+    pub alarms: Vec<String>,
+    pub findings: Vec<String>,
+    pub figures: Vec<Figure>,
+    pub figures_left_out: usize,
+    pub table_header: &'static [&'static str],
+    pub table: Vec<Vec<String>>,
+    /// The start of the figures' names.
+    pub slug: String,
+}
+
+pub struct Figure {
+    /// Unique, and safe as a file's name.
+    pub name: String,
+    pub title: String,
+    pub svg: String,
+}
+
+impl Section {
+    fn draw(&mut self, kind: &str, plot: impl FnOnce() -> Plot) -> Result<()> {
+        let bytes: usize = self.figures.iter().map(|figure| figure.svg.len()).sum();
+        if self.figures.len() >= MOST_FIGURES || bytes > SECTION_BYTES {
+            self.figures_left_out += 1;
+            return Ok(());
+        }
+        let (plot, stem) = (plot(), format!("{}-{kind}", self.slug));
+        let name = match self.figures.iter().filter(|figure| figure.name.starts_with(&stem)).count() {
+            0 => stem,
+            earlier => format!("{stem}-{}", earlier + 1),
+        };
+        self.figures.push(Figure { name, svg: plot.svg()?, title: plot.title });
+        Ok(())
+    }
+}
+
+type Describe = fn(&mut Section, &[&Run]) -> Result<()>;
+
+/// In the order of the page.
+const PROGRAMS: [(&str, Describe); 8] = [
+    ("pingpong", sizes::describe),
+    ("putget", sizes::describe),
+    ("testalign", alignment::describe),
+    ("pipebcast", broadcast::describe),
+    ("testbarrier", collectives::describe),
+    ("offload", offload::describe),
+    ("roofline", roofline::describe),
+    ("linkscan", links::describe),
+];
+
+pub fn sections(study: &Study) -> Result<Vec<Section>> {
+    let mut others = BTreeSet::from_iter(study.runs.iter().map(|run| &*run.program));
+    others.retain(|other| PROGRAMS.iter().all(|(known, _)| known != other));
+    let others = others.into_iter().map(|program| (program, sizes::describe as Describe));
+    let mut sections = Vec::new();
+    for (index, (program, describe)) in PROGRAMS.into_iter().chain(others).enumerate() {
+        let runs = study.runs_of(program);
+        if !runs.is_empty() {
+            let slug =
+                index.checked_sub(PROGRAMS.len()).map_or(program.into(), |n| format!("other{}", n + 1));
+            let mut section = Section { program: program.into(), slug, ..Section::default() };
+            describe(&mut section, &runs)?;
+            sections.push(section);
+        }
+    }
+    Ok(sections)
+}

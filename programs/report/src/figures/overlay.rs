@@ -1,0 +1,184 @@
+//! Decides which rows make a line, and which lines share a figure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::plot::{Axis, COLOURS, Layer, Place, Plot};
+use crate::statistics::median;
+use crate::study::{Case, Point, Run};
+use crate::units;
+
+/// One run, or several of a kind that are shown as their median.
+pub struct Source<'s> {
+    pub name: String,
+    pub runs: Vec<&'s Run>,
+}
+
+impl<'s> Source<'s> {
+    pub fn points(&self) -> impl Iterator<Item = &'s Point> {
+        self.runs.iter().flat_map(|run| &run.points)
+    }
+}
+
+/// Each run by itself, while there are colours enough.
+pub fn sources<'s>(runs: &[&'s Run]) -> Vec<Source<'s>> {
+    match runs.len() <= COLOURS.len() {
+        true => runs.iter().map(|run| source(vec![run], true)).collect(),
+        false => merged(runs, true),
+    }
+}
+
+/// Runs with the same label, transports and hosts, or with any hosts unless `by_placement`.
+pub fn merged<'s>(runs: &[&'s Run], by_placement: bool) -> Vec<Source<'s>> {
+    let kind = |run: &&'s Run| {
+        let placement = by_placement.then(|| (run.ranks, BTreeSet::from_iter(run.hosts.values())));
+        (&run.label, run.transports(), run.is_emulated(), placement)
+    };
+    let kinds = group_by(runs.iter().copied(), |run| Some(kind(run)));
+    kinds.into_values().map(|runs| source(runs, by_placement)).collect()
+}
+
+fn source(runs: Vec<&Run>, by_placement: bool) -> Source<'_> {
+    let first = runs[0];
+    let mut parts = vec![first.name()];
+    if runs.len() > 1 {
+        parts[0] += &format!(" and {} more", runs.len() - 1);
+    }
+    parts.extend((by_placement && first.ranks != 2).then(|| units::count(first.ranks, "rank")));
+    parts.extend(first.transports().into_iter().map(String::from));
+    // A saved figure must carry this warning too.
+    parts.extend(first.is_emulated().then(|| "Soft-RoCE".into()));
+    Source { name: parts.join(", "), runs }
+}
+
+pub fn group_by<T, K: Ord>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<K>,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups = BTreeMap::<K, Vec<T>>::new();
+    for item in items {
+        if let Some(key) = key(&item) {
+            groups.entry(key).or_default().push(item);
+        }
+    }
+    groups
+}
+
+pub fn median_ns(points: &[&Point]) -> f64 {
+    median(points.iter().map(|point| point.median_ns))
+}
+
+/// The rows of one line.
+pub struct Track<'s> {
+    pub variant: String,
+    pub source: &'s str,
+    /// By their place on the x axis.
+    pub points: BTreeMap<u64, Vec<&'s Point>>,
+}
+
+impl Track<'_> {
+    /// The median of `value` at each place, but for 0, which a logarithmic axis lacks.
+    pub fn curve(&self, value: impl Fn(&Point) -> f64) -> Vec<Place> {
+        let places = self.points.range(1..);
+        places.map(|(&x, points)| (x as f64, median(points.iter().map(|point| value(point))))).collect()
+    }
+}
+
+/// A track for each variant of each source, by source. Rows without an `x` are in none.
+pub fn tracks<'s>(
+    sources: &'s [Source],
+    variant: impl Fn(&Case) -> String,
+    x: impl Fn(&Case) -> Option<u64>,
+) -> Vec<Track<'s>> {
+    let mut tracks = Vec::new();
+    for source in sources {
+        let has_several_transports = source.runs[0].transports().len() > 1;
+        let name = |point: &&Point| match has_several_transports {
+            true => x(&point.case).map(|_| format!("{} over {}", variant(&point.case), point.case.transport)),
+            false => x(&point.case).map(|_| variant(&point.case)),
+        };
+        for (variant, points) in group_by(source.points(), name) {
+            tracks.push(Track {
+                variant,
+                source: &source.name,
+                points: group_by(points, |point| x(&point.case)),
+            });
+        }
+    }
+    tracks
+}
+
+/// The lines of one figure. What they all share is in the title, and not in their names.
+pub struct Overlay<'s> {
+    shared: Vec<&'s str>,
+    lines: Vec<(String, &'s Track<'s>)>,
+}
+
+/// What the y axis shows.
+#[derive(Clone, Copy)]
+pub enum Quantity {
+    Time,
+    /// With a band up to the 99th percentile.
+    TimeAndTail,
+    Bandwidth,
+}
+
+impl Overlay<'_> {
+    pub fn plot(&self, subject: &str, (x_title, x_label): (&str, fn(f64) -> String), y: Quantity) -> Plot {
+        let has_band = matches!(y, Quantity::TimeAndTail);
+        let value = |point: &Point| {
+            if matches!(y, Quantity::Bandwidth) { point.bytes_per_s() } else { point.median_ns }
+        };
+        let curves = Vec::from_iter(self.lines.iter().map(|(_, track)| {
+            (track.curve(value), if has_band { track.curve(|point| point.p99_ns) } else { Vec::new() })
+        }));
+        let places = || curves.iter().flat_map(|(line, tail)| line.iter().chain(tail));
+        let values = places().map(|place| place.1);
+        let y = match y {
+            Quantity::Time => Axis::powers_of_ten("median time", values, units::time),
+            Quantity::TimeAndTail => {
+                Axis::powers_of_ten("time: median, shaded up to p99", values, units::time)
+            }
+            Quantity::Bandwidth => Axis::from_zero("bandwidth", values, units::bandwidth),
+        };
+        let x = Axis::powers_of_two(x_title, places().map(|place| place.0), x_label);
+        let title = [vec![subject], self.shared.clone()].concat().join(" · ");
+        let mut plot = Plot::new(title, x, y);
+        for ((name, _), (line, tail)) in self.lines.iter().zip(curves) {
+            let outline = Vec::from_iter(line.iter().chain(tail.iter().rev()).copied());
+            let colour = plot.series(name, line);
+            if has_band {
+                plot.layers.insert(0, Layer::Band(outline, colour));
+            }
+        }
+        plot
+    }
+}
+
+/// Fills figures with tracks, keeping the runs of one variant together.
+pub fn overlays<'s>(tracks: impl IntoIterator<Item = &'s Track<'s>>) -> Vec<Overlay<'s>> {
+    let mut figures: Vec<Vec<&Track>> = Vec::new();
+    let drawable = |track: &&'s Track| track.points.range(1..).next().map(|_| &track.variant);
+    for runs in group_by(tracks, drawable).values().flat_map(|runs| runs.chunks(COLOURS.len())) {
+        match figures.last_mut() {
+            Some(figure) if figure.len() + runs.len() <= COLOURS.len() => figure.extend(runs),
+            _ => figures.push(runs.to_vec()),
+        }
+    }
+    let overlay = |tracks: Vec<&'s Track<'s>>| {
+        let parts = |track: &'s Track<'s>| [&*track.variant, track.source];
+        let first = parts(tracks[0]);
+        let is_shared = [0, 1].map(|part| tracks.iter().all(|track| parts(track)[part] == first[part]));
+        let is_shared = if is_shared == [true; 2] { [false, true] } else { is_shared };
+        let select = |track: &'s Track<'s>, shared: bool| {
+            Vec::from_iter((0..2).filter(|&part| is_shared[part] == shared).map(|part| parts(track)[part]))
+        };
+        let lines = tracks.iter().map(|&track| (select(track, false).join("; "), track)).collect();
+        Overlay { shared: select(tracks[0], true), lines }
+    };
+    figures.into_iter().map(overlay).collect()
+}
+
+/// The operation and its settings, apart from those in `without`.
+pub fn variant(case: &Case, without: &[&str]) -> String {
+    [vec![case.operation.clone()], case.describe(without)].concat().join(", ")
+}

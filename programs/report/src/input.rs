@@ -1,0 +1,240 @@
+//! From files and folders to a [`Study`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use spmd_record::{Error, Row};
+use walkdir::WalkDir;
+
+use crate::output::{note, printable};
+use crate::study::{Case, Point, Run, Setting, Study, Work};
+use crate::{Result, units};
+
+/// About 20 million rows: ten scans of all pairs of 1,000 ranks.
+const MOST_BYTES: u64 = 4 << 30;
+const TOO_LARGE: &str = "more than the limit of 4 GiB of CSV. Report on fewer files at a time";
+/// MPI counts ranks in an `int`.
+const MOST_RANKS: usize = i32::MAX as usize;
+/// No measurement lies outside, and within it no arithmetic overflows.
+const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e24;
+
+/// The programs' own columns that tell measurements apart. Any other column is ignored.
+const COUNTS: [&str; 6] = ["alignment", "pipe_bytes", "root", "entries", "cost", "injected_ns"];
+const WORDS: [&str; 10] =
+    ["memory", "touch", "topology", "concurrent", "place", "function", "level", "cache", "retest", "verdict"];
+
+pub fn load(paths: &[PathBuf]) -> Result<Study> {
+    let mut loader = Loader::default();
+    let mut allowance = MOST_BYTES;
+    for (file, was_named) in find_files(paths)? {
+        let opened = File::open(&file).map_err(|cause| Error::Read(file.clone(), cause))?;
+        // A pipe has no size to check beforehand.
+        let mut source = opened.take(allowance + 1);
+        let outcome = spmd_record::read_rows(&file, &mut source, |row| loader.add(row, &file));
+        allowance = source.limit().checked_sub(1).ok_or(format!("{}: {TOO_LARGE}", file.display()))?;
+        match outcome {
+            Ok(warnings) => loader.warnings.extend(warnings),
+            Err(foreign @ Error::Foreign(_)) if !was_named => {
+                loader.warnings.push(format!("{foreign}. It is left out"));
+                continue;
+            }
+            Err(error) => return Err(error.into()),
+        }
+        loader.attach_sidecar(&file);
+    }
+    let study = loader.finish();
+    study.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    if study.runs.is_empty() {
+        let paths = units::some_of(paths.iter().map(|path| path.display().to_string()));
+        return Err(
+            format!("there are no measurements in {paths}. Name a program's CSV, or its folder").into()
+        );
+    }
+    Ok(study)
+}
+
+/// Each file once, and whether it was named rather than found in a folder.
+fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
+    let (mut files, mut seen, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
+    for path in paths {
+        let is_hidden = |entry: &walkdir::DirEntry| {
+            entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        let unreadable = |path: &Path, cause| Error::Read(path.into(), cause);
+        path.metadata().map_err(|cause| unreadable(path, cause))?;
+        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|e| !is_hidden(e)) {
+            let entry = entry?;
+            let (file, was_named) = (entry.path(), entry.depth() == 0);
+            let is_csv = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
+            if !(was_named || is_csv) {
+                continue;
+            }
+            let facts = file.metadata().map_err(|cause| unreadable(file, cause))?;
+            let is_wanted = facts.is_file() || (was_named && !facts.is_dir());
+            if is_wanted && seen.insert(file.canonicalize().unwrap_or(file.into())) {
+                bytes += facts.len();
+                if bytes > MOST_BYTES {
+                    return Err(format!("{}: with this file there is {TOO_LARGE}", file.display()).into());
+                }
+                files.push((file.into(), was_named));
+            }
+        }
+    }
+    Ok(files)
+}
+
+#[derive(Default)]
+struct Loader {
+    runs: BTreeMap<String, Run>,
+    cases: BTreeSet<Rc<Case>>,
+    /// Rows without a time, by file.
+    untimed: BTreeMap<PathBuf, usize>,
+    rows_in_file: usize,
+    warnings: Vec<String>,
+}
+
+impl Loader {
+    fn add(&mut self, row: Row, file: &Path) -> std::result::Result<(), String> {
+        self.rows_in_file += 1;
+        let (id, case) = (keyword(&row.run_id), case_of(&row)?);
+        if id.is_empty() || case.program.is_empty() || case.operation.is_empty() {
+            return Err("run_id, program or operation is empty".into());
+        }
+        if row.ranks > MOST_RANKS {
+            return Err(format!("{} ranks is above the limit of {MOST_RANKS}", row.ranks));
+        }
+        if let Some(rank) = [Some(row.rank), row.peer].into_iter().flatten().find(|&rank| rank >= row.ranks) {
+            return Err(format!("there is no rank {rank} among {} ranks", row.ranks));
+        }
+        let case = self.cases.get(&case).cloned().unwrap_or_else(|| {
+            let case = Rc::new(case);
+            self.cases.insert(case.clone());
+            case
+        });
+        let run = self.runs.entry(id).or_insert_with(|| Run {
+            id: printable(row.run_id.trim()),
+            // pandas saves a time that it has parsed like `2026-01-02 03:04:05+00:00`.
+            started: printable(row.started_utc.trim()).replacen(' ', "T", 1).replace("+00:00", "Z"),
+            label: printable(row.label.trim()),
+            program: case.program.clone(),
+            ranks: row.ranks,
+            file: file.into(),
+            ..Run::default()
+        });
+        if (&run.program, run.ranks) != (&case.program, case.ranks) {
+            return Err(format!("earlier rows with the run_id {} have another program or ranks", run.id));
+        }
+        for (rank, host) in [(Some(row.rank), Some(&row.host)), (row.peer, row.peer_host.as_ref())] {
+            if let (Some(rank), Some(host)) = (rank, host) {
+                run.hosts.entry(rank).or_insert_with(|| printable(host.trim()));
+            }
+        }
+        if row.verified == Some(false) {
+            run.corrupt.push(case);
+        } else if let Some(median_ns) = plausible("median_ns", row.median_ns)? {
+            let min_ns = plausible("min_ns", row.min_ns)?.unwrap_or(median_ns);
+            let p99_ns = plausible("p99_ns", row.p99_ns)?.unwrap_or(median_ns);
+            let work = work_of(&row)?.map(Box::new);
+            run.points.push(Point { case, rank: row.rank, peer: row.peer, min_ns, median_ns, p99_ns, work });
+        } else {
+            *self.untimed.entry(file.into()).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    fn attach_sidecar(&mut self, file: &Path) {
+        if std::mem::take(&mut self.rows_in_file) == 0 {
+            self.warnings.push(format!("{} has no rows", file.display()));
+        }
+        match spmd_record::read_sidecar(file) {
+            Ok(sidecar) => {
+                if let Some(run) =
+                    sidecar.as_ref().and_then(|found| self.runs.get_mut(&keyword(&found.run_id)))
+                {
+                    run.sidecar = sidecar;
+                }
+            }
+            Err(error) => self.warnings.push(format!("{error}. The CSV is used without it")),
+        }
+    }
+
+    fn finish(mut self) -> Study {
+        for (file, rows) in self.untimed {
+            let rows = units::count(rows, "row");
+            self.warnings.push(format!("{}: left out {rows} without a median time", file.display()));
+        }
+        let mut runs = Vec::from_iter(self.runs.into_values());
+        runs.retain(|run| !run.points.is_empty() || !run.corrupt.is_empty());
+        runs.sort_by(|a, b| (&a.started, &a.id).cmp(&(&b.started, &b.id)));
+        // One order, however the rows were sorted; and a run that is in two files counts once.
+        for run in &mut runs {
+            run.points.sort_unstable_by(|a, b| {
+                let cases = if Rc::ptr_eq(&a.case, &b.case) {
+                    std::cmp::Ordering::Equal
+                } else {
+                    a.case.cmp(&b.case)
+                };
+                cases.then((a.rank, a.peer).cmp(&(b.rank, b.peer))).then(a.median_ns.total_cmp(&b.median_ns))
+            });
+            run.points.dedup();
+        }
+        Study { runs, warnings: self.warnings }
+    }
+}
+
+fn keyword(text: &str) -> String {
+    printable(text.trim()).to_lowercase()
+}
+
+fn case_of(row: &Row) -> std::result::Result<Case, String> {
+    let mut settings = Vec::new();
+    for column in WORDS {
+        settings.extend(row.own.get(column).map(|word| (column, Setting::Word(keyword(word)))));
+    }
+    for column in COUNTS {
+        match number(row, column)? {
+            Some(count) if count.fract() == 0.0 => settings.push((column, Setting::Count(count as u64))),
+            Some(count) => return Err(format!("{count} in the column {column} is not a whole number")),
+            None => {}
+        }
+    }
+    Ok(Case {
+        program: keyword(&row.program),
+        ranks: row.ranks,
+        transport: keyword(row.transport.as_deref().unwrap_or_default()),
+        operation: keyword(&row.operation),
+        settings,
+        bytes: row.bytes.unwrap_or(0),
+    })
+}
+
+fn work_of(row: &Row) -> std::result::Result<Option<Work>, String> {
+    let (Some(flops), Some(model_bytes)) = (number(row, "flops")?, number(row, "model_bytes")?) else {
+        return Ok(None);
+    };
+    let traffic = number(row, "dram_read_bytes")?.zip(number(row, "dram_write_bytes")?);
+    let dram_bytes = traffic.map(|(read, written)| read + written);
+    Ok(Some(Work { flops, model_bytes, dram_bytes, efficiency: number(row, "efficiency")? }))
+}
+
+fn number(row: &Row, column: &str) -> std::result::Result<Option<f64>, String> {
+    let Some(cell) = row.own.get(column) else { return Ok(None) };
+    let number = cell
+        .trim()
+        .parse()
+        .map_err(|_| format!("{cell:.40} in the column {column} is not a plain number"))?;
+    plausible(column, Some(number)).map(|_| Some(number))
+}
+
+/// Zero counts as unknown.
+fn plausible(column: &str, number: Option<f64>) -> std::result::Result<Option<f64>, String> {
+    match number.filter(|&number| number != 0.0) {
+        Some(number) if !PLAUSIBLE.contains(&number) => {
+            Err(format!("{number:e} in the column {column} can't have been measured"))
+        }
+        number => Ok(number),
+    }
+}

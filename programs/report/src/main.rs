@@ -1,0 +1,66 @@
+//! Turns result files into a page of figures, and compares runs. `docs/report.md` is its manual.
+
+#![forbid(unsafe_code)]
+
+mod compare;
+mod figures;
+mod input;
+mod output;
+mod page;
+mod plot;
+mod setup;
+mod statistics;
+mod study;
+mod units;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Turns the benchmarks' result files into figures, and tells whether anything changed.
+#[derive(Parser)]
+#[command(version, after_help = "Exit code: 0 success, 1 a regression, 2 an error.")]
+enum Command {
+    /// Writes one self-contained page of findings and figures
+    Html {
+        /// CSV files, or folders to search for them
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// The page to write
+        #[arg(short, long, value_name = "FILE", default_value = "report.html")]
+        output: PathBuf,
+        /// Also saves each figure in this folder
+        #[arg(long, value_name = "DIR")]
+        svg: Option<PathBuf>,
+    },
+    /// Gives each measurement a ratio, a confidence interval and a verdict
+    Compare(compare::Options),
+}
+
+fn html(paths: &[PathBuf], page: PathBuf, svg_folder: Option<PathBuf>) -> Result<()> {
+    output::refuse_result_file(&page)?;
+    let study = input::load(paths)?;
+    let sections = figures::sections(&study)?;
+    if let Some(folder) = svg_folder {
+        for figure in sections.iter().flat_map(|section| &section.figures) {
+            output::replace(&folder.join(format!("{}.svg", figure.name)), &figure.svg)?;
+        }
+    }
+    output::replace(&page, &page::render(&study, &sections))?;
+    output::note(&format!("the report is in {}", page.display()));
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Html { paths, output, svg } => html(&paths, output, svg).map(|()| ExitCode::SUCCESS),
+        Command::Compare(options) => compare::run(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::note(&error.to_string());
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,64 @@
+//! How runs were made, as named facts.
+
+use std::collections::BTreeSet;
+
+use spmd_record::{Binding, Device, Host, Sidecar};
+
+use crate::output::printable;
+use crate::study::Run;
+use crate::units;
+
+/// A name, and the values found for it. It has none where that is unknown.
+pub type Fact = (&'static str, BTreeSet<String>);
+
+/// The same names in the same order, whatever the runs.
+pub fn facts(runs: &[&Run]) -> Vec<Fact> {
+    let sidecars = || runs.iter().filter_map(|run| run.sidecar.as_ref());
+    let hosts = || sidecars().flat_map(|sidecar| &sidecar.hosts);
+    let devices = || hosts().flat_map(|host| &host.devices);
+    let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
+    vec![
+        fact("transport", runs.iter().flat_map(|run| run.transports())),
+        fact("hosts", runs.iter().flat_map(|run| run.hosts.values())),
+        fact("CPU", hosts().flat_map(|host| &host.cpu)),
+        fact("binding", hosts().map(binding)),
+        fact("kernel", hosts().flat_map(|host| &host.kernel)),
+        fact("device", devices().map(device)),
+        fact("firmware", devices().flat_map(|device| &device.firmware)),
+        fact("MPI", sidecars().map(|sidecar| first_line(&sidecar.mpi_library))),
+        fact("build", sidecars().map(build)),
+        fact("compiler", sidecars().flat_map(|sidecar| &sidecar.compiler)),
+    ]
+}
+
+fn fact(name: &'static str, values: impl Iterator<Item = impl AsRef<str>>) -> Fact {
+    (name, values.map(|value| printable(value.as_ref().trim())).filter(|value| !value.is_empty()).collect())
+}
+
+fn build(sidecar: &Sidecar) -> String {
+    let commit = sidecar.commit.as_ref().map(|commit| format!("commit {commit:.10}"));
+    let modified = (sidecar.modified == Some(true)).then(|| "modified".into());
+    let parts = [Some(sidecar.version.clone()), commit, modified, sidecar.profile.clone()];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+fn device(device: &Device) -> String {
+    let rate = device.gbit_per_s.map_or(String::new(), |rate| format!(" {rate} Gbit/s"));
+    let gid = device.gid_index.map_or(String::new(), |index| format!(" GID {index}"));
+    let kind = if device.soft_roce { "Soft-RoCE" } else { &device.link_layer };
+    format!("{}:{} ({kind}{rate} MTU {}{gid})", device.name, device.port, device.mtu)
+}
+
+/// The CPUs of a host's ranks, such as `CPUs 0-3 | 4-7`.
+fn binding(host: &Host) -> String {
+    let cpus = |binding: &Binding| {
+        let spans = binding.cpus.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|span| match span {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => span[0].to_string(),
+        });
+        Vec::from_iter(spans).join(",")
+    };
+    let shared = if host.binding.iter().any(|binding| binding.shared) { ", shared" } else { "" };
+    let ranks = units::count(host.binding.len(), "rank");
+    format!("{ranks} on CPUs {}{shared}", Vec::from_iter(host.binding.iter().map(cpus)).join(" | "))
+}

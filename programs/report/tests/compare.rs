@@ -1,0 +1,123 @@
+//! compare's output and exit codes. The error rates of its verdicts are tested beside their code.
+
+mod support;
+
+use support::{Folder, PROGRAMS, pingpong, real};
+
+/// Launches with uniform noise whose standard deviation is `noise`.
+fn launches(folder: &Folder, side: &str, count: usize, noise: f64, factor: impl Fn(u64) -> f64) {
+    let mut random = fastrand::Rng::with_seed(side.bytes().map(u64::from).sum());
+    for launch in 0..count {
+        let noisy = |bytes| factor(bytes) * (1.0 + noise * 12f64.sqrt() * (random.f64() - 0.5));
+        folder.write(&format!("{side}/{launch}.csv"), pingpong(&format!("{side}{launch}"), noisy));
+    }
+}
+
+#[test]
+fn one_slower_row_is_a_regression_and_the_reverse_is_none() {
+    let folder = Folder::new();
+    launches(&folder, "old", 5, 0.02, |_| 1.0);
+    launches(&folder, "new", 5, 0.02, |bytes| if bytes == 4096 { 1.1 } else { 1.0 });
+    let said = folder.report("compare old new");
+    said.assert(1, &["pingpong on 2 ranks over shm\n", "summary: 1 worse, 0 better", "result: regression\n"]);
+    let row = said.stdout.lines().find(|line| line.ends_with("worse")).unwrap();
+    assert!(row.starts_with("  send_recv 4 KiB, heap ") && row.contains(" 5+5 "), "{row}");
+    folder.report("compare new old").assert(0, &["0 worse, 1 better", "result: no regression shown\n"]);
+    folder.report("compare old new --threshold 30").assert(0, &["0 worse, 0 better, 21 same"]);
+}
+
+#[test]
+fn noise_and_too_few_launches_fail_only_when_strict() {
+    let folder = Folder::new();
+    for (side, count, noise, factor) in
+        [("old", 5, 0.002, 1.0), ("calm", 5, 0.002, 1.0), ("wild", 5, 0.3, 1.0), ("two", 2, 0.002, 3.0)]
+    {
+        launches(&folder, side, count, noise, |_| factor);
+    }
+    folder.report("compare old calm --strict").assert(0, &["21 same"]);
+    folder.report("compare old wild").assert(0, &["21 too noisy"]);
+    folder.report("compare old wild --strict").assert(1, &["(--strict)"]);
+    folder.report("compare old two").assert(0, &["Too few launches to tell for 21 measurements"]);
+    folder.report("compare old two --strict").assert(1, &[]);
+}
+
+#[test]
+fn launches_are_told_apart_by_run_and_not_by_file() {
+    let folder = Folder::new();
+    launches(&folder, "old", 5, 0.01, |_| 1.0);
+    launches(&folder, "new", 5, 0.01, |_| 1.2);
+    folder
+        .shell("cat new/* >joined.csv; mkdir copies; for n in 1 2 3 4 5; do cp new/0.csv copies/$n.csv; done")
+        .assert(0, &[]);
+    assert_eq!(folder.report("compare old joined.csv").stdout, folder.report("compare old new").stdout);
+    folder.report("compare old copies").assert(0, &[" 5+1 ", "Too few launches"]);
+    folder.report("compare old old").assert(0, &["Both sides hold the same 5 runs"]);
+}
+
+#[test]
+fn unlike_transports_are_paired_only_on_request() {
+    let folder = Folder::new();
+    launches(&folder, "old", 3, 0.01, |_| 1.0);
+    launches(&folder, "new", 3, 0.01, |_| 2.0);
+    folder.shell("sed -i s/,shm,/,mpi,/ new/*; cat old/* new/* >both.csv").assert(0, &[]);
+    let unlike = "pingpong ran over shm before and over mpi after";
+    folder.report("compare old new").assert(2, &[unlike, "--across-transports"]);
+    folder
+        .report("compare old new --across-transports")
+        .assert(1, &[unlike, "21 worse", "differs: transport: shm -> mpi"]);
+    folder.report("compare both.csv old").assert(0, &["Only in BEFORE: 21 measurements"]);
+    folder.report("compare both.csv old --across-transports").assert(2, &["different transports"]);
+}
+
+#[test]
+fn what_else_differed_is_listed() {
+    let folder = Folder::new();
+    let script = r#"
+        for side in old new; do mkdir $side; cp "$runs"/../../../record/tests/format-1/sample.* $side; done
+        sed -i -E 's/("(kernel|firmware|mpi_library)": )[^,]*/\1"new \2"/' new/sample.json
+        sed -i -E 's/("firmware": )[^,]*/\1"20.1"/; s/"shared": false/"shared": true/' old/sample.json"#;
+    folder.shell(script).assert(0, &[]);
+    let said = folder.report("compare old new");
+    said.assert(
+        0,
+        &[
+            "differs: firmware: 20.1 -> new firmware\n",
+            "-> new kernel\n",
+            "-> new mpi_library\n",
+            "differs: binding",
+        ],
+    );
+    assert_eq!(said.stdout.matches("differs: ").count(), 4, "{said:?}");
+    said.assert(0, &["say nothing about hardware"]);
+}
+
+#[test]
+fn wrong_data_is_a_regression_and_a_lost_row_fails_when_strict() {
+    let folder = Folder::new();
+    for side in ["old", "wrong", "short"] {
+        launches(&folder, side, 4, 0.002, |_| 1.0);
+    }
+    folder.shell("sed -i '$s/true/false/' wrong/0.csv; sed -i '$d' short/*").assert(0, &[]);
+    folder.report("compare old wrong").assert(1, &["AFTER: pingpong run wrong0 delivered wrong data"]);
+    folder.report("compare old short").assert(0, &["Only in BEFORE: 1 measurement of pingpong"]);
+    folder.report("compare old short --strict").assert(1, &["20 same"]);
+}
+
+#[test]
+fn every_row_of_every_program_is_its_own_measurement() {
+    for program in PROGRAMS {
+        let is_retest = |line: &&str| program == "linkscan" && line.contains(",,true,");
+        let rows = real(&format!("{program}.csv")).lines().skip(1).filter(|line| !is_retest(line)).count();
+        let said = Folder::new().report(&format!("compare \"$runs\"/{program}.csv{{,}}"));
+        said.assert(0, &[&format!(" {rows} too noisy")]);
+    }
+}
+
+#[test]
+fn errors_exit_with_2() {
+    let folder = Folder::new();
+    folder.report("compare \"$runs\" absent").assert(2, &["cannot read absent"]);
+    folder.report("compare \"$runs\"/{putget,offload}.csv").assert(2, &["no measurement in common"]);
+    folder.report("compare \"$runs\"{,} --threshold nan").assert(2, &["expected a number above 0"]);
+    folder.report("compare \"$runs\"{,} >/dev/full").assert(2, &["cannot print"]);
+}
