@@ -40,7 +40,7 @@ endef
 .NOTPARALLEL:
 
 build: packages
-	cargo build --release -p spmd-bench
+	cargo build --release -p spmd-bench -p spmd-report
 
 run: build
 	@for run in $(BRIEF_RUNS); do \
@@ -48,6 +48,7 @@ run: build
 		$(ANYWHERE) $(SPMD_MPIRUN) -n 2 "$(CARGO_TARGET_DIR)"/release/$$run || exit; \
 	done
 	@echo; echo "The results are in $$(realpath "$(SPMD_RESULTS)"): a CSV and a JSON file for each run."
+	@"$(CARGO_TARGET_DIR)"/release/spmd-report html "$(SPMD_RESULTS)"/*.csv -o "$(SPMD_RESULTS)"/report.html
 
 # For flags: make compare ARGS='--only latency,put'. A peer that is missing is named in the table.
 compare: build
@@ -74,6 +75,7 @@ soak: packages
 
 install: packages
 	cargo install --locked --force --no-track --path programs/bench --root "$(DESTDIR)$(PREFIX)"
+	cargo install --locked --force --no-track --path programs/report --root "$(DESTDIR)$(PREFIX)"
 
 lint:
 	@launch/packages build lint
@@ -85,6 +87,7 @@ lint:
 packages:
 	@launch/packages build
 
-# Without the guests' packages the other tests still run, and say what they skipped.
+# Without these packages the other tests still run, and say what they skipped.
 test-packages: packages
 	@[ "$$(uname -m)" != x86_64 ] || launch/packages softroce || true
+	@launch/packages report || true

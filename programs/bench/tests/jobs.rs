@@ -3,13 +3,13 @@
 mod support;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::{env, fs};
 
 use spmd_harness::{Job, TempDir, scratch, skip};
 use spmd_record::Run;
-use support::{PINGPONG, csv_files};
+use support::{csv_files, report_program};
 
 const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch");
 const SUITE: [&str; 7] =
@@ -25,7 +25,8 @@ struct Site(TempDir);
 impl Site {
     fn new(settings: &str) -> Self {
         let site = Self(scratch());
-        let programs = Path::new(PINGPONG).parent().unwrap().display();
+        let report = report_program();
+        let programs = report.parent().unwrap().display();
         fs::write(site.path("site.sh"), format!("PROGRAMS='{programs}'\n{settings}\n")).unwrap();
         fs::write(site.path("hosts"), HOSTS).unwrap();
         site
@@ -54,13 +55,16 @@ impl Site {
         self.shell(command, script)
     }
 
-    /// The programs that left a CSV in a job's folder. All must have finished, with sound data.
+    /// The programs that left a CSV in a job's folder. All must have finished, with sound data,
+    /// and be in the job's report.
     #[track_caller]
     fn runs(&self, job_id: &str) -> Vec<Run> {
         let mut files = csv_files(&self.path("results").join(job_id));
         files.sort();
         let runs: Vec<_> = files.iter().map(|file| spmd_record::read(file).unwrap()).collect();
+        let report = self.read(&format!("results/{job_id}/report.html"));
         for run in &runs {
+            assert!(run.warnings.is_empty() && report.contains(&run.rows[0].run_id));
             assert!(run.sidecar.as_ref().unwrap().finished && !run.rows.is_empty());
             assert!(run.rows.iter().all(|row| row.verified != Some(false)));
         }
@@ -151,7 +155,7 @@ fn a_failed_step_loses_no_other_on_a_hostfile() {
     let folder = fs::read_dir(site.path("results")).unwrap().next().unwrap().unwrap();
     let job_id = folder.file_name().into_string().unwrap();
     let steps = site.read(&format!("results/{job_id}/steps.txt"));
-    assert_eq!(steps, "spmd-doctor failed with code 1\nlinkscan passed\n");
+    assert_eq!(steps, "spmd-doctor failed with code 1\nlinkscan passed\nreport passed\n");
     assert_eq!(programs(&site.runs(&job_id)), ["linkscan"]);
 }
 

@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{PINGPONG, assert_close, assert_refused, job, measured};
+use support::{PINGPONG, assert_close, assert_refused, job, measured, report_program};
 
 const HEADER: &str = "#bytes\t\tusec\t\tMB/sec";
 
@@ -78,4 +78,17 @@ fn a_wrong_rank_count_exits_with_255() {
     for ranks in [1, 3] {
         assert_refused(job(PINGPONG, "").ranks(ranks), 255, "exactly 2 ranks");
     }
+}
+
+#[test]
+#[ignore = "needs an idle machine"]
+fn ten_real_launches_split_in_two_show_no_regression() {
+    let folder = spmd_harness::scratch();
+    for side in ["even", "odd"].repeat(5) {
+        job(PINGPONG, "1000").env("SPMD_RESULTS", side).dir(folder.path()).run().assert_success();
+    }
+    let mut compare = std::process::Command::new(report_program());
+    let output = compare.args(["compare", "even", "odd"]).current_dir(folder.path()).output().unwrap();
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && table.matches(" 5+5 ").count() == 21, "{table}");
 }

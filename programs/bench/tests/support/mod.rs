@@ -18,6 +18,13 @@ pub const PIPEBCAST: &str = env!("CARGO_BIN_EXE_pipebcast");
 pub const PUTGET: &str = env!("CARGO_BIN_EXE_putget");
 pub const TESTBARRIER: &str = env!("CARGO_BIN_EXE_testbarrier");
 
+/// `spmd-report` is another package's program, so Cargo does not build it for these tests alone.
+pub fn report_program() -> PathBuf {
+    let report = Path::new(PINGPONG).with_file_name("spmd-report");
+    assert!(report.exists(), "there is no spmd-report: use `make test`, or build that package first");
+    report
+}
+
 /// A job with space-separated arguments, whose results go to the default folder.
 pub fn job(program: &str, arguments: &str) -> Job {
     let job = Job::new(program).args(arguments.split_whitespace());
@@ -105,7 +112,7 @@ pub fn assert_failed(outcome: &Outcome, parts: &[&str]) {
 #[track_caller]
 pub fn assert_unfinished(csv: &Path) -> usize {
     let run = spmd_record::read(csv).unwrap();
-    assert!(!run.sidecar.unwrap().finished);
+    assert!(!run.sidecar.unwrap().finished && run.warnings.is_empty());
     run.rows.iter().for_each(assert_sound);
     run.rows.len()
 }
