@@ -18,3 +18,9 @@ mod sizes;
 pub mod soak;
 
 pub use context::Options;
+
+/// Has the doctests compile the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing.md")]
+#[doc = include_str!("../../../docs/testing.md")]
+struct Manual;
