@@ -74,8 +74,8 @@ struct Reader<'p, R, F> {
     lines: Lines<R>,
     take: F,
     run: Run,
-    /// The last cell of the latest row.
-    last_cell: Vec<u8>,
+    /// The operation and the last cell of the latest row.
+    latest: (String, Vec<u8>),
     /// The first and last of some lines that are no rows, and why. They are harmless at the end of
     /// a table, and damage in its middle.
     strays: Option<(u64, u64, String)>,
@@ -84,7 +84,7 @@ struct Reader<'p, R, F> {
 impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R, F> {
     fn new(path: &'p Path, source: R, take: F) -> Self {
         let lines = Lines::new(source);
-        Self { path, lines, take, run: Run::default(), last_cell: Vec::new(), strays: None }
+        Self { path, lines, take, run: Run::default(), latest: Default::default(), strays: None }
     }
 
     fn read(mut self) -> Result<Run> {
@@ -148,8 +148,7 @@ impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R
             };
             let why = match row {
                 Ok(row) => {
-                    self.last_cell.clear();
-                    self.last_cell.extend_from_slice(table.last_cell());
+                    self.latest = (row.operation.clone(), table.last_cell().to_ascii_lowercase());
                     self.deliver(row, number)?;
                     continue;
                 }
@@ -165,7 +164,7 @@ impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R
                 return Err(self.open_quote(number));
             } else if let Some(next) = Table::under(&line, number) {
                 return Ok(Some(next));
-            } else if table.is_short() || table.is_sparse() {
+            } else if table.is_short() || table.is_sparse() || table.stops_early() {
                 self.strays.get_or_insert((number, number, why)).1 = number;
             } else {
                 return Err(self.fault(number, &why));
@@ -175,18 +174,20 @@ impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R
 
     /// A killed job leaves no line end, and neither do some editors.
     fn unended_row(&mut self, table: &mut Table, line: &[u8], number: u64) -> Result<()> {
-        let has_all_cells = table.cells.split(line) && !table.is_short();
-        let last = table.last_cell().to_ascii_lowercase();
-        let begins = |whole: &[u8]| whole.len() > last.len() && whole.to_ascii_lowercase().starts_with(&last);
-        let is_cut = begins(&self.last_cell) || (!last.is_empty() && (begins(b"true") || begins(b"false")));
-        if !has_all_cells || is_cut {
+        let has_all_cells = table.cells.split(line) && !table.is_short() && !table.stops_early();
+        let (last, (operation, usual)) = (table.last_cell().to_ascii_lowercase(), &self.latest);
+        let begins = |whole: &[u8]| whole.len() > last.len() && whole.starts_with(&last);
+        let is_part_of_a_word = !last.is_empty() && (begins(usual) || begins(b"true") || begins(b"false"));
+        let row = (has_all_cells && !is_part_of_a_word).then(|| table.row());
+        let row = row.transpose().map_err(|why| self.fault(number, &why))?;
+        // Another operation may well leave the cell empty.
+        let Some(row) = row.filter(|row| !(begins(usual) && row.operation == *operation)) else {
             self.warn(number, "is cut short, and is left out");
             return Ok(());
-        }
-        if last.last().is_some_and(u8::is_ascii_digit) && last != self.last_cell {
+        };
+        if last != *usual && last.last().is_none_or(u8::is_ascii_digit) {
             self.warn(number, "has no line end, so its last cell may be cut short");
         }
-        let row = table.row().map_err(|why| self.fault(number, &why))?;
         self.deliver(row, number)
     }
 

@@ -19,6 +19,7 @@ pub(crate) struct Table {
     places: Vec<Option<usize>>,
     header_fault: Option<String>,
     notation: Notation,
+    latest_was_checked: bool,
 }
 
 impl Table {
@@ -51,7 +52,16 @@ impl Table {
         }
         let columns = COMMON_COLUMNS.iter().copied().chain(own_columns.iter().map(String::as_str));
         let places = columns.map(|column| place_of.get(column).copied()).collect();
-        Self { cells, own_columns, header_line, names, places, header_fault, notation: Notation::default() }
+        Self {
+            cells,
+            own_columns,
+            header_line,
+            names,
+            places,
+            header_fault,
+            notation: Notation::default(),
+            latest_was_checked: false,
+        }
     }
 
     fn format(&self) -> Option<u32> {
@@ -67,6 +77,20 @@ impl Table {
     /// Whether the line in hand is too empty to be a row: a title, say.
     pub fn is_sparse(&self) -> bool {
         self.cells.filled().count() < COMMON_COLUMNS.len() / 3
+    }
+
+    fn place(&self, column: &str) -> Option<usize> {
+        self.places[COMMON_COLUMNS.iter().position(|name| *name == column)?]
+    }
+
+    /// Whether the line in hand stops where no row does. A spreadsheet pads a cut line with empty cells.
+    pub fn stops_early(&self) -> bool {
+        let last_filled = self.cells.filled().next_back();
+        let reaches = |column: &str| last_filled >= self.place(column);
+        let cell = |column: &str| self.place(column).map_or(&[][..], |place| self.cells.get(place));
+        let is_checked = self.latest_was_checked && !matches!(cell("bytes"), b"" | b"0" | b"0.0");
+        !reaches("host")
+            || (!cell("min_ns").is_empty() && (!reaches("max_ns") || (is_checked && !reaches("verified"))))
     }
 
     pub fn last_cell(&self) -> &[u8] {
@@ -91,9 +115,14 @@ impl Table {
                 self.header_line
             ));
         }
+        if self.stops_early() {
+            return Err("it stops before its measurement is complete".into());
+        }
         let cell = |place: &Option<usize>| str::from_utf8(place.map_or(&[], |place| self.cells.get(place)));
         let cells: Result<Vec<&str>, _> = self.places.iter().map(cell).collect();
         let cells = cells.map_err(|_| "the text is not UTF-8. Save the file as \"CSV UTF-8\"")?;
-        Row::from_cells(cells.into_iter(), &self.own_columns, &mut self.notation)
+        let row = Row::from_cells(cells.into_iter(), &self.own_columns, &mut self.notation)?;
+        self.latest_was_checked = row.verified.is_some();
+        Ok(row)
     }
 }

@@ -141,6 +141,21 @@ fn a_file_cut_at_any_byte_gives_its_whole_rows_also_before_another_file() {
     }
 }
 
+#[test]
+fn a_cut_line_that_a_spreadsheet_has_padded_gives_no_wrong_time() {
+    let good = fs::read_to_string(sample_path()).unwrap();
+    let [header, row, _] = good.split_inclusive('\n').collect::<Vec<_>>()[..] else { panic!() };
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("cut.csv");
+    for kept in row.find("pingpong").unwrap()..row.find("true").unwrap() {
+        let padding = ",".repeat(row[kept..].matches(',').count());
+        fs::write(&path, [header, row, &row[..kept], &padding, "\r\n"].concat()).unwrap();
+        let run = read(&path).unwrap();
+        assert_eq!(run.rows.iter().filter(|row| row.median_ns.is_some()).count(), 1, "{kept}");
+        assert_eq!(run.rows.len() + run.warnings.len(), 2, "{kept}");
+    }
+}
+
 /// The file size limit stands in for the disk. It holds for a whole process, so the test runs
 /// itself again under it.
 #[test]

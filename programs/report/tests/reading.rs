@@ -148,6 +148,15 @@ fn a_cut_off_last_line_is_reported_and_the_rest_is_used() {
 }
 
 #[test]
+fn a_missing_last_line_end_loses_no_row() {
+    for program in PROGRAMS {
+        let csv = real(&format!("{program}.csv"));
+        let figures = |page: String| page[page.find("<figure").unwrap()..].to_owned();
+        assert!(figures(page_of(csv.trim_end())) == figures(page_of(&csv)), "{program}");
+    }
+}
+
+#[test]
 fn what_is_ambiguous_or_newer_is_refused_with_file_line_and_cause() {
     let csv = real("testalign.csv");
     let with = |column: &str, value: &str| {
