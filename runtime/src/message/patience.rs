@@ -81,14 +81,19 @@ impl Liveness {
         }
         now.saturating_duration_since(self.latest_work)
     }
-}
 
-/// Waking late adds at most this fraction to a wait. A collective is where a rank with nothing to do
-/// parks, and its wake-ups take the CPU from those that work, and from a software card.
-fn nap(waited: Duration, in_collective: bool) -> Duration {
-    match in_collective {
-        true => (waited / 32).min(Duration::from_millis(8)),
-        false => (waited / 1024).min(Duration::from_millis(1)),
+    /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
+    /// where a rank with nothing to do parks, and its wake-ups take the CPU from those that work, and
+    /// from a software card.
+    fn nap(&mut self, waited: Duration, in_collective: bool) -> Option<Duration> {
+        // A poll takes one packet, so a nap after each ping would hold up all that is behind them.
+        if waited < YIELD_FOR || std::mem::take(&mut self.heard_pulse) {
+            return None;
+        }
+        Some(match in_collective {
+            true => (waited / 32).min(Duration::from_millis(8)),
+            false => (waited / 1024).min(Duration::from_millis(1)),
+        })
     }
 }
 
@@ -121,11 +126,10 @@ impl Engine {
             patience.asked = waited;
             self.ask_after(awaited, idle_time);
         }
-        if waited < YIELD_FOR {
-            std::thread::yield_now();
-        } else {
-            let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
-            std::thread::sleep(nap(waited, in_collective));
+        let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
+        match self.liveness.nap(waited, in_collective) {
+            Some(nap) => std::thread::sleep(nap),
+            None => std::thread::yield_now(),
         }
         self.links.look_everywhere();
     }
@@ -215,6 +219,23 @@ impl Engine {
         self.peers.get(source).pulse = Pulse { unanswered_ping: false, ended: header.id == 1 };
         if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(header.word)) {
             self.liveness.latest_work = self.liveness.latest_work.max(worked);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waiter_polls_again_after_a_ping_before_it_sleeps() {
+        let mut liveness = Liveness::new(None, false, Hosts::new(std::iter::empty()).into());
+        let long = Duration::from_secs(60);
+        for in_collective in [false, true] {
+            assert_eq!(liveness.nap(YIELD_FOR / 2, in_collective), None);
+            liveness.heard_pulse = true;
+            assert_eq!(liveness.nap(long, in_collective), None);
+            assert!(liveness.nap(long, in_collective).is_some());
         }
     }
 }
