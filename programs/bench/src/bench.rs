@@ -88,6 +88,7 @@ impl<'w> Bench<'w> {
 
     /// Reserves `word` for result lines. Where a note has it, as in a path or a host's name, its
     /// first letter gets brackets.
+    #[doc(hidden)] // Not API: only for imitating an original.
     pub fn keep_out_of_notes(&mut self, word: &'static str) {
         self.reserved_word = Some(word);
     }

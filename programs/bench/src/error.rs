@@ -8,6 +8,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// `Usage` and `Failed` must be returned by all ranks together: rank 0 prints the message and the
 /// job ends in good order. The others may strike one rank alone, and abort the job.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The arguments or the rank count are wrong. Exits with the program's usage code.
     #[error("{0}")]

@@ -29,18 +29,21 @@ impl Program {
     }
 
     /// A program that writes no files, and talks over MPI so as to start whatever else is broken.
+    #[doc(hidden)] // Not API: only for spmd-doctor.
     pub const fn diagnostic(mut self) -> Self {
         self.diagnostic = true;
         self
     }
 
     /// The exit code of a usage error, where an original has another than 2.
+    #[doc(hidden)] // Not API: only for imitating an original.
     pub const fn usage_code(mut self, code: u8) -> Self {
         self.usage_code = code;
         self
     }
 
     /// Long flags that an original spells with one dash, such as `-in`.
+    #[doc(hidden)] // Not API: only for imitating an original.
     pub const fn single_dash_flags(mut self, flags: &'static [&'static str]) -> Self {
         self.single_dash_flags = flags;
         self

@@ -6,30 +6,40 @@
 //!
 //! Methods called *collective* must be called by all ranks in the same order. They exchange
 //! messages tagged [`CONTROL_TAG`], so no receive of any tag may be pending across them.
+//!
+//! What these pages do not show serves this package's own programs and may change in any release.
+//! So may the serialised form of a type, which only travels between the ranks of one job.
 
 #![deny(unsafe_code)]
 
 mod bench;
 mod build_info;
 mod console;
-pub mod counters;
-pub mod doctor;
 mod error;
 mod flags;
 mod launch;
-pub mod linkscan;
 mod measurement;
 pub mod memory;
 mod pattern;
 mod pinning;
-pub mod platform;
 mod recorder;
-pub mod roofline;
 mod samples;
 mod signals;
 pub mod sizes;
 mod team;
 mod timing;
+
+// Not API: parts of this package's own programs, which are separate crates and so need `pub`.
+#[doc(hidden)]
+pub mod counters;
+#[doc(hidden)]
+pub mod doctor;
+#[doc(hidden)]
+pub mod linkscan;
+#[doc(hidden)]
+pub mod platform;
+#[doc(hidden)]
+pub mod roofline;
 
 pub use bench::Bench;
 pub use error::{Error, Result};

@@ -12,6 +12,7 @@ use crate::{Bench, Error, Result, platform, team};
 
 /// Where a [`Block`] comes from: the values of `--memory`.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum Memory {
     /// Ordinary memory
     Heap,

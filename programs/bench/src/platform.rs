@@ -8,10 +8,9 @@ use std::sync::LazyLock;
 use std::time::Instant;
 use std::{env, fs};
 
-pub(crate) use clock::host_time_ns;
-pub use clock::{core_clock_hz, cycle_clock_hz, cycles};
-pub use flush::flush_caches;
-pub use processor::{Cache, Processor, current_cpu};
+pub(crate) use clock::{core_clock_hz, cycle_clock_hz, cycles, host_time_ns};
+pub(crate) use flush::flush_caches;
+pub(crate) use processor::{Processor, current_cpu};
 
 /// The size of a page of memory.
 #[allow(unsafe_code)]
@@ -53,7 +52,7 @@ pub(crate) fn kernel() -> Option<String> {
 }
 
 /// The processor's model.
-pub fn cpu_model() -> Option<String> {
+pub(crate) fn cpu_model() -> Option<String> {
     model_in(&fs::read_to_string("/proc/cpuinfo").ok()?)
 }
 

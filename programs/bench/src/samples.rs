@@ -9,6 +9,7 @@ const KEPT_SAMPLES: usize = 1 << 16;
 
 /// The statistics of one measurement. All times are per operation.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Timing {
     /// How many operations were timed.
     pub iterations: u64,
