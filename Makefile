@@ -82,6 +82,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy -p spmd -p spmd-bench --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --lib
 	shellcheck $(SCRIPTS)
 
 packages:
