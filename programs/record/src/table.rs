@@ -122,7 +122,25 @@ impl Table {
         let cells: Result<Vec<&str>, _> = self.places.iter().map(cell).collect();
         let cells = cells.map_err(|_| "the text is not UTF-8. Save the file as \"CSV UTF-8\"")?;
         let row = Row::from_cells(cells.into_iter(), &self.own_columns, &mut self.notation)?;
+        if has_grouped_time(&row) {
+            return Err("its times and rate disagree a thousandfold, so a mark that groups thousands looks \
+                        like a decimal one. Save numbers without separators"
+                .into());
+        }
         self.latest_was_checked = row.verified.is_some();
         Ok(row)
     }
+}
+
+/// `41,200` reads as 41.2, and only the row's other numbers can show that it means 41200.
+fn has_grouped_time(row: &Row) -> bool {
+    let lost_a_thousand = |read: f64, (low, high): (f64, f64)| {
+        read < low / 100.0 && (0.99 * low..=1.01 * high).contains(&(1000.0 * read))
+    };
+    let implied_mean = row.bytes.zip(row.bytes_per_s).map(|(bytes, rate)| bytes as f64 * 1e9 / rate);
+    let range = row.min_ns.zip(row.max_ns);
+    row.mean_ns.zip(implied_mean).is_some_and(|(mean, implied)| lost_a_thousand(mean, (implied, implied)))
+        || [row.median_ns, row.p99_ns]
+            .iter()
+            .any(|ns| ns.zip(range).is_some_and(|(ns, range)| lost_a_thousand(ns, range)))
 }

@@ -108,6 +108,8 @@ fn damaged_files_are_refused_with_the_reason() {
         (good.replace("987.500", "\"987,500\""), "line 2: \"987,500\" in the column median_ns is ambiguous"),
         (good.replace(",10000,", ",10.000,"), "line 2: \"10.000\" in the column iterations is ambiguous"),
         (good.replace("1000.000", "1.000.000"), "in the column mean_ns is not a plain number"),
+        (good.replace("1000.000", "1.000"), "line 2: its times and rate disagree a thousandfold"),
+        (good.replace("987.500", "1.200"), "line 2: its times and rate disagree a thousandfold"),
         (good.replace(",8,", ",-8,"), "in the column bytes is not a whole number"),
         (good.replace("987.500", "987,500"), "line 2: it has 25 cells, but the header on line 1 has 24"),
         (good.replace(",touch", ",Bytes"), "the header on line 1 has the column bytes twice"),

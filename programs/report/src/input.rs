@@ -9,8 +9,9 @@ use std::rc::Rc;
 use spmd_record::{Error, Row};
 use walkdir::WalkDir;
 
+use crate::columns::{case_of, keyword, plausible, text, work_of};
 use crate::output::{note, printable};
-use crate::study::{Case, Point, Run, Setting, Study, Work};
+use crate::study::{Case, Point, Run, Study};
 use crate::{Result, units};
 
 /// About 20 million rows: ten scans of all pairs of 1,000 ranks.
@@ -18,13 +19,6 @@ const MOST_BYTES: u64 = 4 << 30;
 const TOO_LARGE: &str = "more than the limit of 4 GiB of CSV. Report on fewer files at a time";
 /// MPI counts ranks in an `int`.
 const MOST_RANKS: usize = i32::MAX as usize;
-/// No measurement lies outside, and within it no arithmetic overflows.
-const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e24;
-
-/// The programs' own columns that tell measurements apart. Any other column is ignored.
-const COUNTS: [&str; 6] = ["alignment", "pipe_bytes", "root", "entries", "cost", "injected_ns"];
-const WORDS: [&str; 10] =
-    ["memory", "touch", "topology", "concurrent", "place", "function", "level", "cache", "retest", "verdict"];
 
 pub fn load(paths: &[PathBuf]) -> Result<Study> {
     let mut loader = Loader::default();
@@ -118,7 +112,7 @@ impl Loader {
             id: printable(row.run_id.trim()),
             // pandas saves a time that it has parsed like `2026-01-02 03:04:05+00:00`.
             started: printable(row.started_utc.trim()).replacen(' ', "T", 1).replace("+00:00", "Z"),
-            label: printable(row.label.trim()),
+            label: text(&row.label),
             program: case.program.clone(),
             ranks: row.ranks,
             file: file.into(),
@@ -180,61 +174,19 @@ impl Loader {
                 cases.then((a.rank, a.peer).cmp(&(b.rank, b.peer))).then(a.median_ns.total_cmp(&b.median_ns))
             });
             run.points.dedup();
+            let is_repeat = |pair: &&[Point]| {
+                (pair[0].rank, pair[0].peer, &pair[0].case) == (pair[1].rank, pair[1].peer, &pair[1].case)
+                    && !pair[0].case.is("retest")
+            };
+            if let Some(pair) = run.points.windows(2).find(is_repeat) {
+                self.warnings.push(format!(
+                    "{}: {} has several times for one measurement, such as {}. Their median is used",
+                    run.file.display(),
+                    run.name(),
+                    pair[0].case
+                ));
+            }
         }
         Study { runs, warnings: self.warnings }
-    }
-}
-
-fn keyword(text: &str) -> String {
-    printable(text.trim()).to_lowercase()
-}
-
-fn case_of(row: &Row) -> std::result::Result<Case, String> {
-    let mut settings = Vec::new();
-    for column in WORDS {
-        settings.extend(row.own.get(column).map(|word| (column, Setting::Word(keyword(word)))));
-    }
-    for column in COUNTS {
-        match number(row, column)? {
-            Some(count) if count.fract() == 0.0 => settings.push((column, Setting::Count(count as u64))),
-            Some(count) => return Err(format!("{count} in the column {column} is not a whole number")),
-            None => {}
-        }
-    }
-    Ok(Case {
-        program: keyword(&row.program),
-        ranks: row.ranks,
-        transport: keyword(row.transport.as_deref().unwrap_or_default()),
-        operation: keyword(&row.operation),
-        settings,
-        bytes: row.bytes.unwrap_or(0),
-    })
-}
-
-fn work_of(row: &Row) -> std::result::Result<Option<Work>, String> {
-    let (Some(flops), Some(model_bytes)) = (number(row, "flops")?, number(row, "model_bytes")?) else {
-        return Ok(None);
-    };
-    let traffic = number(row, "dram_read_bytes")?.zip(number(row, "dram_write_bytes")?);
-    let dram_bytes = traffic.map(|(read, written)| read + written);
-    Ok(Some(Work { flops, model_bytes, dram_bytes, efficiency: number(row, "efficiency")? }))
-}
-
-fn number(row: &Row, column: &str) -> std::result::Result<Option<f64>, String> {
-    let Some(cell) = row.own.get(column) else { return Ok(None) };
-    let number = cell
-        .trim()
-        .parse()
-        .map_err(|_| format!("{cell:.40} in the column {column} is not a plain number"))?;
-    plausible(column, Some(number)).map(|_| Some(number))
-}
-
-/// Zero counts as unknown.
-fn plausible(column: &str, number: Option<f64>) -> std::result::Result<Option<f64>, String> {
-    match number.filter(|&number| number != 0.0) {
-        Some(number) if !PLAUSIBLE.contains(&number) => {
-            Err(format!("{number:e} in the column {column} can't have been measured"))
-        }
-        number => Ok(number),
     }
 }

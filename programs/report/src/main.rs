@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod columns;
 mod compare;
 mod figures;
 mod input;

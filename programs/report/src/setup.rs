@@ -31,6 +31,19 @@ pub fn facts(runs: &[&Run]) -> Vec<Fact> {
     ]
 }
 
+/// The program and its arguments, without those that only name the results.
+pub fn command(run: &Run) -> Option<String> {
+    let (mut words, mut arguments) = (vec![&*run.program], run.sidecar.as_ref()?.command.iter().skip(1));
+    while let Some(argument) = arguments.next() {
+        match argument.split('=').next() {
+            Some("--csv" | "--label") if argument.contains('=') => {}
+            Some("--csv" | "--label") => _ = arguments.next(),
+            _ => words.push(argument),
+        }
+    }
+    Some(printable(&words.join(" ")))
+}
+
 fn fact(name: &'static str, values: impl Iterator<Item = impl AsRef<str>>) -> Fact {
     (name, values.map(|value| printable(value.as_ref().trim())).filter(|value| !value.is_empty()).collect())
 }

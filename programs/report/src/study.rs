@@ -38,7 +38,7 @@ pub struct Case {
     pub ranks: usize,
     pub transport: String,
     pub operation: String,
-    pub settings: Vec<(&'static str, Setting)>,
+    pub settings: Vec<(String, Setting)>,
     pub bytes: u64,
 }
 
@@ -153,7 +153,7 @@ impl Case {
 
     /// The settings in words, such as `heap` and `alignment 8`, apart from those in `without`.
     pub fn describe(&self, without: &[&str]) -> Vec<String> {
-        let shown = self.settings.iter().filter(|(name, _)| !without.contains(name));
+        let shown = self.settings.iter().filter(|(name, _)| !without.contains(&name.as_str()));
         let words = shown.filter_map(|(name, value)| match value {
             Setting::Count(0) if *name == "injected_ns" => None,
             Setting::Count(count) => Some(format!("{name} {count}")),
@@ -169,7 +169,7 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.operation)?;
         if self.bytes > 0 {
-            write!(f, " {}", units::size(self.bytes as f64))?;
+            write!(f, " {}", units::exact_size(self.bytes))?;
         }
         self.describe(&[]).iter().try_for_each(|word| write!(f, ", {word}"))
     }

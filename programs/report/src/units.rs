@@ -23,6 +23,12 @@ pub fn size(bytes: f64) -> String {
     scaled(bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 
+/// For a name, which must differ wherever the sizes do.
+pub fn exact_size(bytes: u64) -> String {
+    let unit = 1u64 << (bytes.max(1).ilog2() / 10 * 10);
+    if bytes.is_multiple_of(unit) { size(bytes as f64) } else { format!("{bytes} B") }
+}
+
 pub fn bandwidth(bytes_per_s: f64) -> String {
     scaled(bytes_per_s, 1000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
 }
@@ -56,6 +62,7 @@ mod tests {
             ["0 ns", "0.125 ns", "100 ns", "1 µs", "1.23 µs", "2000 s"]
         );
         assert_eq!([1000.0, 1024.0, 8196.0, 3e6].map(size), ["1000 B", "1 KiB", "8 KiB", "2.86 MiB"]);
+        assert_eq!([0, 8196, 1 << 20].map(exact_size), ["0 B", "8196 B", "1 MiB"]);
         assert_eq!(some_of("abcdefgh".chars()), "a, b, c, d, e, f and 2 more");
     }
 }

@@ -121,3 +121,32 @@ fn errors_exit_with_2() {
     folder.report("compare \"$runs\"{,} --threshold nan").assert(2, &["expected a number above 0"]);
     folder.report("compare \"$runs\"{,} >/dev/full").assert(2, &["cannot print"]);
 }
+
+#[test]
+fn a_users_own_columns_keep_rows_apart_and_repeats_are_reported() {
+    let folder = Folder::new();
+    folder
+        .write("own.csv", real("testalign.csv").replace("testalign", "mine").replace("alignment", "stride"));
+    folder
+        .report("compare own.csv own.csv")
+        .assert(0, &["stride 4096", "78 too noisy", "not judged: 78 of the 78"]);
+    folder.write("twice.csv", pingpong("same", |_| 1.0) + &pingpong("same", |_| 2.0));
+    folder
+        .report("compare twice.csv twice.csv")
+        .assert(0, &["run same has several times for one measurement"]);
+}
+
+#[test]
+fn other_arguments_and_mixed_labels_are_pointed_out() {
+    let folder = Folder::new();
+    folder.write("new/a.csv", real("pingpong.csv"));
+    folder.write("new/a.json", real("pingpong.json").replace("\"1000\"", "\"--separate-buffers\""));
+    folder.write("new/b.csv", real("pingpong.csv").replace("Z-", "Z-b").replace("Z,,", "Z,tuned,"));
+    folder.report("compare \"$runs\"/pingpong.csv new").assert(
+        0,
+        &[
+            "differs: command: pingpong 1000 -> pingpong --separate-buffers\n",
+            "AFTER: the launches of pingpong differ in their labels: \"\", \"tuned\".",
+        ],
+    );
+}

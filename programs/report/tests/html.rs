@@ -196,15 +196,28 @@ fn labels_hosts_and_names_stay_text() {
 }
 
 #[test]
-fn any_single_row_and_any_mislabelled_file_gives_a_page() {
-    for (program, other) in PROGRAMS.iter().flat_map(|program| PROGRAMS.map(|other| (program, other))) {
-        let csv = real(&format!("{program}.csv")).replace(&format!(",{program},"), &format!(",{other},"));
-        let first_row = csv.split_inclusive('\n').take(2).collect();
-        for csv in [csv, first_row] {
-            let page = page_of(&[csv]);
-            assert!(!page.contains("NaN") && !page.contains("inf "), "{program} as {other}");
+fn any_single_row_gives_a_page() {
+    for program in PROGRAMS {
+        let csv = real(&format!("{program}.csv"));
+        let lines = Vec::from_iter(csv.split_inclusive('\n'));
+        for row in lines[1..].iter().step_by(lines.len().div_ceil(12)) {
+            let page = page_of(&[[lines[0], row].concat()]);
+            assert!(page.contains("<h2 id") && !page.contains("NaN") && !page.contains("inf "), "{row}");
         }
     }
+}
+
+#[test]
+fn many_lines_get_a_figure_for_each_operation_and_folders_stay_apart() {
+    let folder = Folder::new();
+    for launch in 0..10 {
+        let csv = real("testalign.csv").replace("Z-", &format!("Z-{launch}"));
+        folder.write(&format!("{}/{launch}.csv", ["old", "new"][launch % 2]), csv);
+    }
+    let page = folder.page(".");
+    let counts = ["<figure", " and 4 more in old, shm\n", " and 4 more in new, shm\n"]
+        .map(|part| page.matches(part).count());
+    assert_eq!(counts, [6; 3]);
 }
 
 #[test]

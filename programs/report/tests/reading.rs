@@ -29,7 +29,7 @@ fn as_a_spreadsheet_shows(cell: &str) -> String {
 
 type Form = (&'static str, fn(&str) -> String);
 
-const FORMS: [Form; 22] = [
+const FORMS: [Form; 23] = [
     ("BOM", |csv| format!("\u{feff}{csv}")),
     ("CRLF", |csv| csv.replace('\n', "\r\n")),
     ("CR", |csv| csv.replace('\n', "\r")),
@@ -48,6 +48,9 @@ const FORMS: [Form; 22] = [
     ("an index saved twice", |csv| indexed(&indexed(csv, "Unnamed: 0"), "")),
     ("whole numbers as floats", |csv| {
         each_cell(csv, ",", |cell| cell.parse::<u64>().map_or(cell.into(), |n| format!("{n}.0")))
+    }),
+    ("NaN in empty cells", |csv| {
+        each_cell(csv, ",", |cell| if cell.is_empty() { "NaN" } else { cell }.into())
     }),
     ("empty rows", |csv| csv.replace('\n', "\n\n,,,\n")),
     ("a title", |csv| format!("Before the 5\" update; node 7,,\nsep=,\n\n{csv}")),
@@ -173,6 +176,7 @@ fn what_is_ambiguous_or_newer_is_refused_with_file_line_and_cause() {
         ("median_ns", "1,234", "is ambiguous"),
         ("bytes", "32.768", "is ambiguous"),
         ("alignment", "1.024", "not a whole number"),
+        ("alignment", "", "alignment is empty or missing"),
         ("median_ns", "-5", "can't have been measured"),
         ("median_ns", "1e300", "can't have been measured"),
         ("peer", "2", "no rank 2 among 2"),

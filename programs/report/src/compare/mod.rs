@@ -1,19 +1,20 @@
-//! `spmd-report compare`: the table, what else differed, and the exit code.
+//! `spmd-report compare`: the table and the exit code.
 
+mod notes;
 mod pairing;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::slice;
 
-use pairing::Key;
-use verdict::{FEWEST_LAUNCHES, Judgement, Launches, Verdict};
+use notes::{doubts, left_out, unlike_transports, write_differences};
+use pairing::{Key, Row, heading};
+use verdict::{FEWEST_LAUNCHES, Judgement, Verdict};
 
-use crate::study::{Study, caveats};
-use crate::{Result, input, output, setup, units};
+use crate::{Result, input, output, units};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,8 +37,6 @@ fn share(percent: &str) -> std::result::Result<f64, &'static str> {
     let percent = percent.trim_end_matches('%').parse::<f64>().ok();
     percent.filter(|&p| p > 0.0 && p.is_finite()).map(|p| p / 100.0).ok_or("expected a number above 0")
 }
-
-type Row = (Key, Launches);
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let before = input::load(slice::from_ref(&options.before))?;
@@ -74,19 +73,19 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let all = [Verdict::Worse, Verdict::Better, Verdict::Same, Verdict::TooNoisy];
     let summary = all.map(|verdict| format!("{} {verdict}", count(verdict))).join(", ");
     writeln!(text, "summary: {summary}; a change counts from {}%", units::number(options.threshold * 100.0))?;
-    let is_open = count(Verdict::TooNoisy) > 0 || unpaired.iter().any(|(_, row)| row.after.is_empty());
+    let lost = unpaired.iter().filter(|(_, row)| row.after.is_empty()).count();
+    let open = count(Verdict::TooNoisy) + lost;
     let (result, code) = match count(Verdict::Worse) > 0 || has_wrong_data {
         true => ("regression", 1),
-        false if options.strict && is_open => ("not proven free of regressions (--strict)", 1),
+        false if options.strict && open > 0 => ("not proven free of regressions (--strict)", 1),
         false => ("no regression shown", 0),
     };
+    if open > 0 {
+        writeln!(text, "not judged: {open} of the {} measurements in BEFORE", paired.len() + lost)?;
+    }
     writeln!(text, "result: {result}")?;
     output::print(&text)?;
     Ok(ExitCode::from(code))
-}
-
-fn heading(key: &Key) -> (&str, usize, &str) {
-    (&key.case.program, key.case.ranks, &key.case.transport)
 }
 
 fn write_table(text: &mut String, rows: &[Row], judged: &[Judgement]) -> Result<()> {
@@ -119,79 +118,4 @@ fn write_table(text: &mut String, rows: &[Row], judged: &[Judgement]) -> Result<
         ])?;
     }
     Ok(writeln!(text)?)
-}
-
-fn write_differences(text: &mut String, before: &Study, after: &Study) -> Result<()> {
-    let [old, new] = [before, after].map(|study| setup::facts(&Vec::from_iter(&study.runs)));
-    for ((name, old), (_, new)) in old.into_iter().zip(new) {
-        if old != new && !old.is_empty() && !new.is_empty() {
-            // What changed goes first, so that a long list can't hide it.
-            let list = |own: &BTreeSet<String>, other| {
-                units::some_of(own.difference(other).chain(own.intersection(other)))
-            };
-            writeln!(text, "differs: {name}: {} -> {}", list(&old, &new), list(&new, &old))?;
-        }
-    }
-    Ok(())
-}
-
-fn unlike_transports(before: &Study, after: &Study, across: bool) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
-    for program in BTreeSet::from_iter(before.runs.iter().map(|run| &run.program)) {
-        let [old, new] = [before, after].map(|study| pairing::transports(study, program));
-        if old == new || old.is_empty() || new.is_empty() {
-            continue;
-        }
-        let is_mixed = |study: &Study| {
-            study.runs_of(program).windows(2).any(|runs| runs[0].transports() != runs[1].transports())
-        };
-        if across && (is_mixed(before) || is_mixed(after)) {
-            let remedy = "For --across-transports, keep each transport's runs in a folder of their own";
-            return Err(
-                format!("one side has launches of {program} over different transports. {remedy}").into()
-            );
-        }
-        let (old, new) = (units::some_of(old), units::some_of(new));
-        let action = if across { "are paired, as asked" } else { "are paired only with --across-transports" };
-        notes.push(format!(
-            "{program} ran over {old} before and over {new} after. Unlike transports {action}."
-        ));
-    }
-    Ok(notes)
-}
-
-fn left_out(unpaired: &[Row]) -> Vec<String> {
-    let mut groups = BTreeMap::<_, Vec<&Key>>::new();
-    for (key, row) in unpaired {
-        let side = if row.after.is_empty() { "BEFORE" } else { "AFTER" };
-        groups.entry((heading(key), side)).or_default().push(key);
-    }
-    let sentences = groups.into_iter().map(|(((program, ranks, _), side), keys)| {
-        let count = units::count(keys.len(), "measurement");
-        format!("Only in {side}: {count} of {program} on {ranks} ranks, such as {}.", keys[0].case)
-    });
-    sentences.collect()
-}
-
-fn doubts(before: &Study, after: &Study) -> Vec<String> {
-    let mut notes = Vec::new();
-    for (side, study) in [("BEFORE", before), ("AFTER", after)] {
-        notes.extend(caveats(&study.runs).iter().map(|caveat| format!("{side}: {caveat}")));
-        let bare = study.runs.iter().filter(|run| run.sidecar.is_none()).count();
-        if bare > 0 {
-            let runs = units::count(bare, "run");
-            notes.push(format!(
-                "{side}: no JSON file for {runs}, so a change of MPI, kernel or firmware can't be seen."
-            ));
-        }
-    }
-    let old_ids = BTreeSet::from_iter(before.runs.iter().map(|run| &run.id));
-    let twice = after.runs.iter().filter(|run| old_ids.contains(&run.id)).count();
-    if twice > 0 {
-        notes.push(format!(
-            "Both sides hold the same {}, which hides any change.",
-            units::count(twice, "run")
-        ));
-    }
-    notes
 }

@@ -15,6 +15,13 @@ pub struct Key {
     pub peer: Option<usize>,
 }
 
+pub type Row = (Key, Launches);
+
+/// What the rows of one table share.
+pub fn heading(key: &Key) -> (&str, usize, &str) {
+    (&key.case.program, key.case.ranks, &key.case.transport)
+}
+
 /// Every measurement of either side. One that only one side has is left with no launches on the other.
 pub fn pair(before: &Study, after: &Study, across_transports: bool) -> BTreeMap<Key, Launches> {
     let mut rows = BTreeMap::<Key, Launches>::new();

@@ -1,7 +1,7 @@
 //! testalign: throughput against the alignment of the source.
 
 use super::Section;
-use super::overlay::{Quantity, group_by, overlays, sources, tracks, variant};
+use super::overlay::{Quantity, Together, group_by, overlays, sources, tracks, variant};
 use crate::statistics::median;
 use crate::study::{Case, Point, Run};
 use crate::{Result, units};
@@ -26,8 +26,9 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
             ));
         }
     }
-    let name = |case: &Case| format!("{}, {}", variant(case, &["alignment"]), units::size(case.bytes as f64));
-    for overlay in overlays(&tracks(&sources, name, |case| case.count("alignment"))) {
+    let name = |case: &Case| format!("{}, {}", variant(case, &["alignment"]), units::exact_size(case.bytes));
+    for overlay in overlays(&tracks(&sources, name, |case| case.count("alignment")), Together::RunsOfAVariant)
+    {
         let x = ("alignment of the source", units::size as fn(f64) -> String);
         section.draw("throughput", || overlay.plot("testalign throughput", x, Quantity::Bandwidth))?;
     }

@@ -1,7 +1,9 @@
 //! pipebcast: time by topology and pipe size, and the best plan for each size.
 
 use super::Section;
-use super::overlay::{Quantity, Source, group_by, median_ns, merged, overlays, sources, tracks};
+use super::overlay::{
+    CLEAR_LEAD, Quantity, Source, Together, group_by, median_ns, merged, overlays, sources, tracks,
+};
 use crate::study::{Case, Run};
 use crate::{Result, units};
 
@@ -20,15 +22,18 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     for runs in group_by(runs.iter().copied(), |run| Some(run.ranks)).into_values() {
         let sources = sources(&runs);
         sources.iter().for_each(|source| rank_plans(section, source));
-        for overlay in overlays(&tracks(&sources, plan, |case| Some(case.bytes))) {
+        for overlay in overlays(&tracks(&sources, plan, |case| Some(case.bytes)), Together::VariantsOfARun) {
             section.draw("time", || overlay.plot("broadcast", ("size", units::size), Quantity::Time))?;
         }
     }
     if runs.iter().any(|run| run.ranks != runs[0].ranks) {
         let sources = merged(runs, false);
         let is_shown = |case: &Case| case.word("topology") == "auto" && !case.is("concurrent");
-        let size = |case: &Case| units::size(case.bytes as f64);
-        for overlay in overlays(&tracks(&sources, size, |case| is_shown(case).then_some(case.ranks as u64))) {
+        let size = |case: &Case| units::exact_size(case.bytes);
+        for overlay in overlays(
+            &tracks(&sources, size, |case| is_shown(case).then_some(case.ranks as u64)),
+            Together::VariantsOfARun,
+        ) {
             section.draw("scaling", || {
                 overlay.plot("broadcast, auto", ("ranks", units::number), Quantity::Time)
             })?;
@@ -45,11 +50,13 @@ fn rank_plans(section: &mut Section, source: &Source) {
         let plans = group_by(points, |point| Some(plan(&point.case)));
         let mut plans = Vec::from_iter(plans.into_iter().map(|(plan, points)| (plan, median_ns(&points))));
         plans.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let ((best, best_ns), size) = (&plans[0], units::size(bytes as f64));
+        let ((best, best_ns), size) = (&plans[0], units::exact_size(bytes));
         let (next, ratio) =
             plans.get(1).map_or(("-", "-".into()), |(plan, ns)| (plan, format!("{:.2}", ns / best_ns)));
         let time = units::time(*best_ns);
-        largest = Some(format!("{}: the best plan for {size} is {best}, at {time}.", source.name));
+        let is_tie = plans.get(1).is_some_and(|(_, ns)| ns / best_ns < CLEAR_LEAD);
+        let tie = if is_tie { format!(", but {next} is within 5%") } else { String::new() };
+        largest = Some(format!("{}: the best plan for {size} is {best}, at {time}{tie}.", source.name));
         section.table.push(vec![source.name.clone(), size, best.clone(), time, next.into(), ratio]);
     }
     section.findings.extend(largest);

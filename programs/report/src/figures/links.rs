@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Section;
 use super::overlay::{group_by, median_ns, sources};
 use crate::plot::{Axis, Colour, Layer, Mark, Plot};
-use crate::statistics::median;
 use crate::study::{Point, Run};
 use crate::{Result, units};
 
@@ -55,7 +54,9 @@ impl<'s> Scan<'s> {
             group_by(retests, |point| pair(point).filter(|_| point.case.word("verdict") != "reference"));
         let mut scan = Self { ratios: Vec::new(), medians: Vec::new(), suspects };
         for (transport, points) in group_by(rounds, |&point| Some(&point.case.transport)) {
-            let typical_ns = median_ns(&points);
+            // Of two middle values the faster, as in the program: half of the pairs may be slow.
+            let mut times = Vec::from_iter(points.iter().map(|point| point.median_ns));
+            let typical_ns = *times.select_nth_unstable_by((points.len() - 1) / 2, f64::total_cmp).1;
             scan.medians.push(format!("{} over {transport}", figure(points[0], typical_ns)));
             scan.ratios
                 .extend(points.iter().filter_map(|point| Some((pair(point)?, point.median_ns / typical_ns))));
@@ -127,7 +128,7 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
             for (&(from, to), retests) in &scan.suspects {
                 slow.extend(stayed_slow(retests).then_some((from, to)));
                 let [from, to] = [from, to].map(|rank| format!("{rank} on {}", run.host(rank)));
-                let alone = figure(retests[0], median(retests.iter().map(|retest| retest.median_ns)));
+                let alone = figure(retests[0], median_ns(retests));
                 let verdict = if stayed_slow(retests) { "slow" } else { "fine" };
                 section.table.push(vec![run.name(), operation.clone(), from, to, alone, verdict.into()]);
             }

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Section;
-use super::overlay::{group_by, median_ns, merged};
+use super::overlay::{CLEAR_LEAD, group_by, median_ns, merged};
 use crate::plot::{Axis, Colour, Layer, Mark, Plot};
 use crate::study::{Point, Run};
 use crate::{Result, units};
 
-/// A smaller lead would not survive another launch.
-const CLEAR_LEAD: f64 = 1.05;
 const OUTCOMES: [(Colour, &str); 4] = [
     (Colour(0x8e, 0xc9, 0xee), "the server wins"),
     (Colour(0xf5, 0xbe, 0x5c), "the client wins"),
@@ -44,7 +42,7 @@ fn winner(points: Vec<&Point>) -> Winner {
 
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     section.guide = "A cell names the fastest of the ways that were measured, and how many times longer the \
-        best way at the other place takes. Runs with the same label, transport and hosts make one map.";
+        best way at the other place takes. Runs with the same label, transport, hosts and folder make one map.";
     section.table_header =
         &["Run", "Function", "Entries", "Cost", "Fastest way", "Its time", "Other place over it"];
     for source in merged(runs, true) {
@@ -63,20 +61,22 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
                     .table
                     .push([&place[..], &[winner.way.clone(), units::time(winner.ns), lead]].concat());
             }
-            let outcomes = group_by(winners.values(), |winner| Some(winner.outcome));
-            let counts = outcomes
-                .iter()
-                .map(|(&outcome, cells)| format!("{} in {}", OUTCOMES[outcome].1, cells.len()));
-            let cases = units::count(winners.len(), "case");
-            section.findings.push(format!(
-                "{}, {function}: of {cases}, {}.",
-                source.name,
-                units::some_of(counts)
-            ));
+            section.findings.push(format!("{}, {function}: {}.", source.name, finding(&winners)));
             section.draw("map", || map(format!("offload of {function} · {}", source.name), &winners))?;
         }
     }
     Ok(())
+}
+
+fn finding(winners: &BTreeMap<(u64, u64), Winner>) -> String {
+    if let [((entries, cost), Winner { way, ns, outcome, .. })] = Vec::from_iter(winners)[..] {
+        let (time, outcome) = (units::time(*ns), OUTCOMES[*outcome].1);
+        return format!("{way} takes {time} for {entries} entries at cost {cost}; {outcome}");
+    }
+    let outcomes = group_by(winners.values(), |winner| Some(winner.outcome));
+    let counts =
+        outcomes.iter().map(|(&outcome, cells)| format!("{} in {}", OUTCOMES[outcome].1, cells.len()));
+    format!("of {} cases, {}", winners.len(), units::some_of(counts))
 }
 
 fn map(title: String, winners: &BTreeMap<(u64, u64), Winner>) -> Plot {

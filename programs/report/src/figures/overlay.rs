@@ -1,11 +1,16 @@
 //! Decides which rows make a line, and which lines share a figure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use crate::output::printable;
 use crate::plot::{Axis, COLOURS, Layer, Place, Plot};
 use crate::statistics::median;
 use crate::study::{Case, Point, Run};
 use crate::units;
+
+/// A smaller lead would not survive another launch.
+pub const CLEAR_LEAD: f64 = 1.05;
 
 /// One run, or several of a kind that are shown as their median.
 pub struct Source<'s> {
@@ -22,26 +27,31 @@ impl<'s> Source<'s> {
 /// Each run by itself, while there are colours enough.
 pub fn sources<'s>(runs: &[&'s Run]) -> Vec<Source<'s>> {
     match runs.len() <= COLOURS.len() {
-        true => runs.iter().map(|run| source(vec![run], true)).collect(),
+        true => runs.iter().map(|run| source(vec![run], true, false)).collect(),
         false => merged(runs, true),
     }
 }
 
-/// Runs with the same label, transports and hosts, or with any hosts unless `by_placement`.
+/// Runs with the same label and transports and, if `by_placement`, the same hosts and folder.
 pub fn merged<'s>(runs: &[&'s Run], by_placement: bool) -> Vec<Source<'s>> {
     let kind = |run: &&'s Run| {
-        let placement = by_placement.then(|| (run.ranks, BTreeSet::from_iter(run.hosts.values())));
+        let placement =
+            by_placement.then(|| (run.ranks, BTreeSet::from_iter(run.hosts.values()), run.file.parent()));
         (&run.label, run.transports(), run.is_emulated(), placement)
     };
     let kinds = group_by(runs.iter().copied(), |run| Some(kind(run)));
-    kinds.into_values().map(|runs| source(runs, by_placement)).collect()
+    let with_folder = by_placement && runs.iter().any(|run| run.file.parent() != runs[0].file.parent());
+    kinds.into_values().map(|runs| source(runs, by_placement, with_folder)).collect()
 }
 
-fn source(runs: Vec<&Run>, by_placement: bool) -> Source<'_> {
+fn source(runs: Vec<&Run>, by_placement: bool, with_folder: bool) -> Source<'_> {
     let first = runs[0];
     let mut parts = vec![first.name()];
     if runs.len() > 1 {
         parts[0] += &format!(" and {} more", runs.len() - 1);
+    }
+    if let Some(folder) = first.file.parent().and_then(Path::file_name).filter(|_| with_folder) {
+        parts[0] += &format!(" in {}", printable(&folder.to_string_lossy()));
     }
     parts.extend((by_placement && first.ranks != 2).then(|| units::count(first.ranks, "rank")));
     parts.extend(first.transports().into_iter().map(String::from));
@@ -96,7 +106,10 @@ pub fn tracks<'s>(
             true => x(&point.case).map(|_| format!("{} over {}", variant(&point.case), point.case.transport)),
             false => x(&point.case).map(|_| variant(&point.case)),
         };
-        for (variant, points) in group_by(source.points(), name) {
+        let mut variants = Vec::from_iter(group_by(source.points(), name));
+        // By their numbers, not as text.
+        variants.sort_by_key(|(_, points)| &points[0].case);
+        for (variant, points) in variants {
             tracks.push(Track {
                 variant,
                 source: &source.name,
@@ -154,16 +167,23 @@ impl Overlay<'_> {
     }
 }
 
-/// Fills figures with tracks, keeping the runs of one variant together.
-pub fn overlays<'s>(tracks: impl IntoIterator<Item = &'s Track<'s>>) -> Vec<Overlay<'s>> {
-    let mut figures: Vec<Vec<&Track>> = Vec::new();
-    let drawable = |track: &&'s Track| track.points.range(1..).next().map(|_| &track.variant);
-    for runs in group_by(tracks, drawable).values().flat_map(|runs| runs.chunks(COLOURS.len())) {
-        match figures.last_mut() {
-            Some(figure) if figure.len() + runs.len() <= COLOURS.len() => figure.extend(runs),
-            _ => figures.push(runs.to_vec()),
-        }
-    }
+/// What stays together when one figure has too few colours for all tracks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Together {
+    RunsOfAVariant,
+    VariantsOfARun,
+}
+
+pub fn overlays<'s>(tracks: &'s [Track<'s>], together: Together) -> Vec<Overlay<'s>> {
+    let by_variant =
+        together == Together::RunsOfAVariant && tracks.iter().any(|t| t.source != tracks[0].source);
+    let mut order = BTreeMap::new();
+    let numbered = tracks.iter().filter(|track| track.points.range(1..).next().is_some()).map(|track| {
+        let (next, group) = (order.len(), if by_variant { &track.variant } else { track.source });
+        (if tracks.len() > COLOURS.len() { *order.entry(group).or_insert(next) } else { 0 }, track)
+    });
+    let groups = group_by(numbered, |&(number, _)| Some(number));
+    let figures = groups.values().flat_map(|group| group.chunks(COLOURS.len()));
     let overlay = |tracks: Vec<&'s Track<'s>>| {
         let parts = |track: &'s Track<'s>| [&*track.variant, track.source];
         let first = parts(tracks[0]);
@@ -175,7 +195,7 @@ pub fn overlays<'s>(tracks: impl IntoIterator<Item = &'s Track<'s>>) -> Vec<Over
         let lines = tracks.iter().map(|&track| (select(track, false).join("; "), track)).collect();
         Overlay { shared: select(tracks[0], true), lines }
     };
-    figures.into_iter().map(overlay).collect()
+    figures.map(|figure| overlay(figure.iter().map(|&(_, track)| track).collect())).collect()
 }
 
 /// The operation and its settings, apart from those in `without`.

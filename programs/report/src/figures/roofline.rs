@@ -91,7 +91,8 @@ impl<'s> Host<'s> {
 }
 
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
-    section.guide = "A kernel has the colour of the level that holds its arrays; a cold one that of memory. Its \
+    section.guide = "A roof is the fastest sample of the best loop. \
+        A kernel has the colour of the level that holds its arrays; a cold one that of memory. Its \
         rate is measured. Its intensity is modelled where the mark is hollow, and counted at the memory \
         controllers where it is solid.";
     section.table_header = &[

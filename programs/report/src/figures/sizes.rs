@@ -1,7 +1,7 @@
 //! Latency and bandwidth against size: pingpong, putget, and any program that is not known here.
 
 use super::Section;
-use super::overlay::{Quantity, Track, median_ns, overlays, sources, tracks, variant};
+use super::overlay::{Quantity, Together, Track, median_ns, overlays, sources, tracks, variant};
 use crate::statistics::Fit;
 use crate::study::{Point, Run};
 use crate::{Result, units};
@@ -9,11 +9,11 @@ use crate::{Result, units};
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     section.guide = "Times are per operation, and one way in pingpong. The fitted columns come from the model \
         time = start-up + size / peak, and are not measurements. Caches and protocol changes bend the real \
-        curve; the last column says how far it strays from the model.";
+        curve; the last column says how far it strays from the model. Size 0 is in the table only.";
     section.table_header = &[
         "Run",
         "Operation",
-        "Smallest size",
+        "Time at the smallest size",
         "Best bandwidth",
         "Fitted start-up latency",
         "Fitted peak bandwidth",
@@ -39,7 +39,7 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
         let measured = [track.source.into(), track.variant.clone(), smallest(track), best];
         section.table.push([measured, fitted].concat());
     }
-    for overlay in overlays(&tracks) {
+    for overlay in overlays(&tracks, Together::RunsOfAVariant) {
         for (kind, quantity) in [("latency", Quantity::TimeAndTail), ("bandwidth", Quantity::Bandwidth)] {
             let subject = format!("{} {kind}", section.program);
             section.draw(kind, || overlay.plot(&subject, ("size", units::size), quantity))?;
@@ -49,12 +49,12 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
 }
 
 fn finding(tracks: &[Track]) -> String {
-    let latencies = tracks.iter().map(|track| {
-        let operation = track.variant.split(',').next().unwrap_or_default();
-        format!("{operation} takes {}", smallest(track))
-    });
-    let best = tracks.iter().filter_map(best_bandwidth).max_by(|a, b| a.0.total_cmp(&b.0));
-    let best = best.map_or(String::new(), |(_, text)| format!(" The best bandwidth is {text}."));
+    let operation = |track: &Track| track.variant.split(',').next().unwrap_or_default().to_owned();
+    let latencies = tracks.iter().map(|track| format!("{} takes {}", operation(track), smallest(track)));
+    let best = tracks.iter().filter_map(|track| Some((best_bandwidth(track)?, operation(track))));
+    let best = best.max_by(|(a, _), (b, _)| a.0.total_cmp(&b.0));
+    let best =
+        best.map_or(String::new(), |((_, text), name)| format!(" The best bandwidth is {text}, by {name}."));
     format!("{}: {}.{best}", tracks[0].source, units::some_of(latencies))
 }
 

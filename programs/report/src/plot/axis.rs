@@ -35,7 +35,10 @@ impl Axis {
     pub fn powers_of_two(title: &str, values: impl IntoIterator<Item = f64>, label: Label) -> Self {
         let (low, high) = positive_extent(values);
         let (first, last) = (low.log2().floor() as i32, high.log2().ceil() as i32);
-        let step = ((last - first) as usize + 1).div_ceil(MOST_TICKS);
+        let span = (last - first) as usize;
+        let least = (span + 1).div_ceil(MOST_TICKS);
+        // If it can be, the largest size gets a tick too.
+        let step = (least..=2 * least).find(|&step| span.is_multiple_of(step)).unwrap_or(least);
         let ticks = (first..=last).step_by(step).map(|power| 2f64.powi(power)).collect();
         Self::new(title, (2f64.powi(first) / 1.25, 2f64.powi(last) * 1.25), true, ticks, label)
     }

@@ -1,0 +1,131 @@
+//! What the programs' own columns mean.
+
+use spmd_record::Row;
+
+use crate::output::printable;
+use crate::study::{Case, Setting, Work};
+
+/// No measurement lies outside, and within it no arithmetic overflows.
+const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e24;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Word,
+    Flag,
+    Count,
+}
+use Kind::{Count, Flag, Word};
+
+/// The columns that tell a program's measurements apart. Its other columns are ignored.
+fn settings_of(program: &str) -> Option<&'static [(&'static str, Kind)]> {
+    Some(match program {
+        "pingpong" => &[("memory", Word), ("touch", Flag)],
+        "putget" => &[("memory", Word)],
+        "testalign" => &[("memory", Word), ("alignment", Count)],
+        "pipebcast" => &[("concurrent", Flag), ("topology", Word), ("pipe_bytes", Count), ("root", Count)],
+        "testbarrier" => &[],
+        "offload" => &[("function", Word), ("place", Word), ("entries", Count), ("cost", Count)],
+        "roofline" => &[("level", Word), ("cache", Word)],
+        "linkscan" => &[("retest", Flag), ("verdict", Word), ("injected_ns", Count)],
+        _ => return None,
+    })
+}
+
+/// Without these, a row has no place in its figure.
+const NEEDED: [&str; 5] = ["alignment", "topology", "place", "entries", "cost"];
+
+fn lacking(column: &str) -> String {
+    format!("the column {column} is empty or missing. Save the file with all its columns")
+}
+
+/// pandas and spreadsheets may have spelled out an empty cell.
+pub fn text(cell: &str) -> String {
+    if matches!(cell.trim(), "NaN" | "nan" | "#N/A") { String::new() } else { printable(cell.trim()) }
+}
+
+pub fn keyword(cell: &str) -> String {
+    text(cell).to_lowercase()
+}
+
+pub fn case_of(row: &Row) -> Result<Case, String> {
+    let program = keyword(&row.program);
+    Ok(Case {
+        settings: match settings_of(&program) {
+            Some(columns) => known_settings(row, columns)?,
+            None => guessed_settings(row),
+        },
+        program,
+        ranks: row.ranks,
+        transport: keyword(row.transport.as_deref().unwrap_or_default()),
+        operation: keyword(&row.operation),
+        bytes: row.bytes.unwrap_or(0),
+    })
+}
+
+fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Setting)>, String> {
+    let mut settings = Vec::new();
+    for &(column, kind) in columns {
+        let Some(cell) = row.own.get(column) else {
+            if NEEDED.contains(&column) {
+                return Err(lacking(column));
+            }
+            continue;
+        };
+        let setting = match (kind, cell.trim()) {
+            (Word, word) => Setting::Word(keyword(word)),
+            (Flag, "true" | "1" | "1.0") => Setting::Word("true".into()),
+            (Flag, "false" | "0" | "0.0") => continue,
+            (Flag, other) => {
+                return Err(format!("{other:.40} in the column {column} is neither true nor false"));
+            }
+            (Count, _) => match number(row, column)?.unwrap_or_default() {
+                count if count.fract() == 0.0 => Setting::Count(count as u64),
+                count => return Err(format!("{count} in the column {column} is not a whole number")),
+            },
+        };
+        settings.push((column.into(), setting));
+    }
+    Ok(settings)
+}
+
+/// Of a user's program, every own column but an index may be a setting. Merging rows would hide more
+/// than keeping them apart does.
+fn guessed_settings(row: &Row) -> Vec<(String, Setting)> {
+    let columns = row.own.iter().filter(|(column, _)| *column != "index" && !column.starts_with("unnamed"));
+    let setting = |cell: &str| match cell.trim().parse::<f64>() {
+        Ok(count) if count.fract() == 0.0 && count >= 0.0 => Setting::Count(count as u64),
+        Ok(number) => Setting::Word(number.to_string()),
+        Err(_) => Setting::Word(keyword(cell)),
+    };
+    columns.map(|(column, cell)| (printable(column), setting(cell))).collect()
+}
+
+pub fn work_of(row: &Row) -> Result<Option<Work>, String> {
+    if !row.program.trim().eq_ignore_ascii_case("roofline") {
+        return Ok(None);
+    }
+    let needed = |column: &str| number(row, column)?.ok_or_else(|| lacking(column));
+    let (flops, model_bytes) = (needed("flops")?, needed("model_bytes")?);
+    let traffic = number(row, "dram_read_bytes")?.zip(number(row, "dram_write_bytes")?);
+    let dram_bytes = traffic.map(|(read, written)| read + written);
+    Ok(Some(Work { flops, model_bytes, dram_bytes, efficiency: number(row, "efficiency")? }))
+}
+
+fn number(row: &Row, column: &str) -> Result<Option<f64>, String> {
+    let Some(cell) = row.own.get(column) else { return Ok(None) };
+    let number = cell
+        .trim()
+        .parse()
+        .map_err(|_| format!("{cell:.40} in the column {column} is not a plain number"))?;
+    plausible(column, Some(number)).map(|_| Some(number))
+}
+
+/// Zero counts as unknown.
+pub fn plausible(column: &str, number: Option<f64>) -> Result<Option<f64>, String> {
+    match number.filter(|&number| number != 0.0) {
+        Some(number) if !PLAUSIBLE.contains(&number) => {
+            Err(format!("{number:e} in the column {column} can't have been measured"))
+        }
+        number => Ok(number),
+    }
+}
