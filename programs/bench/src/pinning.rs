@@ -52,7 +52,10 @@ pub(crate) fn pin(world: &World) -> Result<Binding> {
             (pinned, !pinned && world.host_ranks().len() > 1)
         }
     };
-    Ok(Binding { rank: world.rank(), cpus: allowed_cpus(), pinned, shared })
+    let mut binding = Binding::default();
+    (binding.rank, binding.cpus) = (world.rank(), allowed_cpus());
+    (binding.pinned, binding.shared) = (pinned, shared);
+    Ok(binding)
 }
 
 fn allowed_cpus() -> Vec<usize> {

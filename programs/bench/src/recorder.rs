@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
-use spmd::World;
+use spmd::{RdmaPort, World};
 use spmd_record::{Binding, Device, FORMAT, Host, Row, Sidecar, Writer};
 
 use crate::flags::Flags;
@@ -23,30 +23,33 @@ pub(crate) struct Introduction {
 
 impl Introduction {
     pub fn new(world: &World, binding: &Binding) -> Self {
-        let device = world.rdma_port().map(|port| Device {
-            name: port.device.clone(),
-            port: port.number,
-            firmware: Some(port.firmware.clone()).filter(|version| !version.is_empty()),
-            link_layer: port.link_layer.clone(),
-            gbit_per_s: port.gbit_per_s,
-            mtu: port.mtu,
-            gid_index: port.gid_index,
-            soft_roce: port.software,
-        });
+        let mut host = Host::default();
+        host.name = world.host_of(world.rank()).unwrap_or_default().into();
+        host.kernel = platform::kernel();
+        host.cpu = platform::cpu_model();
+        host.binding = vec![binding.clone()];
+        host.devices = Vec::from_iter(world.rdma_port().map(device));
         let peers = (0..world.size()).filter(|&peer| peer != world.rank() || world.size() == 1);
         let transports: BTreeSet<_> = peers.filter_map(|peer| world.transport_to(peer)).collect();
         Self {
             first_rank_of_host: world.host_ranks()[0],
-            host: Host {
-                name: world.host_of(world.rank()).unwrap_or_default().into(),
-                kernel: platform::kernel(),
-                cpu: platform::cpu_model(),
-                binding: vec![binding.clone()],
-                devices: Vec::from_iter(device),
-            },
+            host,
             transports: transports.iter().map(ToString::to_string).collect(),
         }
     }
+}
+
+fn device(port: &RdmaPort) -> Device {
+    let mut device = Device::default();
+    device.name = port.device.clone();
+    device.port = port.number;
+    device.firmware = Some(port.firmware.clone()).filter(|version| !version.is_empty());
+    device.link_layer = port.link_layer.clone();
+    device.gbit_per_s = port.gbit_per_s;
+    device.mtu = port.mtu;
+    device.gid_index = port.gid_index;
+    device.soft_roce = port.software;
+    device
 }
 
 /// A measurement with what only the rank that made it knows.
@@ -85,27 +88,24 @@ impl Setting {
         let started_utc = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         // The process id tells jobs on one host apart, should their generators start alike.
         let id = fastrand::u32(..) ^ std::process::id();
-        let sidecar = Sidecar {
-            format: FORMAT,
-            run_id: format!("{}-{id:08x}", started_utc.replace(['-', ':'], "")),
-            started_utc,
-            label: flags.label.clone().unwrap_or_default(),
-            program: program.name.into(),
-            ranks: world.size(),
-            finished: false,
-            command: env::args_os().map(|a| a.to_string_lossy().into()).collect(),
-            version: build_info::VERSION.into(),
-            commit: build_info::COMMIT.map(Into::into),
-            modified: build_info::modified(),
-            compiler: build_info::COMPILER.map(Into::into),
-            profile: build_info::PROFILE.map(Into::into),
-            mpi_library: world.mpi_library().into(),
-            job_id: platform::job_id(),
-            clock_resolution_ns: platform::clock_resolution_ns(),
-            clock_read_ns: Some(platform::clock_read_ns()),
-            hosts: hosts(ranks),
-            port_errors: Vec::new(),
-        };
+        let mut sidecar = Sidecar::default();
+        sidecar.format = FORMAT;
+        sidecar.run_id = format!("{}-{id:08x}", started_utc.replace(['-', ':'], ""));
+        sidecar.started_utc = started_utc;
+        sidecar.label = flags.label.clone().unwrap_or_default();
+        sidecar.program = program.name.into();
+        sidecar.ranks = world.size();
+        sidecar.command = env::args_os().map(|a| a.to_string_lossy().into()).collect();
+        sidecar.version = build_info::VERSION.into();
+        sidecar.commit = build_info::COMMIT.map(Into::into);
+        sidecar.modified = build_info::modified();
+        sidecar.compiler = build_info::COMPILER.map(Into::into);
+        sidecar.profile = build_info::PROFILE.map(Into::into);
+        sidecar.mpi_library = world.mpi_library().into();
+        sidecar.job_id = platform::job_id();
+        sidecar.clock_resolution_ns = platform::clock_resolution_ns();
+        sidecar.clock_read_ns = Some(platform::clock_read_ns());
+        sidecar.hosts = hosts(ranks);
         Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+") }
     }
 

@@ -7,7 +7,8 @@ use crate::cell::{Cell, Notation, own_cell, own_value};
 /// Derives the struct, the header, the writing and the parsing from one list, so they can't drift.
 macro_rules! common_columns {
     ($($(#[$doc:meta])* $name:ident: $kind:ty,)*) => {
-        /// One measurement. `None` is unknown, and an empty cell in the file.
+        /// One measurement. `None` is unknown, and an empty cell in the file. The common columns are
+        /// fixed: a new column goes in `own`.
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct Row {
             $($(#[$doc])* pub $name: $kind,)*

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The JSON file of a run. `None` is unknown, and `null` in the file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Sidecar {
     /// The version of the file: [`FORMAT`](crate::FORMAT).
     pub format: u32,
@@ -66,6 +67,7 @@ pub struct PortErrors {
 
 /// One host of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Host {
     /// As in the rows.
     pub name: String,
@@ -81,6 +83,7 @@ pub struct Host {
 
 /// Where one rank ran.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Binding {
     /// The rank.
     pub rank: usize,
@@ -94,6 +97,7 @@ pub struct Binding {
 
 /// One RDMA port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Device {
     /// The device, such as `mlx5_0`.
     pub name: String,

@@ -56,7 +56,7 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
     lines
 }
 
-fn binding_text(Binding { rank, cpus, pinned, shared }: &Binding) -> String {
+fn binding_text(Binding { rank, cpus, pinned, shared, .. }: &Binding) -> String {
     let run = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

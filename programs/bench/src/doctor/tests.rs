@@ -8,6 +8,8 @@ use super::report;
 type Fault = fn(&mut Host);
 
 fn healthy(number: usize) -> Host {
+    let mut binding = Binding::default();
+    (binding.rank, binding.cpus) = (number, vec![0, 1, 2, 5]);
     let port = Port {
         name: "mlx5_0:1".into(),
         active: true,
@@ -26,7 +28,7 @@ fn healthy(number: usize) -> Host {
         cpu: Some("EPYC".into()),
         cores: Some(8),
         memory_bytes: Some((64 << 30) - ((number as u64) << 20)),
-        bindings: vec![Binding { rank: number, cpus: vec![0, 1, 2, 5], pinned: false, shared: false }],
+        bindings: vec![binding],
         ports: vec![port],
         chosen: Ok(0),
         rdma_demanded: false,
