@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytemuck::Pod;
 use mpi::topology::SimpleCommunicator;
@@ -41,7 +42,13 @@ impl Session {
 
     pub fn end(self) {
         job::leave();
+        let needs_pause = self.size > 1 && self.library().starts_with("MPICH");
         drop(self.world);
+        // MPICH 4.0 on UCX's TCP deadlocks if one rank finalises while another is still in its last
+        // collective: that one answers the disconnect, and then gets no answer to its own.
+        if needs_pause {
+            std::thread::sleep(Duration::from_millis(50));
+        }
         // SAFETY: MPI is running, and this consumes the only session.
         unsafe { mpi::ffi::MPI_Finalize() };
     }
