@@ -9,8 +9,8 @@ use std::{env, fs, thread};
 
 use spmd_harness::{Job, Outcome, Running, TempDir, scratch, skip};
 use support::{
-    PINGPONG, PUTGET, TESTBARRIER, assert_failed, assert_stopped, assert_unfinished, job, measured, recorded,
-    shell_job,
+    PINGPONG, PUTGET, TESTBARRIER, assert_failed, assert_stopped, assert_unfinished, job, measured,
+    on_one_cpu, recorded, shell_job,
 };
 
 /// How the programs name a rank of this host.
@@ -196,9 +196,7 @@ fn two_builds_in_one_job_are_refused() {
 
 #[test]
 fn six_ranks_work_on_one_cpu() {
-    let cpu = core_affinity::get_core_ids().unwrap()[0].id;
-    let script = format!("exec taskset -c {cpu} \"$0\" --iters 20");
-    let (outcome, run) = measured(shell_job(TESTBARRIER, &script).ranks(6));
+    let (outcome, run) = measured(on_one_cpu(TESTBARRIER, "--iters 20").ranks(6));
     assert_stopped(&outcome, 0, "ranks share a CPU");
     assert_eq!(run.rows.len(), 2);
 }

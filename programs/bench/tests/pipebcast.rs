@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 
 use spmd_harness::scratch;
-use support::{PIPEBCAST, assert_close, assert_refused, job, measured};
+use support::{PIPEBCAST, assert_close, assert_refused, job, measured, on_one_cpu};
 
 #[test]
 fn by_default_all_topologies_run_from_rank_0() {
@@ -59,11 +59,13 @@ fn show_tree_prints_the_senders_and_leaves_no_file() {
             "--root 1 --sizes 8,9,1M",
             3,
             "# hypercube, root 1\n1: 2 0\n# linear, root 1\n1: 2\n2: 0\n\
-             # auto, root 1, 8 bytes\n1: 2 0\n# auto, root 1, 1048576 bytes\n1: 2\n2: 0\n",
+             # auto, root 1, 8 bytes\n1: 2 0\n# auto, root 1, 1048576 bytes\n1: 0\n0: 2\n",
         ),
     ] {
         let folder = scratch();
-        let outcome = job(PIPEBCAST, arguments).args(["--show-tree"]).ranks(ranks).dir(folder.path()).run();
+        // auto's tree depends on whether the ranks outnumber the CPUs.
+        let job = on_one_cpu(PIPEBCAST, &format!("--show-tree {arguments}"));
+        let outcome = job.ranks(ranks).dir(folder.path()).run();
         assert_eq!(outcome.assert_success().stdout, trees);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }

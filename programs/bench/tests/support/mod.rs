@@ -37,6 +37,11 @@ pub fn shell_job(program: &str, script: &str) -> Job {
     job("/bin/sh", "-c").args([&script, program])
 }
 
+pub fn on_one_cpu(program: &str, arguments: &str) -> Job {
+    let cpu = core_affinity::get_core_ids().unwrap()[0].id;
+    shell_job(program, &format!("exec taskset -c {cpu} \"$0\" {arguments}"))
+}
+
 pub fn csv_files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|e| e.unwrap().path());
     let is_csv = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "csv");
