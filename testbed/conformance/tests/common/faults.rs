@@ -16,7 +16,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
     match fault {
         "error" | "panic" | "panic-in-scope" => &["rank 1 on ", "the input is mouldy"],
         "exit-zero" | "exit-three" => &["rank 1 on ", "exit"],
-        "kill" => &["signal 9|killed"],
+        "kill" => &["signal 9|killed|exit code: 9"],
         "error-in-scope" => &["rank 1 on ", "rank 4242"],
         "other-collective" => &["barrier", "exclusive"],
         "other-length" => &["region", "1000", "2000"],
