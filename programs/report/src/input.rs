@@ -23,7 +23,7 @@ const MOST_RANKS: usize = i32::MAX as usize;
 pub fn load(paths: &[PathBuf]) -> Result<Study> {
     let mut loader = Loader::default();
     let mut allowance = MOST_BYTES;
-    for (file, was_named) in find_files(paths)? {
+    for (file, was_meant) in find_files(paths)? {
         let opened = File::open(&file).map_err(|cause| Error::Read(file.clone(), cause))?;
         // A pipe has no size to check beforehand.
         let mut source = opened.take(allowance + 1);
@@ -31,7 +31,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Study> {
         allowance = source.limit().checked_sub(1).ok_or(format!("{}: {TOO_LARGE}", file.display()))?;
         match outcome {
             Ok(warnings) => loader.warnings.extend(warnings),
-            Err(foreign @ Error::Foreign(_)) if !was_named => {
+            Err(foreign @ Error::Foreign(_)) if !was_meant => {
                 loader.warnings.push(format!("{foreign}. It is left out"));
                 continue;
             }
@@ -50,7 +50,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Study> {
     Ok(study)
 }
 
-/// Each file once, and whether it was named rather than found in a folder.
+/// Each file once, and whether it was clearly meant, and not just swept up by a folder or a pattern.
 fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
     let (mut files, mut seen, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
     for path in paths {
@@ -63,7 +63,9 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
             let entry = entry?;
             let (file, was_named) = (entry.path(), entry.depth() == 0);
             let is_csv = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
-            if !(was_named || is_csv) {
+            // A pattern such as `results/*` names the sidecars too.
+            let is_sidecar = file.extension().is_some_and(|ending| ending == "json") && paths.len() > 1;
+            if !(was_named || is_csv) || is_sidecar {
                 continue;
             }
             let facts = file.metadata().map_err(|cause| unreadable(file, cause))?;
@@ -73,7 +75,7 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
                 if bytes > MOST_BYTES {
                     return Err(format!("{}: with this file there is {TOO_LARGE}", file.display()).into());
                 }
-                files.push((file.into(), was_named));
+                files.push((file.into(), was_named && (is_csv || paths.len() == 1)));
             }
         }
     }

@@ -49,7 +49,7 @@ fn findings(study: &Study, sections: &[Section]) -> Markup {
     html! {
         p.aside {
             a href="#runs" { (units::count(study.runs.len(), "run")) }
-            " on " (units::some_of(hosts.unwrap_or_default().1)) ". But for the roofs, times and rates come from each row's median sample."
+            " on " (units::some_of(hosts.unwrap_or_default().1)) ". Times and rates come from each row's median sample, unless noted."
         }
         h2 { "Findings" }
         ul.alarms {

@@ -153,6 +153,7 @@ fn a_large_scan_is_drawn_in_blocks_and_names_only_what_stayed_slow() {
         &page,
         &["<td>3 on node3</td><td>4 on node4</td><td>5 µs</td><td>fine</td>", "9 times the median"],
     );
+    assert_has(&page, &["130 pairs took over twice the median: rank 17 on node17 with 129 peers, rank 3 on"]);
     // Rank 17's row of 44 blocks, the block of the pair from 3 to 4, and the legend.
     assert_eq!(page.matches("#541C06").count(), 44 + 1 + 1);
 }

@@ -200,6 +200,8 @@ fn foreign_files_are_passed_over_in_a_folder_and_refused_by_name() {
     folder.write("b/killed.csv", real("pingpong.csv").split_inclusive('\n').next().unwrap());
     folder.report("html a").assert(0, &["prices.csv: not a result file", "run.json: ", "used without it"]);
     folder.report("html a/prices.csv").assert(2, &["not a result file"]);
+    folder.write("a/run.log", "done\n");
+    folder.report("html a/run.*").assert(0, &["run.log: not a result file"]);
     folder.report("html b").assert(2, &["killed.csv has no rows", "no measurements in b"]);
     folder.report("html absent").assert(2, &["cannot read absent"]);
 }

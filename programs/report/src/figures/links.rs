@@ -119,12 +119,14 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     for run in runs.iter().rev() {
         let name = sources(&[run]).remove(0).name;
         let (mut medians, mut slow, mut worst) = (Vec::new(), BTreeSet::new(), 0.0f64);
+        let mut far_above = BTreeSet::new();
         for (operation, points) in
             group_by(&run.points, |&point| Some(&point.case.operation)).into_iter().rev()
         {
             let scan = Scan::of(points);
             medians.extend(scan.medians.iter().map(|median| format!("{operation} {median}")));
             worst = scan.ratios.iter().map(|(_, ratio)| *ratio).fold(worst, f64::max);
+            far_above.extend(scan.ratios.iter().filter(|(_, ratio)| *ratio > 2.0).map(|(pair, _)| *pair));
             for (&(from, to), retests) in &scan.suspects {
                 slow.extend(stayed_slow(retests).then_some((from, to)));
                 let [from, to] = [from, to].map(|rank| format!("{rank} on {}", run.host(rank)));
@@ -140,6 +142,12 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
             units::some_of(medians),
             units::number(worst)
         ));
+        if !far_above.is_empty() {
+            let (pairs, ends) = (units::count(far_above.len(), "pair"), common_ends(run, &far_above));
+            section
+                .findings
+                .push(format!("{name}: in the scan, {pairs} took over twice the median: {ends}."));
+        }
         if !slow.is_empty() {
             let pairs = units::count(slow.len(), "pair");
             section.alarms.push(format!(
