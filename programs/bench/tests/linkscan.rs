@@ -35,6 +35,7 @@ fn every_ordered_pair_gets_its_rows_and_too_few_are_not_judged() {
         }
         assert_eq!(outcome.stdout.matches("speed not judged").count(), 2, "{outcome:?}");
         assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
+        assert!(run.sidecar.is_some_and(|sidecar| sidecar.slow.is_empty() && sidecar.exclude.is_empty()));
     }
 }
 
@@ -45,7 +46,10 @@ fn a_limit_that_no_machine_meets_fails_a_finished_run() {
     assert!(findings(&outcome).contains(&"the whole machine"), "{outcome:?}");
     assert!(outcome.stdout.ends_with(&format!("\nverdict: fail\nexclude: {}\n", run.rows[0].host)));
     assert!(run.rows.iter().any(|row| own(row, "verdict") == "reference"));
-    assert!(run.sidecar.unwrap().finished);
+    let sidecar = run.sidecar.unwrap();
+    assert!(sidecar.finished);
+    assert_eq!(sidecar.exclude, [&*run.rows[0].host]);
+    assert!(sidecar.slow.iter().any(|line| line.starts_with("the whole machine")), "{sidecar:?}");
 }
 
 /// The delay dwarfs the turns that ranks take on a busy CPU. Those may add other findings.

@@ -48,6 +48,12 @@ pub struct Sidecar {
     /// The RDMA ports' error counters, from a program that reads them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub port_errors: Vec<PortErrors>,
+    /// What a failed scan found too slow, in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slow: Vec<String>,
+    /// The hosts that a failed scan blames.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<String>,
 }
 
 /// The error counters of one RDMA port, by their paths within its folder in sysfs.

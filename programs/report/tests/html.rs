@@ -159,6 +159,25 @@ fn a_large_scan_is_drawn_in_blocks_and_names_only_what_stayed_slow() {
 }
 
 #[test]
+fn a_scan_that_failed_without_suspects_leads_the_page() {
+    let folder = Folder::new();
+    let csv = real("linkscan.csv");
+    let rounds = csv.split_inclusive('\n').filter(|row| !row.contains(",,true,"));
+    folder.write("scan.csv", String::from_iter(rounds));
+    assert_has(&folder.page("."), &["the verdict is unknown"]);
+
+    let verdict = r#"{"slow": ["the whole machine"], "exclude": ["a", "<b>\u001b"],"#;
+    folder.write("scan.json", real("linkscan.json").replacen('{', verdict, 1));
+    let page = folder.page(".");
+    let (findings, _) = page.split_once("<figure").unwrap();
+    assert_has(
+        findings,
+        &["the scan failed. Check or exclude a, &lt;b&gt; .", "it blames the whole machine."],
+    );
+    assert!(!findings.contains("stayed slow") && !findings.contains("is unknown"));
+}
+
+#[test]
 fn wrong_data_an_unfinished_run_and_emulation_lead_the_page() {
     let folder = Folder::new();
     folder

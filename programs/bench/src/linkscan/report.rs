@@ -10,6 +10,7 @@ use super::probe::Operation;
 use super::schedule::Pair;
 use crate::{Bench, Error, Result, Verdict, team};
 
+const SLOW: &str = "slow: ";
 const MB: f64 = (1 << 20) as f64;
 /// Of fewer hosts, one is in most of the pairs that cross the network.
 const HOSTS_FOR_A_MEDIAN: usize = 4;
@@ -83,7 +84,7 @@ impl Report {
         let mut report = |subject: String, alone_ns, limit_ns| {
             let Group { transport, operation, .. } = group;
             let (alone, limit) = (group.figure(alone_ns), group.figure(limit_ns));
-            self.lines.push(format!("slow: {subject}: {transport} {operation} {alone} alone, limit {limit}"));
+            self.lines.push(format!("{SLOW}{subject}: {transport} {operation} {alone} alone, limit {limit}"));
         };
         let (mut blamed, mut named) = (BTreeSet::new(), BTreeSet::new());
         if let (Some(ns), Some(limit_ns)) = (diagnosis.all_slow_ns, group.limits.absolute_ns) {
@@ -147,6 +148,11 @@ impl Report {
     /// Collective: prints the report and finishes the run. It is an error if anything was slow.
     pub fn conclude(self, bench: &mut Bench) -> Result<()> {
         self.print(bench)?;
+        if let Some(sidecar) = bench.sidecar() {
+            sidecar.slow =
+                self.lines.iter().filter_map(|line| Some(line.strip_prefix(SLOW)?.into())).collect();
+            sidecar.exclude = self.exclude.iter().cloned().collect();
+        }
         bench.finish()?;
         match team::decide(bench.world(), (), |_| self.exclude.is_empty())? {
             true => Ok(()),

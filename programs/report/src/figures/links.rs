@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Section;
 use super::overlay::{group_by, median_ns, sources};
+use crate::output::printable;
 use crate::plot::{Axis, Colour, Layer, Mark, Plot};
 use crate::study::{Point, Run};
 use crate::{Result, units};
@@ -109,15 +110,30 @@ fn common_ends(run: &Run, slow: &BTreeSet<Pair>) -> String {
     )
 }
 
+/// The rows can't tell that a uniformly slow machine failed, since they lack the limits.
+fn add_verdict(section: &mut Section, name: &str, run: &Run) {
+    match &run.sidecar {
+        None => section.findings.push(format!("{name}: the verdict is unknown without the run's JSON file.")),
+        Some(sidecar) if sidecar.exclude.is_empty() => {}
+        Some(sidecar) => {
+            let (hosts, causes) = (units::some_of(&sidecar.exclude), &sidecar.slow);
+            section.alarms.push(printable(&format!("{name}: the scan failed. Check or exclude {hosts}.")));
+            section
+                .alarms
+                .extend(causes.iter().map(|cause| printable(&format!("{name}: it blames {cause}."))));
+        }
+    }
+}
+
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     section.guide = "A cell's shade is the pair's time over the median of its transport; a block shows its worst \
         pair. A dark row is a slow sender, and a dark column a slow receiver. Marks show the suspects that \
-        were measured again alone, up to four for each cause. \
-        linkscan's own output has the verdict, which also weighs absolute limits.";
+        were measured again alone, up to four for each cause.";
     section.table_header = &["Run", "Operation", "From", "To", "Alone", "Verdict"];
     // If figures have to be left out, the oldest go.
     for run in runs.iter().rev() {
         let name = sources(&[run]).remove(0).name;
+        add_verdict(section, &name, run);
         let (mut medians, mut slow, mut worst) = (Vec::new(), BTreeSet::new(), 0.0f64);
         let mut far_above = BTreeSet::new();
         for (operation, points) in
