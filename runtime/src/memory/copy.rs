@@ -46,6 +46,44 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe { memmove(from, to, len) }
 }
 
+/// Copies with stores that bypass the caches. They are ordered before any later store, like others.
+///
+/// # Safety
+/// As for [`copy`], and the ranges are apart.
+pub unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
+    let streams = cfg!(target_arch = "x86_64") && (to as usize).is_multiple_of(64);
+    let end = if streams { len / 64 * 64 } else { 0 };
+    #[cfg(target_arch = "x86_64")]
+    if end > 0 {
+        // SAFETY: the whole lines lie inside both ranges, and `to` is aligned as the stores require.
+        unsafe {
+            std::arch::asm!(
+                "2:",
+                "movdqu xmm0, [rsi + rax]",
+                "movdqu xmm1, [rsi + rax + 16]",
+                "movdqu xmm2, [rsi + rax + 32]",
+                "movdqu xmm3, [rsi + rax + 48]",
+                "movntdq [rdi + rax], xmm0",
+                "movntdq [rdi + rax + 16], xmm1",
+                "movntdq [rdi + rax + 32], xmm2",
+                "movntdq [rdi + rax + 48], xmm3",
+                "add rax, 64",
+                "cmp rax, rdx",
+                "jb 2b",
+                "sfence",
+                in("rsi") from,
+                in("rdi") to,
+                in("rax") 0usize,
+                in("rdx") end,
+                clobber_abi("C"),
+                options(nostack),
+            );
+        }
+    }
+    // SAFETY: the rest of both ranges.
+    unsafe { memmove(from.add(end), to.add(end), len - end) }
+}
+
 #[inline(always)]
 unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the static holds memmove, whose conditions are the caller's.
@@ -116,6 +154,20 @@ mod skewed {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn streaming_copies_exactly_its_range() {
+        let source: Vec<u8> = (0..300).map(|index| (index % 251) as u8 + 1).collect();
+        for len in 0..260 {
+            for to in 0..130 {
+                let (mut actual, mut expected, from) = (vec![0; 400], vec![0; 400], len % 17);
+                expected[to..to + len].copy_from_slice(&source[from..from + len]);
+                // SAFETY: each range lies inside its own vector.
+                unsafe { super::copy_streaming(source.as_ptr().add(from), actual.as_mut_ptr().add(to), len) };
+                assert_eq!(actual, expected, "{len} bytes to {to}");
+            }
+        }
+    }
+
     #[test]
     fn agrees_with_copy_within_at_every_alignment_and_overlap() {
         for len in (0..40).chain(4090..4230) {

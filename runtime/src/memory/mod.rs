@@ -6,7 +6,7 @@ mod limits;
 mod shared;
 
 pub use arena::{Arena, ArenaName, PeerArena, page_size};
-pub use copy::copy;
+pub use copy::{copy, copy_streaming};
 pub use limits::{ByteCount, available_memory, check_room, resource_limit};
 pub use shared::Shared;
 pub(crate) use shared::bounds;

@@ -2,6 +2,7 @@
 
 mod inbox;
 mod ring;
+mod stores;
 
 use std::io;
 use std::sync::atomic::Ordering;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering;
 pub use inbox::Layout;
 use inbox::{Inbox, Ring};
 use ring::{Reader, Writer};
+use stores::{LONG_FRAGMENT, Stores};
 
 use super::{Header, Packet};
 use crate::job;
@@ -25,6 +27,7 @@ struct Neighbour {
     writer: Writer<Ring>,
     reader: Reader<Ring>,
     introduced: bool,
+    stores: Box<Stores>,
 }
 
 /// The reading end of one neighbour's ring.
@@ -79,7 +82,8 @@ impl Shm {
             if index != me {
                 [writer.memory, reader.memory].iter().for_each(Ring::touch_if_long);
             }
-            neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false });
+            let stores = Box::default();
+            neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false, stores });
         }
         Ok(Self {
             me,
@@ -112,7 +116,12 @@ impl Shm {
             // SAFETY: the writer owns these cells until it stores the mark. The header goes last
             // because the reader is polling its line.
             unsafe {
-                ring.payload(cell, payload.len).fill_from(payload);
+                let cells = ring.payload(cell, payload.len);
+                if payload.len < LONG_FRAGMENT {
+                    cells.fill_from(payload);
+                } else {
+                    neighbour.stores.write(payload, cells);
+                }
                 ring.header(cell).write(header);
             }
         })
