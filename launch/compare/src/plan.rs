@@ -155,21 +155,21 @@ fn shared_memory() -> Vec<Heat> {
     };
     // The worst of its 78 rows is judged to 3%, which a median of seven launches can't resolve.
     let testalign = Heat { repeats: 5, ..Heat::new("testalign", Test::Testalign, Pair, 1000) };
-    // A launch lasts milliseconds, and its time doubles when the two cores share no cache.
-    let pair_broadcast = broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8);
+    // A launch lasts milliseconds, and its time can triple when the two cores share no cache.
+    let often = |heat| Heat { repeats: 5, ..heat };
     vec![
-        plain("small", 5000, &small, 1.0).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
-        plain("medium", 500, &medium, 1.0),
+        often(plain("small", 5000, &small, 1.0)).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
+        often(plain("medium", 500, &medium, 1.0)),
         plain("large", 50, &large, 0.65),
         plain("huge", 4, &huge, 0.65),
         touching("large, touch", 50, &large),
         touching("huge, touch", 4, &huge),
-        Heat::new("putget", Test::Putget, Pair, 100_000)
+        often(Heat::new("putget", Test::Putget, Pair, 100_000))
             .rows(Case::Put, "blocking put", of("put"), &[8], AtMost(0.25))
             .rows(Case::Window, "messages, window of 64", of("send_nb"), &[8], AtMost(0.5)),
         testalign.rows(Case::Testalign, "testalign", of("bulk"), &[32 * KIB], AtMost(1.03)),
-        barrier("barrier", Pair, 50_000, Case::Barrier, 0.75),
-        Heat { repeats: 5, ..pair_broadcast },
+        often(barrier("barrier", Pair, 50_000, Case::Barrier, 0.75)),
+        often(broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8)),
         barrier("barrier, 8 ranks on 2 cores", Crowded, 10_000, Case::Crowded, 1.0),
         broadcast("broadcast, 8 ranks on 2 cores", Crowded, 30, Case::Crowded, &[MIB], 1.0),
     ]
