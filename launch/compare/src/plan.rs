@@ -153,10 +153,10 @@ fn shared_memory() -> Vec<Heat> {
         let heat = Heat::new(name, Test::Broadcast, layout, rounds);
         heat.rows(case, name, of("broadcast"), sizes, AtMost(target))
     };
-    // The worst of its 78 rows is judged to 3%, which a median of seven launches can't resolve.
-    let testalign = Heat { repeats: 5, ..Heat::new("testalign", Test::Testalign, Pair, 1000) };
     // A launch lasts milliseconds, and its time can triple when the two cores share no cache.
     let often = |heat| Heat { repeats: 5, ..heat };
+    // The worst of its 78 rows is judged to 3%, which a median of seven launches can't resolve.
+    let testalign = often(Heat::new("testalign", Test::Testalign, Pair, 1000));
     vec![
         often(plain("small", 5000, &small, 1.0)).rows(Case::Latency, "pingpong", heap, &[8], AtMost(0.75)),
         often(plain("medium", 500, &medium, 1.0)),

@@ -45,16 +45,16 @@ fn left_out(count: usize, noun: &str) -> Markup {
 }
 
 fn findings(study: &Study, sections: &[Section]) -> Markup {
-    let hosts = setup::facts(&Vec::from_iter(&study.runs)).into_iter().find(|(name, _)| *name == "hosts");
+    let (_, hosts) = setup::host_names(&Vec::from_iter(&study.runs));
     html! {
         p.aside {
             a href="#runs" { (units::count(study.runs.len(), "run")) }
-            " on " (units::some_of(hosts.unwrap_or_default().1)) ". Times and rates come from each row's median sample, unless noted."
+            " on " (units::some_of(hosts)) ". Times and rates come from each row's median sample, unless noted."
         }
         h2 { "Findings" }
         ul.alarms {
             @for section in sections {
-                @for alarm in section.alarms.iter().take(MOST_ROWS) { li { b { (section.program) } " " (alarm) } }
+                @for alarm in section.alarms.iter().take(MOST_ROWS) { li { b { (section.program) } " " (printable(alarm)) } }
             }
             @for caveat in caveats(&study.runs) { li { (caveat) } }
             @for warning in study.warnings.iter().take(MOST_ROWS) { li { (printable(warning)) } }

@@ -19,7 +19,7 @@ pub fn facts(runs: &[&Run]) -> Vec<Fact> {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
     vec![
         fact("transport", runs.iter().flat_map(|run| run.transports())),
-        fact("hosts", runs.iter().flat_map(|run| run.hosts.values())),
+        host_names(runs),
         fact("CPU", hosts().flat_map(|host| &host.cpu)),
         fact("binding", hosts().map(binding)),
         fact("kernel", hosts().flat_map(|host| &host.kernel)),
@@ -29,6 +29,10 @@ pub fn facts(runs: &[&Run]) -> Vec<Fact> {
         fact("build", sidecars().map(build)),
         fact("compiler", sidecars().flat_map(|sidecar| &sidecar.compiler)),
     ]
+}
+
+pub fn host_names(runs: &[&Run]) -> Fact {
+    fact("hosts", runs.iter().flat_map(|run| run.hosts.values()))
 }
 
 /// The program and its arguments, without those that only name the results.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Section;
 use super::overlay::{group_by, median_ns, sources};
-use crate::output::printable;
 use crate::plot::{Axis, Colour, Layer, Mark, Plot};
 use crate::study::{Point, Run};
 use crate::{Result, units};
@@ -117,10 +116,8 @@ fn add_verdict(section: &mut Section, name: &str, run: &Run) {
         Some(sidecar) if sidecar.exclude.is_empty() => {}
         Some(sidecar) => {
             let (hosts, causes) = (units::some_of(&sidecar.exclude), &sidecar.slow);
-            section.alarms.push(printable(&format!("{name}: the scan failed. Check or exclude {hosts}.")));
-            section
-                .alarms
-                .extend(causes.iter().map(|cause| printable(&format!("{name}: it blames {cause}."))));
+            section.alarms.push(format!("{name}: the scan failed. Check or exclude {hosts}."));
+            section.alarms.extend(causes.iter().map(|cause| format!("{name}: it blames {cause}.")));
         }
     }
 }
