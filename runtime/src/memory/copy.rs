@@ -12,14 +12,43 @@ type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c
 
 static MEMMOVE: Memmove = libc::memmove;
 
-/// Copies `len` bytes, which may overlap.
+/// Copies one word with one load and one store, at any alignment.
+macro_rules! move_word {
+    ($from:ident, $to:ident, $type:ty, x86_64: $x86:literal, aarch64: $arm:literal) => {{
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!($x86, from = in(reg) $from, to = in(reg) $to, word = out(reg) _, options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!($arm, from = in(reg) $from, to = in(reg) $to, word = out(reg) _, options(nostack, preserves_flags));
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        {
+            #[repr(C, packed)]
+            struct Unaligned($type);
+            $to.cast::<Unaligned>().write_volatile($from.cast::<Unaligned>().read_volatile());
+        }
+    }};
+}
+
+/// Copies `len` bytes, which may overlap. A word of 1, 2, 4 or 8 bytes is read once and written
+/// once: memmove may store it twice, and so bring back a flag that its owner has cleared.
 ///
 /// # Safety
 /// `from` is readable and `to` writable for `len` bytes, and no Rust reference is using `to`.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    if len == 8 {
+        // SAFETY: the caller's promise.
+        return unsafe {
+            move_word!(from, to, u64,
+                x86_64: "mov {word}, [{from}]; mov [{to}], {word}",
+                aarch64: "ldr {word}, [{from}]; str {word}, [{to}]")
+        };
+    }
+    if len < 8 {
+        // SAFETY: the caller's promise.
+        return unsafe { copy_short(from, to, len) };
+    }
     #[cfg(target_arch = "x86_64")]
-    if (8..=16).contains(&len) {
+    if len <= 16 {
         // SAFETY: the first and the last eight bytes lie inside both ranges and cover them.
         unsafe {
             std::arch::asm!(
@@ -44,6 +73,28 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
     // SAFETY: the caller's promise.
     unsafe { memmove(from, to, len) }
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            0 => {}
+            1 => move_word!(from, to, u8,
+                x86_64: "movzx {word:e}, byte ptr [{from}]; mov [{to}], {word:l}",
+                aarch64: "ldrb {word:w}, [{from}]; strb {word:w}, [{to}]"),
+            2 => move_word!(from, to, u16,
+                x86_64: "movzx {word:e}, word ptr [{from}]; mov [{to}], {word:x}",
+                aarch64: "ldrh {word:w}, [{from}]; strh {word:w}, [{to}]"),
+            4 => move_word!(from, to, u32,
+                x86_64: "mov {word:e}, [{from}]; mov [{to}], {word:e}",
+                aarch64: "ldr {word:w}, [{from}]; str {word:w}, [{to}]"),
+            _ => memmove(from, to, len),
+        }
+    }
 }
 
 /// Copies with stores that bypass the caches. They are ordered before any later store, like others.

@@ -5,6 +5,8 @@ mod copy;
 mod limits;
 mod shared;
 
+use std::sync::atomic::{Ordering, fence};
+
 pub use arena::{Arena, ArenaName, PeerArena, page_size};
 pub use copy::{copy, copy_streaming};
 pub use limits::{ByteCount, available_memory, check_room, resource_limit};
@@ -47,5 +49,28 @@ impl Span {
     pub unsafe fn fill_from(self, source: Span) {
         // SAFETY: the length fits both, and the caller vouches for the rest.
         unsafe { copy(source.start, self.start, self.len.min(source.len)) }
+    }
+
+    /// [`Self::fill_from`] for memory that peers poll: whoever sees these bytes also sees all that
+    /// this rank wrote before. The fence is free on x86-64, and needed on aarch64.
+    ///
+    /// # Safety
+    /// As for [`Self::fill_from`].
+    #[inline(always)]
+    pub unsafe fn store_release(self, source: Span) {
+        fence(Ordering::Release);
+        // SAFETY: the caller's promise.
+        unsafe { self.fill_from(source) }
+    }
+
+    /// The reading counterpart of [`Self::store_release`].
+    ///
+    /// # Safety
+    /// As for [`Self::fill_from`].
+    #[inline(always)]
+    pub unsafe fn load_acquire(self, source: Span) {
+        // SAFETY: the caller's promise.
+        unsafe { self.fill_from(source) };
+        fence(Ordering::Acquire);
     }
 }

@@ -48,7 +48,8 @@ impl<'a, T: Pod> Shared<'a, T> {
         Self { start: self.start.wrapping_add(start), len: end - start, ..self }
     }
 
-    /// Reads one element.
+    /// Reads one element. An aligned one of 1, 2, 4 or 8 bytes is read in one access, and what
+    /// follows in the program is read after it.
     #[track_caller]
     pub fn load(&self, index: usize) -> T {
         let mut value = [T::zeroed()];
@@ -56,7 +57,8 @@ impl<'a, T: Pod> Shared<'a, T> {
         value[0]
     }
 
-    /// Writes one element.
+    /// Writes one element. An aligned one of 1, 2, 4 or 8 bytes is written in one access, after
+    /// what precedes it in the program.
     #[track_caller]
     pub fn store(&self, index: usize, value: T) {
         self.slice(index..).write(&[value]);
@@ -67,14 +69,14 @@ impl<'a, T: Pod> Shared<'a, T> {
     pub fn read(&self, into: &mut [T]) {
         let source = self.slice(..into.len()).span();
         // SAFETY: both are borrowed for the call, and any bytes make a `T`.
-        unsafe { Span::of_mut(into).fill_from(source) }
+        unsafe { Span::of_mut(into).load_acquire(source) }
     }
 
     /// Writes the first `data.len()` elements.
     #[track_caller]
     pub fn write(&self, data: &[T]) {
         // SAFETY: both are borrowed for the call, and no reference points into the view.
-        unsafe { self.slice(..data.len()).span().fill_from(Span::of(data)) }
+        unsafe { self.slice(..data.len()).span().store_release(Span::of(data)) }
     }
 
     pub(crate) fn span(&self) -> Span {
