@@ -6,11 +6,13 @@ use std::mem::MaybeUninit;
 use rdma_sys::*;
 
 use super::Verbs;
-use super::requests::Immediate;
+use super::connection::Connection;
+use super::requests::{PREFIX, Prefix};
 use super::signalled::Outcome;
+use super::slots::SLOT;
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{Event, Header, Packet};
+use crate::transport::{Event, Packet};
 
 /// Marks the id of a receive, whose other bits are its slot. A send's id is its peer.
 const RECEIVE: u64 = 1 << 63;
@@ -62,25 +64,27 @@ impl Verbs {
     fn arrived(&mut self, completion: &ibv_wc) -> Packet {
         self.held = completion.wr_id as u16;
         let start = self.slots.slot(self.held).start;
-        // SAFETY: every packet has an immediate and starts with a header; the card is done with it.
-        let (immediate, header) =
-            unsafe { (completion.imm_data_invalidated_rkey_union.imm_data, start.cast::<Header>().read()) };
-        let (immediate, source) = (Immediate(immediate), Immediate(immediate).source());
-        let connection = self.connection(source);
-        connection.credits += immediate.credits();
-        connection.packets_received = connection.packets_received.wrapping_add(1);
-        if !immediate.is_number(connection.packets_received) {
-            self.out_of_sequence(source);
-        }
-        let len = (completion.byte_len as usize).saturating_sub(size_of::<Header>());
-        Packet { source, header, payload: Span { start: start.wrapping_add(size_of::<Header>()), len } }
+        // SAFETY: every packet starts with a prefix, and the card is done with the slot.
+        let prefix = unsafe { start.cast::<Prefix>().read() };
+        let (source, len) = (prefix.source(), (completion.byte_len as usize).wrapping_sub(PREFIX));
+        let connection = self.connections.get_mut(source).and_then(Option::as_mut);
+        let is_next =
+            |connection: &&mut Box<Connection>| connection.packets_received.wrapping_add(1) == prefix.number;
+        let Some(connection) = connection.filter(is_next).filter(|_| len <= SLOT - PREFIX) else {
+            self.faulty(format_args!("repeated or lost a packet from rank {source} on a reliable connection"))
+        };
+        connection.credits += prefix.credits();
+        connection.packets_received = prefix.number;
+        Packet { source, header: prefix.header, payload: Span { start: start.wrapping_add(PREFIX), len } }
     }
 
     #[inline(never)]
     fn retire(&mut self, peer: usize) -> Option<u32> {
         self.signal_room += 1;
-        let connection = self.connection(peer);
-        let finished = connection.signalled.pop();
+        let connection = self.connections.get_mut(peer).and_then(Option::as_mut);
+        let Some((finished, connection)) = connection.and_then(|it| Some((it.signalled.pop()?, it))) else {
+            self.faulty(format_args!("reported a completion that was not asked for"))
+        };
         connection.room += finished.send_slots;
         connection.flushes_in_flight -= u32::from(finished.outcome == Outcome::Flushed);
         if let Some(slot) = finished.staging {
@@ -119,12 +123,11 @@ impl Verbs {
         self.owing = owing;
     }
 
-    /// Soft-RoCE can deliver a send twice when it retransmits. Acting on it would corrupt memory.
+    /// Going on would corrupt memory.
     #[cold]
-    fn out_of_sequence(&self, source: usize) -> ! {
+    fn faulty(&self, what: std::fmt::Arguments) -> ! {
         job::abort(format_args!(
-            "{} repeated or lost a packet from rank {source} on a reliable connection. This is a \
-             fault of the device or its driver: update them, or use the transport mpi.",
+            "{} {what}. This is a fault of the device or its driver: update them, or use the transport mpi.",
             self.port.facts.device
         ))
     }

@@ -17,8 +17,9 @@ use self::connection::Connection;
 use self::objects::{Domain, Queues};
 use self::pinning::Pins;
 use self::ports::Port;
+use self::requests::{PREFIX, Prefix};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
-use super::{Card, Header, RdmaPort, RdmaSurvey};
+use super::{Card, RdmaPort, RdmaSurvey};
 use crate::config::Settings;
 use crate::memory::Arena;
 
@@ -66,8 +67,8 @@ impl Verbs {
         size: usize,
         arena: &mut Arena,
     ) -> Result<Box<Self>, String> {
-        if size > requests::Immediate::RANKS {
-            return Err(format!("it serves at most {} ranks.", requests::Immediate::RANKS));
+        if size > Prefix::RANKS {
+            return Err(format!("it serves at most {} ranks.", Prefix::RANKS));
         }
         pinning::raise_limit();
         let (mut found, chosen) = ports::find(settings);
@@ -130,7 +131,7 @@ impl Verbs {
     }
 
     pub fn largest_payload(&self) -> usize {
-        SLOT.min(self.largest_message) - size_of::<Header>()
+        SLOT.min(self.largest_message) - PREFIX
     }
 
     #[inline(always)]

@@ -6,8 +6,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use rdma_sys::ibv_wr_opcode::{
-    IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE,
-    IBV_WR_SEND_WITH_IMM,
+    IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND,
 };
 use rdma_sys::*;
 
@@ -20,36 +19,34 @@ use crate::job;
 use crate::memory::Span;
 use crate::transport::{Far, Header, Rdma};
 
-const HEADER: usize = size_of::<Header>();
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
 
-/// The 32 bits that travel beside a packet: 20 of sender, 4 of its packet count, 8 of credits.
+/// What precedes a packet's payload.
 #[derive(Clone, Copy)]
-pub struct Immediate(pub u32);
+#[repr(C)]
+pub struct Prefix {
+    /// The sender above a byte of credits.
+    origin: u32,
+    /// The sender's count of packets on this connection.
+    pub number: u32,
+    pub header: Header,
+}
 
-impl Immediate {
-    pub const RANKS: usize = 1 << 20;
+pub const PREFIX: usize = size_of::<Prefix>();
 
-    #[inline]
-    fn new(rank: u32, count: u32, credits: u32) -> Self {
-        Self(rank << 12 | (count & 0xf) << 8 | credits)
-    }
+impl Prefix {
+    pub const RANKS: usize = 1 << 24;
 
     #[inline]
     pub fn source(self) -> usize {
-        (self.0 >> 12) as usize
-    }
-
-    #[inline]
-    pub fn is_number(self, count: u32) -> bool {
-        (self.0 >> 8 ^ count) & 0xf == 0
+        (self.origin >> 8) as usize
     }
 
     #[inline]
     pub fn credits(self) -> u32 {
-        self.0 & 0xff
+        self.origin & 0xff
     }
 }
 
@@ -68,7 +65,6 @@ struct Request {
     bytes: Span,
     local: Local,
     far: Far,
-    immediate: u32,
     operands: Option<[u64; 2]>,
     landing: Span,
     outcome: Outcome,
@@ -77,16 +73,7 @@ struct Request {
 impl Request {
     #[inline]
     fn new(opcode: ibv_wr_opcode::Type, bytes: Span, local: Local, far: Far) -> Self {
-        Self {
-            opcode,
-            bytes,
-            local,
-            far,
-            immediate: 0,
-            operands: None,
-            landing: Span::EMPTY,
-            outcome: Outcome::Nothing,
-        }
+        Self { opcode, bytes, local, far, operands: None, landing: Span::EMPTY, outcome: Outcome::Nothing }
     }
 }
 
@@ -94,7 +81,7 @@ impl Connection {
     /// Spends a credit on a packet, which it builds at `home`.
     ///
     /// # Safety
-    /// `payload` is valid, and `home` is aligned and has room for it after the header.
+    /// `payload` is valid, and `home` is aligned and has room for it after the prefix.
     #[inline(always)]
     unsafe fn packet(
         &mut self,
@@ -104,16 +91,15 @@ impl Connection {
         header: Header,
         payload: Span,
     ) -> Request {
-        // SAFETY: the caller's promise.
-        unsafe {
-            home.cast::<Header>().write(header);
-            Span { start: home.add(HEADER), len: payload.len }.fill_from(payload);
-        }
         self.credits -= 1;
         self.packets_sent = self.packets_sent.wrapping_add(1);
-        let immediate = Immediate::new(rank, self.packets_sent, std::mem::take(&mut self.owed)).0;
-        let bytes = Span { start: home, len: HEADER + payload.len };
-        Request { immediate, ..Request::new(IBV_WR_SEND_WITH_IMM, bytes, local, Far::default()) }
+        let origin = rank << 8 | std::mem::take(&mut self.owed);
+        // SAFETY: the caller's promise.
+        unsafe {
+            home.cast::<Prefix>().write(Prefix { origin, number: self.packets_sent, header });
+            Span { start: home.add(PREFIX), len: payload.len }.fill_from(payload);
+        }
+        Request::new(IBV_WR_SEND, Span { start: home, len: PREFIX + payload.len }, local, Far::default())
     }
 
     #[inline(always)]
@@ -154,7 +140,6 @@ impl Connection {
             work.num_sge = 1;
             work.opcode = request.opcode;
             work.send_flags = flags;
-            work.imm_data_invalidated_rkey_union.imm_data = request.immediate;
             let Far { address: remote_addr, key: rkey } = request.far;
             match request.operands {
                 None => work.wr.rdma = rdma_t { remote_addr, rkey },
@@ -224,7 +209,7 @@ impl Verbs {
     /// `payload` is valid and no longer than [`Self::largest_payload`].
     #[inline(always)]
     pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
-        let len = HEADER + payload.len;
+        let len = PREFIX + payload.len;
         let usual = |connection: &&mut Box<Connection>| {
             connection.room > 0 && connection.credits > 0 && len <= connection.inline
         };
@@ -233,7 +218,7 @@ impl Verbs {
             // SAFETY: the caller's promise.
             return unsafe { self.try_staged_send(to, header, payload) };
         };
-        let mut stack = MaybeUninit::<[Header; LARGEST_INLINE.div_ceil(HEADER)]>::uninit();
+        let mut stack = MaybeUninit::<[Prefix; LARGEST_INLINE.div_ceil(PREFIX)]>::uninit();
         // SAFETY: there is room, and the stack holds whatever goes inline.
         let code = unsafe {
             let request =

@@ -52,10 +52,9 @@ impl SignalQueue {
     }
 
     #[inline]
-    pub fn pop(&mut self) -> Signalled {
-        assert!(self.len() > 0, "the card reported a completion that was not asked for");
-        let entry = self.entries[usize::from(self.popped) % SEND_QUEUE_DEPTH];
+    pub fn pop(&mut self) -> Option<Signalled> {
+        let entry = (self.len() > 0).then(|| self.entries[usize::from(self.popped) % SEND_QUEUE_DEPTH])?;
         self.popped = self.popped.wrapping_add(1);
-        entry
+        Some(entry)
     }
 }
