@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Memory,
     /// Any other argument that makes no sense.
     InvalidArgument,
+    /// The receive could never finish: only this rank could send its message.
+    Deadlock,
 }
 
 impl Error {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::bootstrap::{self, Session};
 use crate::collective::{Call, CallKind};
+use crate::message::Stage;
 use crate::{Config, World, job};
 
 /// Joins the job, runs `body` as this rank's program, and waits for the other ranks to finish.
@@ -65,9 +66,11 @@ fn fail(world: &World, message: &str) -> ! {
 
 fn finish(world: World, session: Session) {
     let mut runtime = world.runtime();
-    runtime.engine.liveness.ended = true;
+    runtime.flush_puts(None);
+    runtime.engine.liveness.stage = Stage::Ended;
     let end = Call::new(CallKind::End, 0, 0);
     runtime.drop_published();
+    // A rank that is still in a collective hears of the mismatch at once.
     runtime.collective(end, |runtime| runtime.finish_publishing());
     runtime.barrier(end);
     let _limit = bootstrap::time_limit(runtime.engine.liveness.timeout, "end");

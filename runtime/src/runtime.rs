@@ -1,9 +1,11 @@
 //! All the changing state of a rank, and the one loop in which it waits.
 
+use std::sync::atomic::{Ordering, fence};
+
 use crate::Result;
 use crate::collective::{Agreement, Publisher};
 use crate::memory::Span;
-use crate::message::{Atomic, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
+use crate::message::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
 use crate::transport::{Far, Route};
 
 pub struct Runtime {
@@ -57,26 +59,32 @@ impl Runtime {
     pub fn try_for<T>(&mut self, mut find: impl FnMut(&mut Self) -> Option<T>) -> Option<T> {
         find(self).or_else(|| {
             self.catch_up();
-            find(self)
+            let found = find(self);
+            if found.is_none() {
+                self.engine.liveness.give_way();
+            }
+            found
         })
     }
 
     /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
-    pub fn far_atomic(&mut self, rank: usize, far: Far, operation: Atomic) -> Result<u64> {
-        if let (Atomic::Swap(new), true) = (operation, self.engine.links.card_atomics) {
+    pub fn far_atomic(&mut self, rank: usize, far: Far, mut atomic: Atomic) -> Result<u64> {
+        if atomic.kind == AtomicKind::Swap && self.engine.links.card_atomics {
             // Cards have no swap. A wrong guess brings back the value to try next.
             let mut guess = 0;
             loop {
-                match self.far_atomic(rank, far, Atomic::CompareSwap(guess, new))? {
+                let operands = [guess, atomic.operands[0]];
+                match self.far_atomic(rank, far, Atomic { kind: AtomicKind::CompareSwap, operands })? {
                     old if old == guess => return Ok(old),
                     old => guess = old,
                 }
             }
         }
-        let mut scratch = [0; 3];
-        // SAFETY: the atomic finishes before `scratch` is read.
-        let id = unsafe { self.engine.atomic(rank, far, operation, &raw mut scratch) };
-        self.complete(id).map(|_| scratch[0])
+        // SAFETY: the atomic finishes before its operands are read.
+        let id = unsafe { self.engine.atomic(rank, far, &raw mut atomic) };
+        self.complete(id)?;
+        fence(Ordering::Acquire);
+        Ok(atomic.operands[0])
     }
 
     /// Waits for an operation and removes it.
@@ -116,6 +124,18 @@ impl Runtime {
             runtime.wait_until(Awaited::Replies, |runtime| !runtime.engine.owes_replies());
         }
         if self.engine.owes_replies() {
+            wait(self);
+        }
+    }
+
+    /// Waits until every put that has been started has finished.
+    #[inline]
+    pub fn complete_puts(&mut self) {
+        #[cold]
+        fn wait(runtime: &mut Runtime) {
+            runtime.wait_until(Awaited::Puts, |runtime| !runtime.engine.ops.has_unfinished_puts());
+        }
+        if self.engine.ops.has_unfinished_puts() {
             wait(self);
         }
     }

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::region::Target;
 use crate::memory::{Shared, Span};
-use crate::message::{Atomic, Awaited};
+use crate::message::{Atomic, AtomicKind, Awaited, Stage};
 use crate::{Error, ErrorKind, Remote, Result, World};
 
 /// These are atomic against each other, from any rank, but not against a put or a local store.
@@ -16,34 +16,36 @@ impl World {
     /// Adds `value`, wrapping.
     #[inline]
     pub fn fetch_add(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
-        self.atomic(at, Atomic::Add(value))
+        self.atomic(at, AtomicKind::Add, [value, 0])
     }
 
     /// Stores `value`.
     #[inline]
     pub fn swap(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
-        self.atomic(at, Atomic::Swap(value))
+        self.atomic(at, AtomicKind::Swap, [value, 0])
     }
 
     /// Stores `new` if the word is `expected`, which it was if that is what comes back.
     #[inline]
     pub fn compare_swap(&self, at: Remote<'_, u64>, expected: u64, new: u64) -> Result<u64> {
-        self.atomic(at, Atomic::CompareSwap(expected, new))
+        self.atomic(at, AtomicKind::CompareSwap, [expected, new])
     }
 
     #[inline(always)]
-    fn atomic(&self, at: Remote<'_, u64>, operation: Atomic) -> Result<u64> {
+    fn atomic(&self, at: Remote<'_, u64>, kind: AtomicKind, operands: [u64; 2]) -> Result<u64> {
         let target = at.target(size_of::<u64>())?;
         self.count(0);
-        let (mut runtime, (rank, far)) = (self.runtime(), at.far());
-        runtime.flush_puts(Some(rank));
-        match target {
-            Target::Mapped(word) if !runtime.engine.links.card_atomics => {
-                // SAFETY: the word is an aligned element of a region that is borrowed.
-                Ok(unsafe { operation.on_cpu(word.start) })
+        let ((rank, far), atomic) = (at.far(), Atomic { kind, operands });
+        self.enter(|runtime| {
+            runtime.flush_puts(Some(rank));
+            match target {
+                Target::Mapped(word) if !runtime.engine.links.card_atomics => {
+                    // SAFETY: the word is an aligned element of a region that is borrowed.
+                    Ok(unsafe { atomic.on_cpu(word.start) })
+                }
+                _ => runtime.far_atomic(rank, far, atomic),
             }
-            _ => runtime.far_atomic(rank, far, operation),
-        }
+        })
     }
 }
 
@@ -55,7 +57,7 @@ impl World {
         // SAFETY: the put finishes before the borrow ends, on errors too.
         let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
         // A card runs the requests of one connection in order, so the signal need not wait.
-        if !(to.far().0 == flag.far().0 && self.runtime().engine.links.card_atomics) {
+        if !(to.far().0 == flag.far().0 && self.enter(|runtime| runtime.engine.links.card_atomics)) {
             self.complete(put.take())?;
         }
         let signalled = self.fetch_add(flag, 1);
@@ -69,11 +71,12 @@ impl World {
         }
         // SAFETY: the view is aligned, borrowed for the call, and has no references into it.
         let word = unsafe { AtomicU64::from_ptr(flag.span().start.cast()) };
-        let mut runtime = self.runtime();
-        let risen = runtime.wait_for(Awaited::Other("wait_signal", None), |_| {
-            Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)
-        });
-        runtime.send_replies();
-        Ok(risen)
+        self.enter(|runtime| {
+            let risen = runtime.wait_for(Awaited::Anyone("wait_signal", Stage::Ended), |_| {
+                Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)
+            });
+            runtime.send_replies();
+            Ok(risen)
+        })
     }
 }

@@ -4,13 +4,14 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::collective::{Call, CallKind, Number, Plan, Published, Reduction, Tree};
-use crate::message::Awaited;
+use crate::message::{Awaited, Stage};
 use crate::{Error, ErrorKind, Result, World};
 
 impl World {
-    /// Waits until every rank has called it.
+    /// Waits until every rank has called it. All puts started before it, in open scopes too, are
+    /// then in their targets' memory.
     pub fn barrier(&self) -> Result<()> {
-        self.runtime().barrier(Call::new(CallKind::Barrier, 0, 0));
+        self.enter(|runtime| runtime.barrier(Call::new(CallKind::Barrier, 0, 0)));
         Ok(())
     }
 
@@ -22,7 +23,7 @@ impl World {
     /// [`broadcast`](Self::broadcast) with a topology and chunk of your choice.
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.broadcast_tree(root, size_of_val(data), plan)?;
-        self.runtime().broadcast(&tree, cast_slice_mut(data));
+        self.enter(|runtime| runtime.broadcast(&tree, cast_slice_mut(data)));
         Ok(())
     }
 
@@ -43,8 +44,11 @@ impl World {
     /// [`next_published`](Self::next_published). What nobody takes is dropped at the end.
     ///
     /// This waits while the message would bring what other ranks have yet to take from this one
-    /// above 256 MiB divided by the number of ranks. One message is always allowed. So ranks that
-    /// all publish more than that must take in between.
+    /// above 256 MiB divided by the number of ranks. One message is always allowed. While it waits,
+    /// what arrives here is set aside, so ranks that all publish don't wait for each other.
+    ///
+    /// It is an error to publish while more than 256 MiB of this rank's own messages, and of those
+    /// set aside, wait to be taken here.
     pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
         self.publish_with(data, Plan::default())
     }
@@ -52,29 +56,29 @@ impl World {
     /// [`publish`](Self::publish) with a topology and chunk of your choice.
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
-        self.runtime().publish(cast_slice(data), plan);
-        Ok(())
+        self.enter(|runtime| runtime.publish(cast_slice(data), plan))
     }
 
     /// Waits for a published message. Those of one origin come in order, those of several in any.
     pub fn next_published(&self) -> Result<Published> {
-        let mut runtime = self.runtime();
-        let message = runtime.wait_for(Awaited::Other("next_published", None), |runtime| {
-            runtime.publisher.take(&mut runtime.engine)
-        });
-        runtime.send_replies();
-        Ok(message)
+        self.enter(|runtime| {
+            let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
+                runtime.publisher.take(&mut runtime.engine)
+            });
+            runtime.send_replies();
+            Ok(message)
+        })
     }
 
     /// [`next_published`](Self::next_published) without the wait.
     pub fn try_next_published(&self) -> Result<Option<Published>> {
-        Ok(self.runtime().try_for(|runtime| runtime.publisher.take(&mut runtime.engine)))
+        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.publisher.take(&mut runtime.engine))))
     }
 
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
     /// bits, and so does every run with as many ranks.
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        self.runtime().allreduce(reduction, data);
+        self.enter(|runtime| runtime.allreduce(reduction, data));
         Ok(())
     }
 
@@ -86,8 +90,9 @@ impl World {
             self.check_gathered(mine, all)?;
         }
         let call = Call::new(CallKind::Gather, root as u64, size_of_val(mine));
-        self.runtime()
-            .collective(call, |runtime| runtime.gather(root, cast_slice(mine), cast_slice_mut(all)));
+        self.enter(|runtime| {
+            runtime.collective(call, |runtime| runtime.gather(root, cast_slice(mine), cast_slice_mut(all)))
+        });
         Ok(())
     }
 
@@ -95,7 +100,9 @@ impl World {
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_gathered(mine, all)?;
         let call = Call::new(CallKind::Allgather, 0, size_of_val(mine));
-        self.runtime().collective(call, |runtime| runtime.allgather(cast_slice(mine), cast_slice_mut(all)));
+        self.enter(|runtime| {
+            runtime.collective(call, |runtime| runtime.allgather(cast_slice(mine), cast_slice_mut(all)))
+        });
         Ok(())
     }
 

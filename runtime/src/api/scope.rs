@@ -2,41 +2,38 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytemuck::Pod;
 
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span};
-use crate::message::{Awaited, Context, OpId, ScopeId, Status, Tag};
+use crate::message::{Awaited, Context, OpId, Patience, ScopeId, Status, Tag};
+use crate::runtime::Runtime;
 use crate::{Error, Remote, Result, World};
 
 /// How long a scope whose body failed waits for what is still in flight.
 const GRACE: Duration = Duration::from_secs(3);
+/// The handles that `wait_any` looks at between two polls.
+const SCAN: usize = 64;
 
 /// Starts operations that run in the background. Memory lent to one stays borrowed until the scope
 /// ends, by which time all have finished. See [`World::scope`].
 pub struct Scope<'s, 'env: 's> {
     world: &'env World,
     id: ScopeId,
+    /// Where `wait_any` goes on with its search.
+    next_to_scan: Cell<usize>,
     /// Invariant in both, or a borrow could be shortened to end before the scope does.
     lifetimes: PhantomData<(Cell<&'s ()>, Cell<&'env ()>)>,
-}
-
-enum State {
-    Finished,
-    InFlight(OpId),
-    /// Its handle always passes the error on, so the handle's destructor stays small.
-    Refused(ManuallyDrop<Error>),
 }
 
 /// An operation of a [`Scope`]. Keep it to wait for this one, or drop it and leave that, and any
 /// error, to the scope.
 pub struct Pending<'s, O> {
     world: &'s World,
-    scope: ScopeId,
-    state: State,
+    /// `None` if it finished at once.
+    op: Option<OpId>,
     lent: Lent,
     output: unsafe fn(Lent, Status) -> O,
 }
@@ -80,8 +77,7 @@ impl World {
             if let Err(error) = &result {
                 scope.abandon(error);
             }
-            let finished = scope.wait_all();
-            scope.close();
+            let finished = scope.close();
             result.and_then(|value| finished.map(|()| value))
         })
     }
@@ -89,32 +85,42 @@ impl World {
 
 impl<'s, 'env> Scope<'s, 'env> {
     fn open(world: &'env World) -> Self {
-        let scopes = &mut world.runtime().engine.ops.scopes;
-        scopes.push(Default::default());
-        Self { world, id: scopes.len() as ScopeId - 1, lifetimes: PhantomData }
+        let id = world.enter(|runtime| runtime.engine.ops.open_scope());
+        Self { world, id, next_to_scan: Cell::new(0), lifetimes: PhantomData }
     }
 
-    fn close(&self) {
-        let engine = &mut self.world.runtime().engine;
-        engine.ops.scopes.pop();
-        if let Some(verbs) = &mut engine.links.verbs {
-            verbs.end_scope(self.id);
-        }
+    fn close(&self) -> Result<()> {
+        self.world.enter(|runtime| {
+            self.finish_all(runtime);
+            if let Some(verbs) = &mut runtime.engine.links.verbs {
+                verbs.end_scope(self.id);
+            }
+            runtime.engine.ops.close_scope(self.id)
+        })
+    }
+
+    fn finish_all(&self, runtime: &mut Runtime) {
+        let index = self.id as usize;
+        runtime
+            .wait_until(Awaited::Scope(self.id), |runtime| runtime.engine.ops.scopes[index].unfinished == 0);
+        runtime.send_replies();
     }
 
     #[cold]
     fn abandon(&self, error: &Error) {
-        let (mut runtime, start) = (self.world.runtime(), Instant::now());
-        for id in runtime.engine.ops.unfinished_in(self.id).collect::<Vec<_>>() {
-            runtime.engine.cancel(id);
-        }
-        while runtime.engine.ops.scopes[self.id as usize].unfinished > 0 {
-            if start.elapsed() > GRACE {
-                job::abort(format_args!("{error} (in a scope whose operations are still in flight)"));
+        self.world.enter(|runtime| {
+            for id in runtime.engine.ops.unfinished_in(self.id).collect::<Vec<_>>() {
+                runtime.engine.cancel(id);
             }
-            runtime.catch_up();
-            std::thread::yield_now();
-        }
+            let mut patience = Patience::default();
+            while runtime.engine.ops.scopes[self.id as usize].unfinished > 0 {
+                if patience.waited() > GRACE {
+                    job::abort(format_args!("{error} (in a scope whose operations are still in flight)"));
+                }
+                runtime.catch_up();
+                runtime.engine.idle(&mut patience, Awaited::Other("a scope that failed", None));
+            }
+        })
     }
 
     #[inline(always)]
@@ -124,11 +130,9 @@ impl<'s, 'env> Scope<'s, 'env> {
         lent: Lent,
         output: unsafe fn(Lent, Status) -> O,
     ) -> Pending<'s, O> {
-        let state = started.map_or_else(
-            |error| State::Refused(ManuallyDrop::new(error)),
-            |op| op.map_or(State::Finished, State::InFlight),
-        );
-        Pending { world: self.world, scope: self.id, state, lent, output }
+        let refuse =
+            |error| Some(self.world.enter(|runtime| runtime.engine.ops.insert_refused(self.id, error)));
+        Pending { world: self.world, op: started.unwrap_or_else(refuse), lent, output }
     }
 
     /// Starts a [`World::put`]. Unfinished operations have no order among them.
@@ -184,7 +188,9 @@ impl<'s, 'env> Scope<'s, 'env> {
         let (len, into) = (into.len(), Span::of_mut(into));
         let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
             // SAFETY: see `put`.
-            Some(unsafe { self.world.runtime().engine.receive(Context::User, pattern, into, Some(self.id)) })
+            Some(self.world.enter(|runtime| unsafe {
+                runtime.engine.receive(Context::User, pattern, into, Some(self.id))
+            }))
         });
         // SAFETY: the output is made once, after the receive has finished.
         self.pending(started, (into.start, len), |lent, status| (status, unsafe { give_back(lent) }))
@@ -193,60 +199,74 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// Waits for everything started in this scope so far. Returns the first error of an operation
     /// whose handle was dropped.
     pub fn wait_all(&self) -> Result<()> {
-        let (mut runtime, index) = (self.world.runtime(), self.id as usize);
-        runtime
-            .wait_until(Awaited::Scope(self.id), |runtime| runtime.engine.ops.scopes[index].unfinished == 0);
-        runtime.send_replies();
-        runtime.engine.ops.scopes[index].error.take().map_or(Ok(()), Err)
+        self.world.enter(|runtime| {
+            self.finish_all(runtime);
+            runtime.engine.ops.scopes[self.id as usize].error.take().map_or(Ok(()), Err)
+        })
     }
 
     /// Waits for one of these operations, takes it out, and returns its index and output. Returns
-    /// `None` when none is left.
+    /// `None` when none is left. Draining a slice takes time in proportion to its length.
     pub fn wait_any<O>(&self, pending: &mut [Option<Pending<'s, O>>]) -> Result<Option<(usize, O)>> {
-        let Some(first) = pending.iter().flatten().next() else { return Ok(None) };
-        let mut index = pending.iter().position(Option::is_some);
-        if let State::InFlight(id) = first.state {
-            self.world.runtime().wait_until(Awaited::AnyOf(id), |runtime| {
-                let is_over = |pending: &Pending<'s, O>| {
-                    pending.in_flight().is_none_or(|id| runtime.engine.ops.is_finished(id))
-                };
-                index = pending.iter().position(|slot| slot.as_ref().is_some_and(is_over));
-                index.is_some()
-            });
-        }
+        let index = self.world.enter(|runtime| self.find_finished(runtime, pending));
         index.and_then(|index| Some(pending[index].take()?.wait().map(|output| (index, output)))).transpose()
+    }
+
+    /// The caller may have changed any handle since the last call, so all must be looked at before
+    /// a wait. But one that was seen before reports its place when it finishes, which ends the search.
+    fn find_finished<O>(&self, runtime: &mut Runtime, pending: &[Option<Pending<'s, O>>]) -> Option<usize> {
+        let is_over = |runtime: &Runtime, index: usize| {
+            let handle = pending.get(index).and_then(Option::as_ref);
+            handle.is_some_and(|handle| handle.op.is_none_or(|id| runtime.engine.ops.is_finished(id)))
+        };
+        let reported = |runtime: &mut Runtime| loop {
+            let index = runtime.engine.ops.finished_watched.pop()? as usize;
+            if is_over(runtime, index) {
+                break Some(index);
+            }
+        };
+        let start = if pending.len() <= SCAN { 0 } else { self.next_to_scan.get() % pending.len() };
+        let mut in_flight = None;
+        for (scanned, index) in (start..pending.len()).chain(0..start).enumerate() {
+            self.next_to_scan.set(index);
+            if is_over(runtime, index) {
+                runtime.engine.ops.finished_watched.truncate(pending.len());
+                return Some(index);
+            }
+            if let Some(Pending { op: Some(id), .. }) = pending[index] {
+                runtime.engine.ops.watch(id, index);
+                in_flight = in_flight.or(Some(id));
+            }
+            if scanned % SCAN == SCAN - 1 {
+                runtime.progress();
+                if let Some(index) = reported(runtime) {
+                    return Some(index);
+                }
+            }
+        }
+        Some(runtime.wait_for(Awaited::AnyOf(in_flight?), reported))
     }
 }
 
 impl<O> Pending<'_, O> {
-    #[inline]
-    fn in_flight(&self) -> Option<OpId> {
-        if let State::InFlight(id) = self.state { Some(id) } else { None }
-    }
-
     /// Makes progress, and tells whether the operation has finished.
     pub fn is_done(&self) -> bool {
-        self.in_flight().is_none_or(|id| {
-            let mut runtime = self.world.runtime();
-            if !runtime.engine.ops.is_finished(id) {
-                runtime.catch_up();
-            }
-            runtime.engine.ops.is_finished(id)
+        self.op.is_none_or(|id| {
+            let finished = |runtime: &mut Runtime| runtime.engine.ops.is_finished(id).then_some(());
+            self.world.enter(|runtime| runtime.try_for(finished)).is_some()
         })
     }
 
     /// Waits until the operation has finished.
     #[inline]
     pub fn wait(mut self) -> Result<O> {
-        let status = match std::mem::replace(&mut self.state, State::Finished) {
-            State::Finished => Status::default(),
-            State::Refused(error) => return Err(ManuallyDrop::into_inner(error)),
-            State::InFlight(id) => {
-                let mut runtime = self.world.runtime();
+        let status = match self.op.take() {
+            None => Status::default(),
+            Some(id) => self.world.enter(|runtime| {
                 let status = runtime.complete(id);
                 runtime.send_replies();
-                status?
-            }
+                status
+            })?,
         };
         // SAFETY: the operation has finished, and this consumes its only handle.
         Ok(unsafe { (self.output)(self.lent, status) })
@@ -257,7 +277,7 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// Withdraws the receive and gives the slice back. If a message has already matched, it is
     /// received, and its status comes back too.
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
-        let cancelled = self.in_flight().is_some_and(|id| self.world.runtime().engine.cancel(id));
+        let cancelled = self.op.is_some_and(|id| self.world.enter(|runtime| runtime.engine.cancel(id)));
         self.wait().map(|(status, slice)| ((!cancelled).then_some(status), slice))
     }
 }
@@ -265,14 +285,8 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
 impl<O> Drop for Pending<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn report(world: &World, scope: ScopeId, error: ManuallyDrop<Error>) {
-            world.runtime().engine.ops.report(scope, ManuallyDrop::into_inner(error));
-        }
-        match std::mem::replace(&mut self.state, State::Finished) {
-            State::Finished => {}
-            State::InFlight(id) => self.world.runtime().engine.ops.detach(id),
-            State::Refused(error) => report(self.world, self.scope, error),
+        if let Some(id) = self.op {
+            self.world.enter(|runtime| runtime.engine.ops.detach(id));
         }
     }
 }

@@ -1,9 +1,11 @@
 use std::cell::{Cell, RefCell, RefMut};
+use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
 use super::region::{Remote, Target};
 use crate::bootstrap::{Hosts, Placement};
+use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::message::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
 use crate::runtime::Runtime;
@@ -39,6 +41,13 @@ impl World {
         self.runtime.borrow_mut()
     }
 
+    /// Runs `work` on the runtime, which calls no user code meanwhile. Peers may be using lent
+    /// memory, so a panic must not hand it back.
+    #[inline(always)]
+    pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
+        AbortOnUnwind("the runtime").around(|| work(&mut self.runtime.borrow_mut()))
+    }
+
     pub(super) fn hosts(&self) -> &Hosts {
         &self.placement.hosts
     }
@@ -57,7 +66,7 @@ impl World {
 
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
     pub fn transport_to(&self, rank: usize) -> Option<Transport> {
-        self.runtime().engine.links.routes.get(rank).map(|route| route.transport())
+        self.enter(|runtime| runtime.engine.links.routes.get(rank).map(|route| route.transport()))
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.
@@ -81,7 +90,10 @@ impl World {
     }
 
     /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
-    /// from this one, or meets it in a barrier, sees the data.
+    /// or a signal from this one, or meets it in a barrier, sees the data. For a rank that learns of
+    /// it in another way, such as a flag that is put elsewhere, call [`quiet`](Self::quiet) between.
+    ///
+    /// An aligned word of 1, 2, 4 or 8 bytes is written in one access, and a get reads it in one.
     #[inline]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed for the call.
@@ -108,14 +120,33 @@ impl World {
         self.complete(unsafe { self.start_get(from, into.span(), None)? })
     }
 
+    /// Waits until every put that this rank has started, in a scope too, is in its target's memory.
+    pub fn quiet(&self) -> Result<()> {
+        self.enter(|runtime| {
+            runtime.complete_puts();
+            runtime.flush_puts(None);
+        });
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
     /// Sends a message. It may wait for the matching receive, so two ranks must not both start
-    /// with a blocking send to each other.
+    /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
-        // SAFETY: the send finishes before the borrow ends.
-        self.complete(unsafe { self.start_send(to, tag, Span::of(data), None)? })?;
-        self.runtime().send_replies();
-        Ok(())
+        self.check_rank(to)?;
+        self.count(0);
+        self.enter(|runtime| {
+            runtime.flush_before_packet(to);
+            // SAFETY: the send finishes before the borrow ends.
+            if let Some(id) =
+                unsafe { runtime.engine.send(Context::User, to, tag.into(), Span::of(data), None) }
+            {
+                runtime.complete(id)?;
+            }
+            runtime.send_replies();
+            Ok(())
+        })
     }
 
     /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
@@ -129,19 +160,19 @@ impl World {
     ) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
         self.count(0);
-        let mut runtime = self.runtime();
-        // SAFETY: the receive finishes before the borrow ends.
-        let status = unsafe { runtime.receive(Context::User, pattern, Span::of_mut(into)) };
-        runtime.send_replies();
-        status
+        self.enter(|runtime| {
+            // SAFETY: the receive finishes before the borrow ends.
+            let status = unsafe { runtime.receive(Context::User, pattern, Span::of_mut(into)) };
+            runtime.send_replies();
+            status
+        })
     }
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        Ok(self
-            .runtime()
-            .wait_for(Awaited::Probe(pattern.source), |runtime| runtime.engine.probe(Context::User, pattern)))
+        let find = |runtime: &mut Runtime| runtime.engine.probe(Context::User, pattern);
+        Ok(self.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find)))
     }
 
     /// [`probe`](Self::probe) without the wait.
@@ -151,7 +182,7 @@ impl World {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        Ok(self.runtime().try_for(|runtime| runtime.engine.probe(Context::User, pattern)))
+        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.engine.probe(Context::User, pattern))))
     }
 
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
@@ -164,9 +195,12 @@ impl World {
     #[cold]
     fn poll(&self) {
         self.until_poll.set(BYTES_PER_POLL);
-        let mut runtime = self.runtime();
-        runtime.engine.liveness.worked = true;
-        runtime.catch_up();
+        self.enter(|runtime| {
+            runtime.engine.liveness.worked = true;
+            runtime.catch_up();
+            // The caller may be polling a word that another rank on this CPU is to change.
+            runtime.engine.liveness.give_way();
+        });
     }
 
     #[inline(always)]
@@ -179,7 +213,7 @@ impl World {
 
     #[inline(always)]
     pub(super) fn complete(&self, op: Option<OpId>) -> Result<()> {
-        op.map_or(Ok(()), |id| self.runtime().complete(id).map(drop))
+        op.map_or(Ok(()), |id| self.enter(|runtime| runtime.complete(id)).map(drop))
     }
 
     #[inline(always)]
@@ -221,9 +255,11 @@ impl World {
         // SAFETY: the target is checked to hold the data, and the caller vouches for that.
         unsafe {
             match to.target(data.len)? {
-                Target::Mapped(memory) => memory.fill_from(data),
+                Target::Mapped(memory) => memory.store_release(data),
                 Target::Far(_, _) if data.len == 0 => {}
-                Target::Far(rank, far) => return Ok(Some(self.runtime().engine.put(rank, far, data, scope))),
+                Target::Far(rank, far) => {
+                    return Ok(Some(self.enter(|runtime| runtime.engine.put(rank, far, data, scope))));
+                }
             }
         }
         self.count(data.len);
@@ -242,9 +278,11 @@ impl World {
         // SAFETY: as for a put.
         unsafe {
             match from.target(into.len)? {
-                Target::Mapped(memory) => into.fill_from(memory),
+                Target::Mapped(memory) => into.load_acquire(memory),
                 Target::Far(_, _) if into.len == 0 => {}
-                Target::Far(rank, far) => return Ok(Some(self.runtime().engine.get(rank, far, into, scope))),
+                Target::Far(rank, far) => {
+                    return Ok(Some(self.enter(|runtime| runtime.engine.get(rank, far, into, scope))));
+                }
             }
         }
         self.count(into.len);
@@ -263,9 +301,10 @@ impl World {
     ) -> Result<Option<OpId>> {
         self.check_rank(to)?;
         self.count(0);
-        let mut runtime = self.runtime();
-        runtime.flush_before_packet(to);
-        // SAFETY: the caller's promise.
-        Ok(unsafe { runtime.engine.send(Context::User, to, tag.into(), data, scope) })
+        Ok(self.enter(|runtime| {
+            runtime.flush_before_packet(to);
+            // SAFETY: the caller's promise.
+            unsafe { runtime.engine.send(Context::User, to, tag.into(), data, scope) }
+        }))
     }
 }

@@ -40,14 +40,14 @@ impl Agreement {
 
 impl Runtime {
     pub fn barrier(&mut self, call: Call) {
+        self.complete_puts();
         self.enter(call);
         let (size, radix) = (self.engine.size, self.agreement.radix);
         let mut step = 1;
         while step < size {
             let distances =
                 (1..radix).map(|multiple| multiple * step).take_while(|&distance| distance < size);
-            distances.clone().for_each(|distance| self.tell(distance));
-            distances.for_each(|distance| self.hear(distance));
+            self.round(distances);
             step *= radix;
         }
         self.send_replies();
@@ -57,8 +57,7 @@ impl Runtime {
     pub fn collective<R>(&mut self, call: Call, body: impl FnOnce(&mut Self) -> R) -> R {
         self.enter(call);
         if self.engine.size > 1 {
-            self.tell(1);
-            self.hear(1);
+            self.round(1..2);
         }
         let result = body(self);
         self.send_replies();
@@ -76,11 +75,20 @@ impl Runtime {
         if rank < size { rank } else { rank - size }
     }
 
-    fn tell(&mut self, distance: usize) {
-        let (to, call) = (self.ahead(distance), [self.agreement.call]);
-        // SAFETY: the send finishes before `call` goes.
-        let send = unsafe { self.engine.send(Context::Collective, to, CALL_TAG, Span::of(&call), None) };
-        self.complete_own(send);
+    /// Tells the ranks at these distances ahead, and hears from those as far behind.
+    #[inline(always)]
+    fn round(&mut self, distances: impl Iterator<Item = usize> + Clone) {
+        let (call, mut unfinished) = ([self.agreement.call], Vec::new());
+        for distance in distances.clone() {
+            let to = self.ahead(distance);
+            // SAFETY: the send finishes before `call` goes.
+            unfinished.extend(unsafe {
+                self.engine.send(Context::Collective, to, CALL_TAG, Span::of(&call), None)
+            });
+        }
+        // A send without credit waits for its receive, so none is waited for before hearing.
+        distances.for_each(|distance| self.hear(distance));
+        unfinished.into_iter().for_each(|send| self.complete_own(Some(send)));
     }
 
     fn hear(&mut self, distance: usize) {

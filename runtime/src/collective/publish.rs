@@ -2,7 +2,8 @@
 //!
 //! A notice runs down the tree ahead of the data and starts a relay on each rank. Once a rank and
 //! all below it have taken the message, a receipt goes up. Receipts are what free the origin's
-//! budget, so no rank ever has to refuse a message, and forwarding can't deadlock.
+//! budget, so no rank ever has to refuse a message, and forwarding can't deadlock. A rank that waits
+//! for budget can't take anything, so it gives its receipts in advance.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -12,8 +13,8 @@ use bytemuck::Pod;
 use super::relay::Relay;
 use super::tree::{Plan, Topology, Tree};
 use crate::bootstrap::Hosts;
-use crate::memory::{Span, check_room};
-use crate::message::{Awaited, Engine, Notice};
+use crate::memory::{ByteCount, Span, check_room};
+use crate::message::{Awaited, Control, Engine, Stage};
 use crate::runtime::Runtime;
 use crate::{Error, ErrorKind, Result, job};
 
@@ -23,8 +24,6 @@ const BUDGET: usize = 256 << 20;
 const OVERHEAD: usize = 256;
 const RELAYS_PER_POLL: usize = 8;
 const SEQUENCE_BITS: u32 = 40;
-/// In place of a notice's topology.
-const RECEIPT: u64 = u64::MAX;
 
 /// The origin, above its count of messages from 1.
 type Key = u64;
@@ -41,6 +40,10 @@ pub struct Published {
 }
 
 impl Published {
+    fn charge(&self) -> usize {
+        self.bytes.len() + OVERHEAD
+    }
+
     /// The rank that published it.
     pub fn origin(&self) -> usize {
         origin_of(self.key)
@@ -80,12 +83,27 @@ pub struct Publisher {
     early: BTreeMap<Key, Published>,
     delivered: BTreeMap<usize, Key>,
     ready: VecDeque<Published>,
+    /// So many at the front of `ready` need no receipt any more.
+    acknowledged: usize,
+    /// Bytes in `ready` that are outside their origin's budget: those, and this rank's own.
+    hoarded: usize,
 }
 
 impl Publisher {
     pub fn new(hosts: Rc<Hosts>) -> Self {
         let (relays, untaken, early, delivered, ready) = Default::default();
-        Self { hosts, published: 0, owed: 0, relays, untaken, early, delivered, ready }
+        Self {
+            hosts,
+            published: 0,
+            owed: 0,
+            relays,
+            untaken,
+            early,
+            delivered,
+            ready,
+            acknowledged: 0,
+            hoarded: 0,
+        }
     }
 
     #[inline(always)]
@@ -96,22 +114,24 @@ impl Publisher {
     #[inline(never)]
     fn work(&mut self, engine: &mut Engine) -> bool {
         let mut worked = !engine.notices.is_empty();
-        while let Some(Notice { subject: key, words: [topology, len, chunk] }) = engine.notices.pop_front() {
-            if topology == RECEIPT {
-                self.release(engine, key);
+        while let Some(notice) = engine.notices.pop_front() {
+            let Control::Published { key, topology, len, chunk } = notice else {
+                if let Control::Taken { key } = notice {
+                    self.release(engine, key);
+                }
                 continue;
-            }
-            if let Err(error) = check_room(len as usize, 1) {
+            };
+            if let Err(error) = check_room(len, 1) {
                 job::abort(format_args!("for a message that rank {} published: {error}", origin_of(key)));
             }
-            let plan = Plan::new(Topology::ALL[topology as usize]).chunk(chunk as usize);
-            self.start(engine, Published { key, bytes: vec![0; len as usize] }, plan);
+            let plan = Plan::new(Topology::ALL[topology]).chunk(chunk);
+            self.start(engine, Published { key, bytes: vec![0; len] }, plan);
         }
         for _ in 0..self.relays.len().min(RELAYS_PER_POLL) {
             let Some((mut relay, message)) = self.relays.pop_front() else { break };
             worked |= relay.advance(engine);
             if relay.is_done() {
-                self.deliver(message);
+                self.deliver(engine.rank, message);
                 worked = true;
             } else {
                 self.relays.push_back((relay, message));
@@ -130,8 +150,8 @@ impl Publisher {
             Relay::new(&tree, engine.rank, Span { start: message.bytes.as_mut_ptr(), len }, key << 1)
         };
         let (parent, children) = (relay.family.parent, &relay.family.children);
-        let notice = Notice { subject: key, words: [plan.topology as u64, len as u64, tree.chunk() as u64] };
-        children.iter().for_each(|&child| engine.notify(child, notice));
+        let notice = Control::Published { key, topology: plan.topology as usize, len, chunk: tree.chunk() };
+        children.iter().for_each(|&child| engine.control(child, notice));
         let holders = children.len() + usize::from(parent.is_some());
         if holders > 0 {
             let charge = if parent.is_none() { len + OVERHEAD } else { 0 };
@@ -142,27 +162,47 @@ impl Publisher {
         self.relays.push_back((relay, message));
     }
 
-    fn deliver(&mut self, message: Published) {
+    fn deliver(&mut self, me: usize, message: Published) {
         let origin = message.origin();
         let latest = self.delivered.entry(origin).or_insert((origin as Key) << SEQUENCE_BITS);
         self.early.insert(message.key, message);
         while let Some(next) = self.early.remove(&(*latest + 1)) {
             *latest += 1;
+            self.hoarded += if origin == me { next.charge() } else { 0 };
             self.ready.push_back(next);
         }
     }
 
     pub fn take(&mut self, engine: &mut Engine) -> Option<Published> {
         let message = self.ready.pop_front()?;
-        if message.origin() != engine.rank {
+        if self.acknowledged > 0 || message.origin() == engine.rank {
+            self.hoarded -= message.charge();
+        } else {
             self.release(engine, message.key);
         }
+        self.acknowledged = self.acknowledged.saturating_sub(1);
         Some(message)
+    }
+
+    /// Gives the receipts for all that has arrived, which stays to be taken.
+    fn acknowledge(&mut self, engine: &mut Engine) {
+        while let Some(message) = self.ready.get(self.acknowledged) {
+            self.acknowledged += 1;
+            if message.origin() != engine.rank {
+                self.hoarded += message.charge();
+                self.release(engine, message.key);
+            }
+        }
     }
 
     /// Once the program has ended nobody will take them, and their origins must not wait for that.
     fn drop_if_ended(&mut self, engine: &mut Engine) {
-        while engine.liveness.ended && self.take(engine).is_some() {}
+        if engine.liveness.stage >= Stage::Ended {
+            while self.take(engine).is_some() {}
+            if self.owed == 0 {
+                engine.liveness.stage = Stage::Drained;
+            }
+        }
     }
 
     fn release(&mut self, engine: &mut Engine, key: Key) {
@@ -171,7 +211,7 @@ impl Publisher {
         if untaken.holders == 0 {
             self.owed -= untaken.charge;
             if let Some(parent) = untaken.parent {
-                engine.notify(parent, Notice { subject: key, words: [RECEIPT, 0, 0] });
+                engine.control(parent, Control::Taken { key });
             }
             self.untaken.remove(&key);
         }
@@ -179,15 +219,31 @@ impl Publisher {
 }
 
 impl Runtime {
-    pub fn publish(&mut self, data: &[u8], plan: Plan) {
+    pub fn publish(&mut self, data: &[u8], plan: Plan) -> Result<()> {
+        if self.publisher.hoarded > BUDGET {
+            let message = format!(
+                "cannot publish: {} of published messages, this rank's own among them, wait to be \
+                 taken here, and the limit is {}. Take them with next_published.",
+                ByteCount(self.publisher.hoarded as u64),
+                ByteCount(BUDGET as u64)
+            );
+            return Err(Error::new(ErrorKind::Memory, message));
+        }
         let room = (BUDGET / self.engine.size).saturating_sub(data.len() + OVERHEAD);
         let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
-        self.wait_until(awaited, |runtime| runtime.publisher.owed <= room);
+        self.wait_until(awaited, |Runtime { publisher, engine, .. }| {
+            publisher.owed <= room || {
+                publisher.acknowledge(engine);
+                false
+            }
+        });
+        check_room(data.len(), 1)?;
         self.flush_puts(None);
         self.publisher.published += 1;
         let key = (self.engine.rank as Key) << SEQUENCE_BITS | self.publisher.published;
         self.publisher.start(&mut self.engine, Published { key, bytes: data.into() }, plan);
         self.catch_up();
+        Ok(())
     }
 
     pub fn drop_published(&mut self) {

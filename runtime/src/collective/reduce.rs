@@ -9,7 +9,7 @@ use crate::runtime::Runtime;
 const PIECE: usize = 128 << 10;
 
 /// How [`World::allreduce`](crate::World::allreduce) combines values. Integers wrap. A NaN on any
-/// rank gives NaN.
+/// rank gives the type's own `NAN`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -36,11 +36,13 @@ mod sealed {
         const NAME: &str;
         fn plus(self, other: Self) -> Self;
         fn times(self, other: Self) -> Self;
+        /// Which NaN an operation yields depends on the CPU and on the compiler's order of operands.
+        fn canonical(self) -> Self;
     }
 }
 
 macro_rules! numbers {
-    ($plus:path, $times:path: $($number:ty)*) => {$(
+    ($plus:path, $times:path, $canonical:expr; $($number:ty)*) => {$(
         impl Number for $number {}
         impl sealed::Arithmetic for $number {
             const NAME: &str = stringify!($number);
@@ -50,12 +52,15 @@ macro_rules! numbers {
             fn times(self, other: Self) -> Self {
                 $times(self, other)
             }
+            fn canonical(self) -> Self {
+                ($canonical)(self)
+            }
         }
     )*};
 }
 
-numbers!(Self::wrapping_add, Self::wrapping_mul: u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
-numbers!(std::ops::Add::add, std::ops::Mul::mul: f32 f64);
+numbers!(Self::wrapping_add, Self::wrapping_mul, std::convert::identity; u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+numbers!(std::ops::Add::add, std::ops::Mul::mul, |x: Self| if x.is_nan() { Self::NAN } else { x }; f32 f64);
 
 /// Both partners put the lower rank's value first, so that they get the same bits.
 fn combine<T: Number>(reduction: Reduction, mine: &mut [T], theirs: &[T], mine_first: bool) {
@@ -68,7 +73,8 @@ fn combine<T: Number>(reduction: Reduction, mine: &mut [T], theirs: &[T], mine_f
             Reduction::Min if first <= second || is_nan(first) => first,
             Reduction::Max if first >= second || is_nan(first) => first,
             Reduction::Min | Reduction::Max => second,
-        };
+        }
+        .canonical();
     }
 }
 

@@ -7,16 +7,24 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
-use super::ops::{Action, Op, OpId, Step};
-use super::packet::{Kind, words};
+use super::ops::{Action, Op, OpId, Step, Token};
+use super::packet::Control;
 use crate::memory::Span;
-use crate::transport::{Far, Packet, Rdma};
+use crate::transport::{Far, Rdma};
+
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Contiguous)]
+#[repr(u8)]
+pub enum AtomicKind {
+    Add,
+    Swap,
+    CompareSwap,
+}
 
 #[derive(Clone, Copy)]
-pub enum Atomic {
-    Add(u64),
-    Swap(u64),
-    CompareSwap(u64, u64),
+pub struct Atomic {
+    pub kind: AtomicKind,
+    /// Only a compare-and-swap has a second one: the new value.
+    pub operands: [u64; 2],
 }
 
 impl Atomic {
@@ -26,57 +34,58 @@ impl Atomic {
     pub unsafe fn on_cpu(self, word: *mut u8) -> u64 {
         // SAFETY: the caller's promise.
         let word = unsafe { AtomicU64::from_ptr(word.cast()) };
-        match self {
-            Self::Add(value) => word.fetch_add(value, SeqCst),
-            Self::Swap(value) => word.swap(value, SeqCst),
-            Self::CompareSwap(expected, new) => {
-                word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
+        let [first, second] = self.operands;
+        match self.kind {
+            AtomicKind::Add => word.fetch_add(first, SeqCst),
+            AtomicKind::Swap => word.swap(first, SeqCst),
+            AtomicKind::CompareSwap => {
+                word.compare_exchange(first, second, SeqCst, SeqCst).unwrap_or_else(|old| old)
             }
         }
-    }
-
-    fn encode(self) -> [u64; 3] {
-        match self {
-            Self::Add(value) => [value, 0, 0],
-            Self::Swap(value) => [value, 0, 1],
-            Self::CompareSwap(expected, new) => [expected, new, 2],
-        }
-    }
-
-    fn decode([first, second, kind]: [u64; 3]) -> Self {
-        [Self::Add(first), Self::Swap(first), Self::CompareSwap(first, second)][kind as usize]
     }
 }
 
 impl Engine {
-    /// The word's old value will replace the first of `scratch`. A card can't swap.
+    /// The word's old value will replace the first operand. A card can't swap.
     ///
     /// # Safety
     /// See the module. `far` is a word of a region.
-    pub unsafe fn atomic(&mut self, to: usize, far: Far, operation: Atomic, scratch: *mut [u64; 3]) -> OpId {
-        let request = operation.encode();
+    pub unsafe fn atomic(&mut self, to: usize, far: Far, atomic: *mut Atomic) -> OpId {
         // SAFETY: the caller lends it.
-        unsafe { scratch.write(request) };
-        let local = Span { start: scratch.cast(), len: size_of::<[u64; 2]>() };
-        let op =
-            Op { far, total: size_of::<u64>(), ..Op::new(Action::Atomic, Step::Waiting, to, local, None) };
+        let (Atomic { kind, operands: [first, second] }, start) =
+            unsafe { (*atomic, &raw mut (*atomic).operands) };
+        let local = Span { start: start.cast(), len: size_of::<[u64; 2]>() };
+        let id = self.ops.insert(Op { far, ..Op::new(Action::Atomic, Step::Waiting, to, local, None) });
         if self.links.card_atomics {
-            let kind = if matches!(operation, Atomic::Add(_)) { Rdma::FetchAdd } else { Rdma::CompareSwap };
-            let id = self.ops.insert(Op { step: Step::Rdma(kind), ..op });
+            self.ops[id].step =
+                Step::Rdma(if kind == AtomicKind::Add { Rdma::FetchAdd } else { Rdma::CompareSwap });
             self.submit(id);
-            id
         } else {
-            let id = self.ops.insert(op);
-            self.control(to, Kind::Atomic.header(id, far.address), &request);
-            id
+            let atomic = self.ops.token(id);
+            self.control(to, Control::Atomic { atomic, address: far.address, kind, first, second });
         }
+        id
     }
 
-    /// # Safety
-    /// The packet's payload is valid.
-    pub(super) unsafe fn on_atomic(&mut self, packet: &Packet) {
-        // SAFETY: the origin checked the word, and a region is freed only when no rank uses it.
-        let old = unsafe { Atomic::decode(words(packet.payload)).on_cpu(packet.header.word as *mut u8) };
-        self.control(packet.source, Kind::Data.header(packet.header.id, 0), &[old]);
+    pub(super) fn on_atomic(
+        &mut self,
+        source: usize,
+        token: Token,
+        address: u64,
+        atomic: Atomic,
+    ) -> Option<()> {
+        let word = self.exposed(address, size_of::<u64>()).filter(|_| address.is_multiple_of(8))?;
+        // SAFETY: the word is exposed and aligned.
+        let old = unsafe { atomic.on_cpu(word.start) };
+        self.control(source, Control::AtomicDone { atomic: token, old });
+        Some(())
+    }
+
+    pub(super) fn on_atomic_done(&mut self, source: usize, token: Token, old: u64) -> Option<()> {
+        let id = self.ops.named(token, source, &[Action::Atomic])?;
+        // SAFETY: the operands are lent until the atomic finishes.
+        unsafe { self.ops[id].local.fill_from(Span::of(&[old])) };
+        self.ops.finish(id);
+        Some(())
     }
 }

@@ -4,6 +4,7 @@
 //! for a receive or a get free of references, until the operation has finished.
 
 mod atomic;
+mod credit;
 mod mailbox;
 mod one_sided;
 mod ops;
@@ -19,16 +20,20 @@ mod tag_queue;
 
 use std::collections::VecDeque;
 
-pub use atomic::Atomic;
+pub use atomic::{Atomic, AtomicKind};
 pub use mailbox::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
-pub use patience::{Awaited, Liveness, Patience};
+pub use packet::Control;
+pub use patience::{Awaited, Liveness, Patience, Stage};
 
+use self::credit::Credits;
 use self::mailbox::Mailbox;
 use self::outbox::Outbox;
-use self::packet::{Kind, Words, words};
+use self::packet::{Eager, Fragment};
 use self::patience::Pulse;
 use self::receive::{Assembly, Kept};
+use self::rendezvous::Offer;
+use crate::job;
 use crate::memory::Arena;
 use crate::transport::{Event, Links, Packet, Route};
 
@@ -48,30 +53,22 @@ pub struct Status {
 }
 
 /// Messages of different contexts never match each other.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Contiguous)]
+#[repr(u8)]
 pub enum Context {
     User,
     Collective,
 }
 
-/// A few words for the layer above, which need no receive and keep no order with messages.
-#[derive(Clone, Copy)]
-pub struct Notice {
-    pub subject: u64,
-    pub words: Words,
-}
-
-/// Payloads up to this size fit a descriptor, so they need no budget.
+/// Payloads up to this size fit a descriptor, so they are counted and not weighed.
 const TINY: usize = 40;
 
-#[derive(Default)]
 struct Peer {
     outbox: Outbox,
-    /// Bytes sent eagerly that the peer has not reported as received.
-    eager_lent: usize,
-    /// Eager bytes received that the peer has not been told of.
-    eager_owed: usize,
+    credits: Credits,
     assembly: Assembly,
+    /// Puts that went as packets, oldest first, until the peer says that they have landed.
+    puts: VecDeque<OpId>,
     pulse: Pulse,
 }
 
@@ -82,10 +79,12 @@ impl Peers {
     #[inline]
     fn get(&mut self, rank: usize) -> &mut Peer {
         #[cold]
-        fn new() -> Box<Peer> {
-            Box::default()
+        fn new(size: usize) -> Box<Peer> {
+            let (outbox, assembly, puts, pulse) = Default::default();
+            Box::new(Peer { outbox, credits: Credits::new(size), assembly, puts, pulse })
         }
-        self.0[rank].get_or_insert_with(new)
+        let size = self.0.len();
+        self.0[rank].get_or_insert_with(|| new(size))
     }
 }
 
@@ -97,15 +96,14 @@ pub struct Engine {
     pub links: Links,
     pub arena: Arena,
     pub liveness: Liveness,
-    pub notices: VecDeque<Notice>,
+    /// `Published` and `Taken` packets, for the layer above.
+    pub notices: VecDeque<Control>,
     mailboxes: [Mailbox<Kept>; 2],
     peers: Peers,
     /// Peers with something in their outbox.
     backlog: Vec<usize>,
     /// Queued packets that a peer's operation waits for.
     replies_queued: usize,
-    /// Unreceived eager bytes that each peer may make this rank keep.
-    eager_budget: usize,
 }
 
 impl Engine {
@@ -123,7 +121,6 @@ impl Engine {
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
-            eager_budget: ((64 << 20) / size).clamp(16 << 10, 1 << 20),
         }
     }
 
@@ -161,48 +158,79 @@ impl Engine {
     /// The packet's payload is valid.
     #[inline(always)]
     unsafe fn handle(&mut self, packet: &Packet) -> bool {
-        let kind = Kind::of(&packet.header);
-        // SAFETY: the caller's promise. Ids and addresses in packets are ones that this rank gave out.
-        unsafe {
-            if kind == Kind::Eager {
-                self.on_eager(packet);
-                return true;
-            }
-            self.handle_other(kind, packet)
-        }
+        let Some(eager) = Eager::decode(packet.header) else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.handle_other(packet) }.unwrap_or_else(|| self.reject(packet));
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.on_eager(packet.source, eager, packet.payload) };
+        true
     }
 
+    /// `None` if the packet makes no sense, or names an operation or memory that is not there.
+    ///
     /// # Safety
     /// As for [`Self::handle`].
     #[inline(never)]
-    unsafe fn handle_other(&mut self, kind: Kind, packet: &Packet) -> bool {
-        let Packet { source, header, .. } = *packet;
-        // SAFETY: as in `handle`.
+    unsafe fn handle_other(&mut self, packet: &Packet) -> Option<bool> {
+        let Packet { source, header, payload } = *packet;
+        // SAFETY: the caller's promise.
         unsafe {
-            match kind {
-                Kind::Eager => self.on_eager(packet),
-                Kind::More => self.on_more(packet),
-                Kind::Offer => self.on_offer(packet),
-                Kind::Stream | Kind::WriteTo | Kind::Share => self.on_acceptance(kind, packet),
-                Kind::Data => self.on_data(packet),
-                Kind::Done => self.ops.finish(header.id),
-                Kind::Credit => self.peers.get(source).eager_lent -= header.word as usize,
-                Kind::Put => self.on_put(packet),
-                Kind::Get => self.on_get(packet),
-                Kind::Atomic => self.on_atomic(packet),
-                Kind::Notice => {
-                    self.notices.push_back(Notice { subject: header.word, words: words(packet.payload) })
-                }
-                Kind::Ping => self.on_ping(source),
-                Kind::Pong => self.on_pong(source, header),
+            match Fragment::decode(header) {
+                Some(Fragment::More) => self.on_more(source, payload)?,
+                Some(Fragment::Data(token)) => self.on_data(source, token, payload)?,
+                Some(Fragment::Put { address, is_last }) => self.on_put(source, address, is_last, payload)?,
+                None => return self.on_control(source, Control::decode(header, payload)?),
             }
         }
-        self.liveness.heard_pulse = matches!(kind, Kind::Ping | Kind::Pong);
-        !self.liveness.heard_pulse
+        Some(true)
     }
 
-    pub fn notify(&mut self, to: usize, notice: Notice) {
-        self.control(to, Kind::Notice.header(0, notice.subject), &notice.words);
+    fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
+        match control {
+            Control::ReadyToSend { context, tag, send, len, offset } => {
+                self.deliver_or_keep(source, context, tag, Kept::Offered(Offer { send, len, offset }))
+            }
+            Control::Stream { send, receive, len } => {
+                let id = self.accepted(source, send, receive, len)?;
+                self.stream(id)
+            }
+            Control::WriteTo { send, receive, len, place, rkey } => {
+                let id = self.accepted(source, send, receive, len)?;
+                self.write_to(id, place, rkey)
+            }
+            Control::Share { send, receive, len, offset, ticket } => {
+                let id = self.accepted(source, send, receive, len)?;
+                self.share(id, offset, ticket)?
+            }
+            Control::Done { op } => {
+                let id = self.ops.named(op, source, &[ops::Action::Send, ops::Action::Receive])?;
+                self.ops.finish(id)
+            }
+            Control::PutDone {} => self.ops.finish(self.peers.get(source).puts.pop_front()?),
+            Control::Credit { bytes, tiny } => self.peers.get(source).credits.refund(bytes, tiny),
+            Control::Get { get, address, len } => self.on_get(source, get, address, len)?,
+            Control::Atomic { atomic, address, kind, first, second } => {
+                self.on_atomic(source, atomic, address, Atomic { kind, operands: [first, second] })?
+            }
+            Control::AtomicDone { atomic, old } => self.on_atomic_done(source, atomic, old)?,
+            Control::Published { .. } | Control::Taken { .. } => self.notices.push_back(control),
+            Control::Ping {} => self.on_ping(source),
+            Control::Pong { stage, idle_micros } => self.on_pong(source, stage, idle_micros),
+        }
+        self.liveness.heard_pulse = matches!(control, Control::Ping {} | Control::Pong { .. });
+        Some(!self.liveness.heard_pulse)
+    }
+
+    /// Acting on such a packet would corrupt memory.
+    #[cold]
+    fn reject(&self, &Packet { source, header, .. }: &Packet) -> ! {
+        job::abort(format_args!(
+            "a packet of kind {} from rank {source} over {} is damaged, late or repeated. This is a \
+             fault of the device or its driver: update them, or use another transport.",
+            header.kind,
+            self.links.routes[source].transport()
+        ))
     }
 
     /// Whether a peer would be kept waiting if this rank now left the runtime.

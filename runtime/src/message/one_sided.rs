@@ -1,10 +1,10 @@
 //! Put and get between ranks that share no memory: by RDMA, or else served by the target.
 
 use super::Engine;
-use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step};
-use super::packet::{Kind, words};
+use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
+use super::packet::Control;
 use crate::memory::Span;
-use crate::transport::{Access, Far, Packet, Rdma, Route};
+use crate::transport::{Access, Far, Rdma, Route};
 
 impl Engine {
     /// # Safety
@@ -43,30 +43,40 @@ impl Engine {
             id
         } else {
             let id = self.ops.insert(op);
-            self.control(from, Kind::Get.header(id, far.address), &[into.len as u64]);
+            let get = self.ops.token(id);
+            self.control(from, Control::Get { get, address: far.address, len: into.len });
             id
         }
     }
 
-    /// # Safety
-    /// The packet's payload is valid.
-    pub(super) unsafe fn on_put(&mut self, packet: &Packet) {
-        let into = Span { start: packet.header.word as *mut u8, len: packet.payload.len };
-        // SAFETY: the origin checked the bounds, and a region is freed only when no rank uses it.
-        unsafe { into.fill_from(packet.payload) };
-        if packet.header.id != NOBODY {
-            self.control(packet.source, Kind::Done.header(packet.header.id, 0), &[]);
-        }
+    /// The bytes that a packet names, if peers may reach them. A region is freed only when no rank
+    /// uses it, so they outlast the peer's operation.
+    pub(super) fn exposed(&self, address: u64, len: usize) -> Option<Span> {
+        let span = Span { start: address as *mut u8, len };
+        self.arena.offset_of(span).map(|_| span)
     }
 
     /// # Safety
-    /// The packet's payload is valid.
-    pub(super) unsafe fn on_get(&mut self, packet: &Packet) {
-        // SAFETY: the caller's promise. The region outlives the get, as for a put.
-        let [len, ..] = unsafe { words(packet.payload) };
-        let data = Span { start: packet.header.word as *mut u8, len: len as usize };
-        let reply = Op::new(Action::Send, Step::Stream, packet.source, data, None);
-        let id = self.ops.insert(Op { detached: true, partner: packet.header.id, ..reply });
+    /// `payload` is valid.
+    pub(super) unsafe fn on_put(
+        &mut self,
+        source: usize,
+        address: u64,
+        is_last: bool,
+        payload: Span,
+    ) -> Option<()> {
+        // SAFETY: the caller's promise, and the target is exposed.
+        unsafe { self.exposed(address, payload.len)?.store_release(payload) };
+        if is_last {
+            self.control(source, Control::PutDone {});
+        }
+        Some(())
+    }
+
+    pub(super) fn on_get(&mut self, source: usize, get: Token, address: u64, len: usize) -> Option<()> {
+        let reply = Op::new(Action::Send, Step::Stream, source, self.exposed(address, len)?, None);
+        let id = self.ops.insert(Op { holder: Holder::Nobody, partner: get, ..reply });
         self.submit(id);
+        Some(())
     }
 }

@@ -3,17 +3,39 @@
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
 use super::{Context, Pattern, Status, Tag};
 use crate::memory::Span;
 use crate::transport::verbs::Pinned;
 use crate::transport::{Far, Rdma};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, job};
 
 pub type OpId = u32;
 pub type ScopeId = u32;
 
 /// In place of an operation's id, or a receive's peer, where there is none.
 pub const NOBODY: u32 = u32::MAX;
+
+/// How a peer names an operation. Ids are reused at once, so a late or repeated packet is told by
+/// the serial number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Token {
+    id: OpId,
+    serial: u32,
+}
+
+/// Who looks at an operation's outcome.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Handle,
+    /// A handle that `wait_any` has seen, at [`Op::watched_at`].
+    Watcher,
+    /// The descriptor goes when the operation finishes.
+    Nobody,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {
@@ -38,19 +60,22 @@ pub enum Step {
     /// For a packet or a completion.
     Waiting,
     Finished,
+    Vacant,
 }
 
 pub struct Op {
     pub action: Action,
     pub step: Step,
     pub context: Context,
-    /// Nobody holds a handle, so the descriptor goes when the operation finishes.
-    pub detached: bool,
+    pub holder: Holder,
+    pub watched_at: u32,
+    /// Zero until a [`Token`] is made.
+    pub serial: u32,
     pub any_tag: bool,
     pub peer: u32,
     pub scope: Option<ScopeId>,
     /// The operation at the other end.
-    pub partner: OpId,
+    pub partner: Token,
     pub local: Span,
     pub moved: usize,
     /// The length of a received message, which may exceed `local`.
@@ -69,11 +94,13 @@ impl Op {
             action,
             step,
             context: Context::User,
-            detached: false,
+            holder: Holder::Handle,
+            watched_at: 0,
+            serial: 0,
             any_tag: false,
             peer: peer as u32,
             scope,
-            partner: NOBODY,
+            partner: Token::default(),
             local,
             moved: 0,
             total: 0,
@@ -98,9 +125,8 @@ impl Op {
     }
 
     #[inline]
-    fn outcome(&self) -> Result<Status> {
-        let status = Status { source: self.peer as usize, tag: self.tag as Tag, bytes: self.total };
-        if self.total > self.local.len { Err(truncated(status, self.local.len)) } else { Ok(status) }
+    fn has_failed(&self) -> bool {
+        self.total > self.local.len
     }
 }
 
@@ -115,7 +141,9 @@ fn truncated(Status { source, tag, bytes }: Status, room: usize) -> Error {
 
 #[derive(Default)]
 pub struct ScopeState {
-    pub unfinished: usize,
+    pub unfinished: u32,
+    /// Finished or not. Those left at the end belong to forgotten handles.
+    descriptors: u32,
     /// The first error that no handle was waited on for.
     pub error: Option<Error>,
 }
@@ -126,14 +154,23 @@ pub struct Ops {
     vacant: Vec<OpId>,
     /// The open scopes, outermost first.
     pub scopes: Vec<ScopeState>,
+    unfinished_puts: usize,
+    latest_serial: u32,
+    /// Why operations failed, other than by truncation.
+    errors: FxHashMap<OpId, Error>,
+    /// The places of watched operations that have finished.
+    pub finished_watched: Vec<u32>,
 }
 
 impl Ops {
     #[inline(always)]
     pub fn insert(&mut self, op: Op) -> OpId {
         if let Some(scope) = op.scope {
-            self.scopes[scope as usize].unfinished += 1;
+            let scope = &mut self.scopes[scope as usize];
+            scope.unfinished += 1;
+            scope.descriptors += 1;
         }
+        self.unfinished_puts += usize::from(op.action == Action::Put);
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         // A vacant descriptor has no pin, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut self[id], op));
@@ -143,8 +180,10 @@ impl Ops {
     #[cold]
     fn grow(&mut self) -> OpId {
         let id = self.table.len() as OpId;
-        assert!(id != NOBODY, "too many operations are in flight");
-        self.table.push(Op::new(Action::Send, Step::Finished, 0, Span::EMPTY, None));
+        if id == NOBODY {
+            job::abort("four billion operations are in flight. Wait for some before starting more.");
+        }
+        self.table.push(Op::new(Action::Send, Step::Vacant, 0, Span::EMPTY, None));
         id
     }
 
@@ -161,16 +200,52 @@ impl Ops {
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].unfinished -= 1;
         }
-        if op.detached {
-            self.discard(id);
+        self.unfinished_puts -= usize::from(op.action == Action::Put);
+        match op.holder {
+            Holder::Handle => {}
+            Holder::Watcher => self.finished_watched.push(op.watched_at),
+            Holder::Nobody => self.discard(id),
         }
+    }
+
+    /// Finishes an operation with an error.
+    #[cold]
+    pub fn fail(&mut self, id: OpId, error: Error) {
+        self[id].total = usize::MAX;
+        self.errors.insert(id, error);
+        self.finish(id);
+    }
+
+    /// Stands for an operation that could not start, so that its scope knows of the error.
+    #[cold]
+    pub fn insert_refused(&mut self, scope: ScopeId, error: Error) -> OpId {
+        let id = self.insert(Op::new(Action::Send, Step::Waiting, 0, Span::EMPTY, Some(scope)));
+        self.fail(id, error);
+        id
     }
 
     /// Removes a finished operation. The status means something only for a receive.
     #[inline]
     pub fn take(&mut self, id: OpId) -> Result<Status> {
+        self.vacate(id);
+        let op = &self[id];
+        let status = Status { source: op.peer as usize, tag: op.tag as Tag, bytes: op.total };
+        if op.has_failed() { Err(self.error_of(id, status)) } else { Ok(status) }
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, id: OpId) {
+        let op = &mut self.table[id as usize];
+        op.step = Step::Vacant;
+        if let Some(scope) = op.scope {
+            self.scopes[scope as usize].descriptors -= 1;
+        }
         self.vacant.push(id);
-        self[id].outcome()
+    }
+
+    #[cold]
+    fn error_of(&mut self, id: OpId, status: Status) -> Error {
+        self.errors.remove(&id).unwrap_or_else(|| truncated(status, self[id].local.len))
     }
 
     #[inline]
@@ -179,31 +254,79 @@ impl Ops {
         fn discard(ops: &mut Ops, id: OpId) {
             ops.discard(id);
         }
-        self[id].detached = true;
+        self[id].holder = Holder::Nobody;
         if self.is_finished(id) {
             discard(self, id);
         }
     }
 
+    /// Has `place` listed in [`Self::finished_watched`] when the operation finishes.
+    pub fn watch(&mut self, id: OpId, place: usize) {
+        (self[id].holder, self[id].watched_at) = (Holder::Watcher, place as u32);
+    }
+
     #[inline(always)]
     fn discard(&mut self, id: OpId) {
-        if self[id].total > self[id].local.len { self.discard_failed(id) } else { self.vacant.push(id) }
+        if self[id].has_failed() { self.discard_failed(id) } else { self.vacate(id) }
     }
 
     #[cold]
     fn discard_failed(&mut self, id: OpId) {
         if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
-            self.report(scope, error);
+            self.scopes[scope as usize].error.get_or_insert(error);
         }
     }
 
-    pub fn report(&mut self, scope: ScopeId, error: Error) {
-        self.scopes[scope as usize].error.get_or_insert(error);
+    pub fn open_scope(&mut self) -> ScopeId {
+        self.scopes.push(ScopeState::default());
+        self.scopes.len() as ScopeId - 1
+    }
+
+    /// Ends the innermost scope, whose operations have finished, with its first unclaimed error.
+    #[inline]
+    pub fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
+        if self.scopes[scope as usize].descriptors > 0 {
+            self.discard_forgotten(scope);
+        }
+        self.scopes.pop().and_then(|scope| scope.error).map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn discard_forgotten(&mut self, scope: ScopeId) {
+        for id in 0..self.table.len() as OpId {
+            if self[id].scope == Some(scope) && self.is_finished(id) {
+                self.discard(id);
+            }
+        }
     }
 
     pub fn unfinished_in(&self, scope: ScopeId) -> impl Iterator<Item = OpId> {
-        let ids = 0..self.table.len() as OpId;
-        ids.filter(move |&id| self[id].scope == Some(scope) && !self.is_finished(id))
+        self.unfinished().filter(move |&id| self[id].scope == Some(scope))
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = OpId> {
+        (0..self.table.len() as OpId).filter(|&id| !matches!(self[id].step, Step::Finished | Step::Vacant))
+    }
+
+    #[inline]
+    pub fn has_unfinished_puts(&self) -> bool {
+        self.unfinished_puts > 0
+    }
+
+    pub fn token(&mut self, id: OpId) -> Token {
+        if self[id].serial == 0 {
+            self.latest_serial = self.latest_serial.wrapping_add(1).max(1);
+            self[id].serial = self.latest_serial;
+        }
+        Token { id, serial: self[id].serial }
+    }
+
+    /// The operation that a packet from `source` names, if it is waiting to hear from there.
+    pub fn named(&self, token: Token, source: usize, actions: &[Action]) -> Option<OpId> {
+        let op = self.table.get(token.id as usize)?;
+        let waits = matches!(op.step, Step::Waiting | Step::Unmatched) && actions.contains(&op.action);
+        let is_same = token.serial != 0 && op.serial == token.serial && op.peer as usize == source;
+        (waits && is_same).then_some(token.id)
     }
 }
 
@@ -220,5 +343,27 @@ impl IndexMut<OpId> for Ops {
     #[inline]
     fn index_mut(&mut self, id: OpId) -> &mut Op {
         &mut self.table[id as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_names_only_its_own_operation_while_that_waits() {
+        let (mut ops, get) = (Ops::default(), || Op::new(Action::Get, Step::Waiting, 3, Span::EMPTY, None));
+        let id = ops.insert(get());
+        let token = ops.token(id);
+        assert_eq!(ops.named(token, 3, &[Action::Get]), Some(id));
+        assert_eq!(ops.named(token, 4, &[Action::Get]), None, "another rank");
+        assert_eq!(ops.named(token, 3, &[Action::Send]), None, "another action");
+        assert_eq!(ops.named(Token { id: 9, ..token }, 3, &[Action::Get]), None, "no such id");
+        ops.finish(id);
+        assert_eq!(ops.named(token, 3, &[Action::Get]), None, "finished");
+        ops.take(id).unwrap();
+        assert_eq!(ops.insert(get()), id);
+        ops.token(id);
+        assert_eq!(ops.named(token, 3, &[Action::Get]), None, "the id's next user");
     }
 }

@@ -3,16 +3,9 @@
 use std::collections::VecDeque;
 
 use super::Engine;
-use super::ops::{NOBODY, OpId, Step};
-use super::packet::{Kind, Words};
-use crate::memory::Span;
-use crate::transport::{Header, Rdma};
-
-struct Control {
-    header: Header,
-    words: Words,
-    count: usize,
-}
+use super::ops::{OpId, Step};
+use super::packet::{Control, Fragment};
+use crate::transport::{Links, Rdma};
 
 #[derive(Default)]
 pub struct Outbox {
@@ -22,6 +15,14 @@ pub struct Outbox {
     /// Apart from the packets, so that put and get never wait for the target's credits.
     pub rdma: VecDeque<OpId>,
     listed: bool,
+}
+
+/// Sends a control packet if the link has room.
+#[inline]
+pub fn try_send_control(links: &mut Links, to: usize, control: Control) -> bool {
+    let encoded = control.encode();
+    // SAFETY: a few words fit any link, and are borrowed for the call.
+    unsafe { links.try_send(to, encoded.header, encoded.payload()) }
 }
 
 impl Engine {
@@ -37,17 +38,14 @@ impl Engine {
         outbox
     }
 
-    pub(super) fn try_control(&mut self, to: usize, header: Header, words: &[u64]) -> bool {
-        // SAFETY: a few words fit any link, and are borrowed for the call.
-        self.outbox(to).controls.is_empty() && unsafe { self.links.try_send(to, header, Span::of(words)) }
+    pub(super) fn try_control(&mut self, to: usize, control: Control) -> bool {
+        self.outbox(to).controls.is_empty() && try_send_control(&mut self.links, to, control)
     }
 
     /// Sends a packet without user data, now or when there is room.
-    pub(super) fn control(&mut self, to: usize, header: Header, words: &[u64]) {
-        if !self.try_control(to, header, words) {
-            let mut control = Control { header, words: Words::default(), count: words.len() };
-            control.words[..words.len()].copy_from_slice(words);
-            self.replies_queued += usize::from(Kind::of(&header).is_awaited());
+    pub fn control(&mut self, to: usize, control: Control) {
+        if !self.try_control(to, control) {
+            self.replies_queued += usize::from(control.is_awaited());
             self.backlogged_outbox(to).controls.push_back(control);
         }
     }
@@ -86,12 +84,10 @@ impl Engine {
     fn drain(&mut self, to: usize) -> bool {
         let mut worked = false;
         let controls = &mut self.peers.get(to).outbox.controls;
-        while let Some(Control { header, words, count }) = controls.front() {
-            // SAFETY: as in `try_control`.
-            if !unsafe { self.links.try_send(to, *header, Span::of(&words[..*count])) } {
-                break;
-            }
-            self.replies_queued -= usize::from(Kind::of(header).is_awaited());
+        while let Some(&control) = controls.front()
+            && try_send_control(&mut self.links, to, control)
+        {
+            self.replies_queued -= usize::from(control.is_awaited());
             controls.pop_front();
         }
         let queues: [fn(&mut Outbox) -> &mut VecDeque<OpId>; 2] =
@@ -123,25 +119,26 @@ impl Engine {
             return true;
         }
         let to = op.peer as usize;
-        let fragment = self.links.fragment(to, op.local.len);
+        let longest = self.links.fragment(to, op.local.len);
         while op.moved < op.local.len {
-            let piece = op.local.part(op.moved, fragment);
-            let header = match op.step {
-                Step::EagerRest => Kind::More.header(0, 0),
-                Step::Stream => Kind::Data.header(op.partner, 0),
-                _ => {
-                    let is_last = piece.len == op.rest().len;
-                    Kind::Put.header(if is_last { id } else { NOBODY }, op.far.advanced(op.moved).address)
-                }
+            let piece = op.local.part(op.moved, longest);
+            let fragment = match op.step {
+                Step::EagerRest => Fragment::More,
+                Step::Stream => Fragment::Data(op.partner),
+                _ => Fragment::Put {
+                    address: op.far.advanced(op.moved).address,
+                    is_last: piece.len == op.rest().len,
+                },
             };
             // SAFETY: the operation's memory is lent until it finishes, and the piece fits the link.
-            if !unsafe { self.links.try_send(to, header, piece) } {
+            if !unsafe { self.links.try_send(to, fragment.header(), piece) } {
                 return false;
             }
             op.moved += piece.len;
         }
         if op.step == Step::PutPackets {
             op.step = Step::Waiting;
+            self.peers.get(to).puts.push_back(id);
         } else {
             self.ops.finish(id);
         }
@@ -166,7 +163,7 @@ impl Engine {
         op.step = Step::Waiting;
         if kind == Rdma::Deliver {
             let receive = op.partner;
-            self.control(to, Kind::Done.header(receive, 0), &[]);
+            self.control(to, Control::Done { op: receive });
         }
         true
     }

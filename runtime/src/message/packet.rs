@@ -1,77 +1,232 @@
-//! The packets of the protocols.
+//! The packets of the protocols, encoded and checked in one place.
 //!
-//! A short message goes at once (`Eager`, then `More`). A long one is offered, and when a receive
-//! matches it the receiver picks how it moves: `Stream`, `WriteTo`, `Share`, or by copying it out
-//! of the sender's memory itself.
+//! A short message goes at once (`Eager`, then `More`). A long one starts a rendezvous with
+//! `ReadyToSend`, and when a receive matches it the receiver picks how it moves: `Stream`,
+//! `WriteTo`, `Share`, or by copying it out of the sender's memory itself.
 
+use super::Context;
+use super::atomic::AtomicKind;
+use super::ops::Token;
+use super::patience::Stage;
 use crate::memory::Span;
 use crate::transport::Header;
 
-/// Each variant says what the header's `id` and `word` hold, and then the payload.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(u16)]
-pub enum Kind {
-    /// Length, tag: the first bytes of the message.
-    Eager,
+const EAGER: u16 = 0;
+const MORE: u16 = 1;
+const DATA: u16 = 2;
+const PUT: u16 = 3;
+const FIRST_CONTROL: u16 = 4;
+
+/// The start of an eager message. The payload is its first bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Eager {
+    pub context: Context,
+    pub tag: u64,
+    pub len: u32,
+}
+
+impl Eager {
+    #[inline(always)]
+    pub fn header(self) -> Header {
+        Header { kind: EAGER, context: self.context as u16, id: self.len, word: self.tag }
+    }
+
+    #[inline(always)]
+    pub fn decode(header: Header) -> Option<Self> {
+        let context = Context::from_word(header.context.into()).filter(|_| header.kind == EAGER)?;
+        Some(Self { context, tag: header.word, len: header.id })
+    }
+
+    /// The tag, if the packet holds a whole message of this context.
+    #[inline(always)]
+    pub fn whole(header: Header, payload: Span, context: Context) -> Option<u64> {
+        let eager = Self { context, tag: header.word, len: payload.len as u32 };
+        (header == eager.header()).then_some(header.word)
+    }
+}
+
+/// Any other packet whose payload is user data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fragment {
     /// The next bytes of the latest eager message.
     More,
-    /// The send, tag: length, offset in the sender's arena or [`UNMAPPED`].
-    Offer,
-    /// The send, length: the receive. Asks for `Data` packets.
-    Stream,
-    /// The send, length: the receive, address or arena offset, key. Asks for a direct write.
-    WriteTo,
-    /// The send, length: the receive, arena offset, ticket. Offers half of the copying.
-    Share,
-    /// The receive or get: its next bytes.
-    Data,
-    /// The operation, which is finished.
-    Done,
-    /// -, eager bytes that have been received.
-    Credit,
-    /// The put if this is its last packet, address: bytes.
-    Put,
-    /// The get, address: length.
-    Get,
-    /// The atomic, address: two operands, which atomic. Answered with `Data`.
-    Atomic,
-    /// -, subject: the words of a [`Notice`](super::Notice).
-    Notice,
-    /// Asks for a `Pong`.
-    Ping,
-    /// 1 if the rank is at the end of its program, microseconds since it knew of any work.
-    Pong,
+    /// The next bytes for a receive or a get.
+    Data(Token),
+    /// The last one of a put is answered with `PutDone`.
+    Put { address: u64, is_last: bool },
 }
 
-pub const UNMAPPED: u64 = u64::MAX;
-
-impl Kind {
+impl Fragment {
     #[inline]
-    pub fn of(header: &Header) -> Self {
-        assert!(header.kind <= Self::Pong as u16, "a packet is corrupt");
-        // SAFETY: the variants count from zero, and `Pong` is the last.
-        unsafe { std::mem::transmute(header.kind) }
+    pub fn header(self) -> Header {
+        let (kind, id, word) = match self {
+            Self::More => (MORE, 0, 0),
+            Self::Data(token) => (DATA, 0, token.to_word()),
+            Self::Put { address, is_last } => (PUT, is_last.into(), address),
+        };
+        Header { kind, context: 0, id, word }
     }
 
     #[inline]
-    pub fn header(self, id: u32, word: u64) -> Header {
-        Header { kind: self as u16, context: 0, id, word }
+    pub fn decode(header: Header) -> Option<Self> {
+        match header.kind {
+            MORE => Some(Self::More),
+            DATA => Token::from_word(header.word).map(Self::Data),
+            PUT => Some(Self::Put { address: header.word, is_last: header.id != 0 }),
+            _ => None,
+        }
     }
+}
 
+/// A control packet on the wire: the header, and the words that fit beside it in a cache line.
+pub struct Encoded {
+    pub header: Header,
+    words: [u64; 5],
+}
+
+impl Encoded {
+    pub fn payload(&self) -> Span {
+        Span::of(&self.words[..self.header.id as usize])
+    }
+}
+
+macro_rules! controls {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* },)*) => {
+        /// A packet without user data.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Control {
+            $($(#[$doc])* $name { $($field: $type),* },)*
+        }
+
+        enum Kind {
+            $($name,)*
+        }
+
+        impl Control {
+            #[inline]
+            pub fn encode(self) -> Encoded {
+                match self {
+                    $(Self::$name { $($field),* } => pack(Kind::$name, &[$($field.to_word()),*]),)*
+                }
+            }
+
+            /// # Safety
+            /// `payload` is valid.
+            #[inline]
+            pub unsafe fn decode(header: Header, payload: Span) -> Option<Self> {
+                let mut words = [0u64; 5];
+                // SAFETY: the caller's promise.
+                unsafe { Span::of_mut(&mut words).fill_from(payload) };
+                let mut fields = words.get(..payload.len / size_of::<u64>())?.iter();
+                $(if header.kind == FIRST_CONTROL + Kind::$name as u16 {
+                    let packet = Self::$name { $($field: Word::from_word(*fields.next()?)?),* };
+                    return fields.next().is_none().then_some(packet);
+                })*
+                None
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn pack(kind: Kind, fields: &[u64]) -> Encoded {
+    let mut words = [0; 5];
+    words[..fields.len()].copy_from_slice(fields);
+    let header = Header { kind: FIRST_CONTROL + kind as u16, context: 0, id: fields.len() as u32, word: 0 };
+    Encoded { header, words }
+}
+
+controls! {
+    /// `offset` is the message's place in the sender's arena, if it lies there.
+    ReadyToSend { context: Context, tag: u64, send: Token, len: usize, offset: Option<u64> },
+    /// Asks for `len` bytes in `Data` packets.
+    Stream { send: Token, receive: Token, len: usize },
+    /// Asks for a direct write, to an address or to an offset in the receiver's arena.
+    WriteTo { send: Token, receive: Token, len: usize, place: u64, rkey: u32 },
+    /// Leaves half of the copying to whoever claims the ticket first.
+    Share { send: Token, receive: Token, len: usize, offset: u64, ticket: u64 },
+    /// The send or receive has finished.
+    Done { op: Token },
+    /// The oldest put that came as packets has landed.
+    PutDone {},
+    /// So many bytes of eager messages, and so many tiny ones, have been received.
+    Credit { bytes: usize, tiny: usize },
+    /// Answered with `Data`.
+    Get { get: Token, address: u64, len: usize },
+    Atomic { atomic: Token, address: u64, kind: AtomicKind, first: u64, second: u64 },
+    AtomicDone { atomic: Token, old: u64 },
+    /// Runs down the tree of a published message, ahead of its data.
+    Published { key: u64, topology: usize, len: usize, chunk: usize },
+    /// The sender and all ranks below it have taken the published message.
+    Taken { key: u64 },
+    Ping {},
+    /// `idle_micros` is the age of the latest work that the sender did or heard of.
+    Pong { stage: Stage, idle_micros: u64 },
+}
+
+impl Control {
     /// Whether an operation of the peer's waits for this packet.
-    pub fn is_awaited(self) -> bool {
-        !matches!(self, Self::Credit | Self::Ping | Self::Pong)
+    pub fn is_awaited(&self) -> bool {
+        !matches!(self, Self::Credit { .. } | Self::Ping {} | Self::Pong { .. })
     }
 }
 
-/// The payload of a packet that carries no user data.
-pub type Words = [u64; 3];
+/// A field of a packet. Not every word need be a value.
+trait Word: Sized {
+    fn to_word(self) -> u64;
+    fn from_word(word: u64) -> Option<Self>;
+}
 
-/// # Safety
-/// `payload` is valid.
-pub unsafe fn words(payload: Span) -> Words {
-    let mut words = Words::default();
-    // SAFETY: the caller's promise.
-    unsafe { Span::of_mut(&mut words).fill_from(payload) };
-    words
+macro_rules! words {
+    ($($type:ty: |$value:ident| $encode:expr, |$word:ident| $decode:expr;)*) => {$(
+        impl Word for $type {
+            #[inline(always)]
+            fn to_word(self) -> u64 {
+                let $value = self;
+                $encode
+            }
+
+            #[inline(always)]
+            fn from_word($word: u64) -> Option<Self> {
+                $decode
+            }
+        }
+    )*};
+}
+
+words! {
+    u64: |value| value, |word| Some(word);
+    u32: |value| value.into(), |word| word.try_into().ok();
+    usize: |value| value as u64, |word| word.try_into().ok();
+    Option<u64>: |value| value.unwrap_or(u64::MAX), |word| Some((word != u64::MAX).then_some(word));
+    Token: |token| bytemuck::cast(token), |word| Some(bytemuck::cast(word));
+    Context: |context| context as u64, |word| variant(word);
+    AtomicKind: |kind| kind as u64, |word| variant(word);
+    Stage: |stage| stage as u64, |word| variant(word);
+}
+
+#[inline(always)]
+fn variant<E: bytemuck::Contiguous<Int = u8>>(word: u64) -> Option<E> {
+    E::from_integer(word.try_into().ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(header: Header, words: &[u64]) -> Option<Control> {
+        // SAFETY: the words are borrowed for the call.
+        unsafe { Control::decode(header, Span::of(words)) }
+    }
+
+    #[test]
+    fn a_control_packet_must_have_its_own_fields() {
+        let packet = Control::Pong { stage: Stage::Ended, idle_micros: 7 };
+        let Encoded { header, words } = packet.encode();
+        assert_eq!(decode(header, &words[..2]), Some(packet));
+        assert_eq!(decode(header, &words[..1]), None);
+        assert_eq!(decode(header, &words[..3]), None);
+        assert_eq!(decode(header, &[9, 7]), None, "there is no such stage");
+        assert_eq!(decode(Header { kind: 999, ..header }, &words[..2]), None);
+    }
 }

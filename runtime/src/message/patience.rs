@@ -8,16 +8,32 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::ops::{Action, NOBODY, OpId, ScopeId, Step};
-use super::packet::Kind;
+use super::packet::Control;
 use super::{Context, Engine};
 use crate::bootstrap::Hosts;
 use crate::job;
-use crate::transport::Header;
+use crate::transport::Route;
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 const SPIN_FOR: Duration = Duration::from_millis(2);
 const YIELD_FOR: Duration = Duration::from_millis(50);
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A waiter that has not looked at the clock for this long was not running: its job was suspended.
+const LONGEST_ABSENCE: Duration = Duration::from_millis(100);
+/// Polling calls give way this often even on a host that seems to have CPUs to spare.
+const EMPTY_POLLS_PER_YIELD: u32 = 1024;
+
+/// How far a rank's program has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, bytemuck::Contiguous)]
+#[repr(u8)]
+pub enum Stage {
+    #[default]
+    Running,
+    /// It will send and receive no more user messages.
+    Ended,
+    /// All that it published has arrived too.
+    Drained,
+}
 
 #[derive(Clone, Copy)]
 pub enum Awaited {
@@ -27,6 +43,9 @@ pub enum Awaited {
     AnyOf(OpId),
     Probe(Option<usize>),
     Replies,
+    Puts,
+    /// What any rank may do until it reaches this stage.
+    Anyone(&'static str, Stage),
     Other(&'static str, Option<usize>),
 }
 
@@ -34,7 +53,9 @@ pub enum Awaited {
 #[derive(Default)]
 pub struct Patience {
     polls: u32,
-    since: Option<Instant>,
+    /// When the clock was last read, and how long this rank had been waiting by then.
+    clock: Option<Instant>,
+    waited: Duration,
     /// How far into the wait the peer was last asked after.
     asked: Duration,
 }
@@ -42,7 +63,7 @@ pub struct Patience {
 #[derive(Clone, Copy, Default)]
 pub struct Pulse {
     unanswered_ping: bool,
-    ended: bool,
+    stage: Stage,
 }
 
 pub struct Liveness {
@@ -55,8 +76,10 @@ pub struct Liveness {
     pub heard_pulse: bool,
     /// The collective that this rank is in, or was last.
     pub collective: &'static str,
-    /// This rank will send and receive no more user messages.
-    pub ended: bool,
+    pub stage: Stage,
+    /// A peer has reached a later stage since this rank last asked after one.
+    heard_stage: bool,
+    empty_polls: u32,
     latest_work: Instant,
     hosts: Rc<Hosts>,
 }
@@ -69,7 +92,9 @@ impl Liveness {
             worked: false,
             heard_pulse: false,
             collective: "",
-            ended: false,
+            stage: Stage::Running,
+            heard_stage: false,
+            empty_polls: 0,
             latest_work: Instant::now(),
             hosts,
         }
@@ -80,6 +105,14 @@ impl Liveness {
             self.latest_work = now;
         }
         now.saturating_duration_since(self.latest_work)
+    }
+
+    /// Lets others run after a polling call that found nothing, as a wait would.
+    pub fn give_way(&mut self) {
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        if self.crowded || self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
+            std::thread::yield_now();
+        }
     }
 
     /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
@@ -97,13 +130,27 @@ impl Liveness {
     }
 }
 
+impl Patience {
+    /// Adds the time since the last call to the wait, and returns the part that does not count.
+    fn advance(&mut self, now: Instant) -> Duration {
+        let gap = now - self.clock.replace(now).unwrap_or(now);
+        self.waited += gap.min(LONGEST_ABSENCE);
+        gap.saturating_sub(LONGEST_ABSENCE)
+    }
+
+    /// How long this rank has been waiting, without any time for which it was suspended.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+}
+
 impl Engine {
     #[inline]
     pub fn idle(&mut self, patience: &mut Patience, awaited: Awaited) {
         patience.polls += 1;
         if self.liveness.crowded || patience.polls >= POLLS_PER_CLOCK_READING {
             self.pause(patience, awaited);
-        } else if patience.since.is_some() {
+        } else if patience.clock.is_some() {
             // No longer an instant's wait, so leave the core to its other hardware thread.
             std::hint::spin_loop();
         }
@@ -112,7 +159,8 @@ impl Engine {
     #[inline(never)]
     fn pause(&mut self, patience: &mut Patience, awaited: Awaited) {
         let now = Instant::now();
-        let waited = now - *patience.since.get_or_insert(now);
+        self.liveness.latest_work = now.min(self.liveness.latest_work + patience.advance(now));
+        let (waited, was_brief) = (patience.waited, patience.asked.is_zero());
         let idle_time = self.liveness.idle_time(now).min(waited);
         patience.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
         if waited < SPIN_FOR && !self.liveness.crowded {
@@ -122,7 +170,10 @@ impl Engine {
             .liveness
             .timeout
             .map_or(LONGEST_PING_INTERVAL, |timeout| LONGEST_PING_INTERVAL.min(timeout / 8));
-        if waited >= patience.asked + interval {
+        if was_brief && waited >= SPIN_FOR {
+            patience.asked = waited;
+            self.refuse_to_wait_for_itself(awaited);
+        } else if waited >= patience.asked + interval || std::mem::take(&mut self.liveness.heard_stage) {
             patience.asked = waited;
             self.ask_after(awaited, idle_time);
         }
@@ -134,20 +185,28 @@ impl Engine {
         self.links.look_everywhere();
     }
 
-    /// What is waited for, from whom, and whether only that peer's program could end the wait.
-    fn describe(&self, awaited: Awaited) -> (String, Option<usize>, bool) {
-        let id = match awaited {
-            Awaited::Op(id) => id,
-            Awaited::Scope(scope) => match self.ops.unfinished_in(scope).next() {
-                Some(id) => id,
-                None => return self.describe(Awaited::Replies),
-            },
-            Awaited::AnyOf(id) => {
-                return (self.describe(Awaited::Op(id)).0 + ", among others", None, false);
-            }
-            Awaited::Probe(source) => return ("a probe".into(), source, true),
-            Awaited::Replies => return ("a reply".into(), self.backlog.first().copied(), false),
-            Awaited::Other(what, peer) => return (what.into(), peer, false),
+    /// The operation that a wait depends on, if it depends on any one.
+    fn awaited_op(&self, awaited: Awaited) -> Option<OpId> {
+        match awaited {
+            Awaited::Op(id) => Some(id),
+            Awaited::Scope(scope) => self.ops.unfinished_in(scope).next(),
+            Awaited::Puts => self.ops.unfinished().find(|&id| self.ops[id].action == Action::Put),
+            _ => None,
+        }
+    }
+
+    /// What is waited for, from whom, and the stage from which they could no longer end the wait.
+    fn describe(&self, awaited: Awaited) -> (String, Option<usize>, Option<Stage>) {
+        let Some(id) = self.awaited_op(awaited) else {
+            return match awaited {
+                Awaited::AnyOf(id) => {
+                    (self.describe(Awaited::Op(id)).0 + ", among others", None, Some(Stage::Ended))
+                }
+                Awaited::Probe(source) => ("a probe".into(), source, Some(Stage::Ended)),
+                Awaited::Anyone(what, stage) => (what.into(), None, Some(stage)),
+                Awaited::Other(what, peer) => (what.into(), peer, None),
+                _ => ("a reply".into(), self.backlog.first().copied(), None),
+            };
         };
         let op = &self.ops[id];
         let what = match op.action {
@@ -162,18 +221,58 @@ impl Engine {
         (
             what,
             (op.peer != NOBODY).then_some(op.peer as usize),
-            op.context == Context::User && op.step == Step::Unmatched,
+            (op.context == Context::User && op.step == Step::Unmatched).then_some(Stage::Ended),
         )
+    }
+
+    fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
+        let (what, peer, needs_program) = self.describe(awaited);
+        if needs_program.is_none()
+            || !(peer == Some(self.rank) || self.size == 1)
+            || self.has_mail_for_itself()
+        {
+            return;
+        }
+        if !self.awaited_op(awaited).is_some_and(|id| self.fail_hopeless(id, &what)) {
+            job::abort(format_args!(
+                "{what} waits for this rank itself, and so can never end. Start the other side first."
+            ));
+        }
+    }
+
+    fn has_mail_for_itself(&mut self) -> bool {
+        let Route::Shm(own) = self.links.routes[self.rank] else { return false };
+        self.links.shm.incoming(own as usize).peek().is_some() || self.backlog.contains(&self.rank)
+    }
+
+    /// The nearest rank behind this one that is not known to have reached `stage`.
+    fn first_before(&mut self, stage: Stage) -> Option<usize> {
+        let (me, size) = (self.rank, self.size);
+        (1..size).map(|back| (me + size - back) % size).find(|&rank| self.peers.get(rank).pulse.stage < stage)
+    }
+
+    /// Whether an operation is under way that needs nothing more from a program.
+    fn is_transferring(&self) -> bool {
+        self.ops.unfinished().any(|id| self.ops[id].step != Step::Unmatched)
     }
 
     fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
         let (what, peer, needs_program) = self.describe(awaited);
         let pulse = peer.map_or(Pulse::default(), |peer| self.peers.get(peer).pulse);
         let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
-        if needs_program && pulse.ended {
-            job::abort(format_args!(
+        match (needs_program, peer) {
+            (Some(stage), Some(_)) if pulse.stage >= stage => job::abort(format_args!(
                 "{what} waits for {who}, whose program has ended. Match every send with a receive."
-            ));
+            )),
+            (Some(stage), None) => match self.first_before(stage) {
+                Some(rank) => self.ping(rank),
+                None if self.is_transferring() || self.has_mail_for_itself() => {}
+                None => job::abort(format_args!(
+                    "{what} waits for {who}, but the programs of all other ranks have ended. Wait only \
+                     for what some rank sends."
+                )),
+            },
+            _ => {}
         }
         let spent = self.liveness.timeout.map_or(0.0, |timeout| idle_time.div_duration_f64(timeout));
         // A peer that answers is waiting too. Give whoever waits on the culprit time to name it.
@@ -202,22 +301,20 @@ impl Engine {
 
     fn ping(&mut self, rank: usize) {
         if !std::mem::replace(&mut self.peers.get(rank).pulse.unanswered_ping, true) {
-            self.control(rank, Kind::Ping.header(0, 0), &[]);
+            self.control(rank, Control::Ping {});
         }
     }
 
     pub(super) fn on_ping(&mut self, source: usize) {
-        let idle_time = self.liveness.idle_time(Instant::now());
-        self.control(
-            source,
-            Kind::Pong.header(self.liveness.ended.into(), idle_time.as_micros() as u64),
-            &[],
-        );
+        let idle_micros = self.liveness.idle_time(Instant::now()).as_micros() as u64;
+        self.control(source, Control::Pong { stage: self.liveness.stage, idle_micros });
     }
 
-    pub(super) fn on_pong(&mut self, source: usize, header: Header) {
-        self.peers.get(source).pulse = Pulse { unanswered_ping: false, ended: header.id == 1 };
-        if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(header.word)) {
+    pub(super) fn on_pong(&mut self, source: usize, stage: Stage, idle_micros: u64) {
+        let before =
+            std::mem::replace(&mut self.peers.get(source).pulse, Pulse { unanswered_ping: false, stage });
+        self.liveness.heard_stage |= stage > before.stage;
+        if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(idle_micros)) {
             self.liveness.latest_work = self.liveness.latest_work.max(worked);
         }
     }

@@ -1,11 +1,11 @@
 //! Receives, and messages that arrive before them.
 
-use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step};
-use super::packet::{Kind, words};
+use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
+use super::packet::Eager;
 use super::rendezvous::Offer;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
-use crate::transport::{Header, Packet};
+use crate::{Error, ErrorKind};
 
 /// A message that no receive has matched yet.
 pub enum Kept {
@@ -31,7 +31,7 @@ pub enum Assembly {
     Nowhere,
     Into(OpId),
     /// It is matched once whole. No later message of that peer's can come before then.
-    Aside(Header, Vec<u8>),
+    Aside(Eager, Vec<u8>),
 }
 
 /// # Safety
@@ -83,11 +83,21 @@ impl Engine {
 
     /// Finishes a receive with nothing, unless a message has matched it.
     pub fn cancel(&mut self, id: OpId) -> bool {
+        self.withdraw(id).then(|| self.ops.finish(id)).is_some()
+    }
+
+    /// Fails a receive that only this rank, which is waiting for it, could satisfy.
+    pub(super) fn fail_hopeless(&mut self, id: OpId, what: &str) -> bool {
+        let message =
+            format!("{what} waits for a message from this rank itself, which has sent none. Send it first.");
+        self.withdraw(id).then(|| self.ops.fail(id, Error::new(ErrorKind::Deadlock, message))).is_some()
+    }
+
+    fn withdraw(&mut self, id: OpId) -> bool {
         let op = &self.ops[id];
         let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
         if unmatched {
             self.mailboxes[op.context as usize].withdraw(op.pattern(), op.order);
-            self.ops.finish(id);
         }
         unmatched
     }
@@ -111,11 +121,11 @@ impl Engine {
         }
     }
 
-    fn deliver_or_keep(&mut self, source: usize, header: Header, message: Kept) {
-        let mailbox = &mut self.mailboxes[usize::from(header.context)];
-        match mailbox.take_receive(source, header.word) {
-            Some(id) => self.deliver(id, source, header.word, message),
-            None => mailbox.keep(source, header.word, message),
+    pub(super) fn deliver_or_keep(&mut self, source: usize, context: Context, tag: u64, message: Kept) {
+        let mailbox = &mut self.mailboxes[context as usize];
+        match mailbox.take_receive(source, tag) {
+            Some(id) => self.deliver(id, source, tag, message),
+            None => mailbox.keep(source, tag, message),
         }
     }
 
@@ -133,89 +143,74 @@ impl Engine {
             return;
         }
         self.ops.finish(id);
-        if total > TINY {
-            self.repay(source, total);
-        }
-    }
-
-    pub(super) fn repay(&mut self, source: usize, bytes: usize) {
-        let owed = &mut self.peers.get(source).eager_owed;
-        *owed += bytes;
-        if *owed >= self.eager_budget / 2 {
-            let owed = std::mem::take(owed);
-            self.control(source, Kind::Credit.header(0, owed as u64), &[]);
-        }
+        self.repay(source, total, 1);
     }
 
     /// # Safety
-    /// The packet's payload is valid, here and in the other handlers.
+    /// The payload is valid, here and in the other handlers.
     #[inline(always)]
-    pub(super) unsafe fn on_eager(&mut self, packet: &Packet) {
-        let Packet { source, header, payload } = *packet;
+    pub(super) unsafe fn on_eager(&mut self, source: usize, eager: Eager, payload: Span) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.mailboxes[usize::from(header.context)].take_receive(source, header.word) {
+            match self.mailboxes[eager.context as usize].take_receive(source, eager.tag) {
                 Some(id) => {
-                    self.bind(id, source, header.word, header.id as usize);
+                    self.bind(id, source, eager.tag, eager.len as usize);
                     self.store_eager(id, payload);
                 }
-                None => self.keep_eager(packet),
+                None => self.keep_eager(source, eager, payload),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn keep_eager(&mut self, packet: &Packet) {
-        let (Packet { source, header, payload }, total) = (*packet, packet.header.id as usize);
+    unsafe fn keep_eager(&mut self, source: usize, eager: Eager, payload: Span) {
+        let total = eager.len as usize;
         // SAFETY: the caller's promise.
         unsafe {
             if total <= TINY {
                 let mut bytes = [0; TINY];
                 Span::of_mut(&mut bytes).fill_from(payload);
-                self.mailboxes[usize::from(header.context)].keep(
+                self.mailboxes[eager.context as usize].keep(
                     source,
-                    header.word,
+                    eager.tag,
                     Kept::Tiny(total as u8, bytes),
                 );
             } else {
-                self.peers.get(source).assembly = Assembly::Aside(header, Vec::with_capacity(total));
-                self.on_more(packet);
+                self.peers.get(source).assembly = Assembly::Aside(eager, Vec::with_capacity(total));
+                self.on_more(source, payload);
             }
         }
     }
 
-    pub(super) unsafe fn on_more(&mut self, packet: &Packet) {
-        let assembly = &mut self.peers.get(packet.source).assembly;
+    pub(super) unsafe fn on_more(&mut self, source: usize, payload: Span) -> Option<()> {
+        let assembly = &mut self.peers.get(source).assembly;
         match std::mem::take(assembly) {
-            Assembly::Nowhere => unreachable!("an eager message's packets arrive in order"),
+            Assembly::Nowhere => return None,
             // SAFETY: the caller's promise.
-            Assembly::Into(id) => unsafe { self.store_eager(id, packet.payload) },
-            Assembly::Aside(header, mut bytes) => {
+            Assembly::Into(id) => unsafe { self.store_eager(id, payload) },
+            Assembly::Aside(eager, mut bytes) => {
                 // SAFETY: the caller's promise.
-                unsafe { append(&mut bytes, packet.payload) };
-                if bytes.len() < header.id as usize {
-                    *assembly = Assembly::Aside(header, bytes);
+                unsafe { append(&mut bytes, payload) };
+                if bytes.len() < eager.len as usize {
+                    *assembly = Assembly::Aside(eager, bytes);
                 } else {
-                    self.deliver_or_keep(packet.source, header, Kept::Whole(bytes));
+                    self.deliver_or_keep(source, eager.context, eager.tag, Kept::Whole(bytes));
                 }
             }
         }
+        Some(())
     }
 
-    pub(super) unsafe fn on_offer(&mut self, packet: &Packet) {
-        // SAFETY: the caller's promise.
-        let [len, offset, _] = unsafe { words(packet.payload) };
-        let offer = Offer { send: packet.header.id, len: len as usize, offset };
-        self.deliver_or_keep(packet.source, packet.header, Kept::Offered(offer));
-    }
-
-    pub(super) unsafe fn on_data(&mut self, packet: &Packet) {
-        let op = &mut self.ops[packet.header.id];
+    pub(super) unsafe fn on_data(&mut self, source: usize, token: Token, payload: Span) -> Option<()> {
+        let id = self.ops.named(token, source, &[Action::Receive, Action::Get])?;
+        let op = &mut self.ops[id];
+        let left = op.local.len.min(op.total).checked_sub(op.moved + payload.len)?;
         // SAFETY: the operation's memory is lent until it finishes.
-        unsafe { op.rest().fill_from(packet.payload) };
-        op.moved += packet.payload.len;
-        if op.moved >= op.local.len.min(op.total) {
-            self.ops.finish(packet.header.id);
+        unsafe { op.rest().fill_from(payload) };
+        op.moved += payload.len;
+        if left == 0 {
+            self.ops.finish(id);
         }
+        Some(())
     }
 }

@@ -1,19 +1,16 @@
 //! How a message leaves.
 
 use super::ops::{Action, Op, OpId, ScopeId, Step};
-use super::packet::{Kind, UNMAPPED};
+use super::outbox::try_send_control;
+use super::packet::{Control, Eager};
 use super::{Context, Engine, TINY};
 use crate::memory::Span;
-use crate::transport::{Header, Route};
+use crate::transport::Route;
 
 /// Longer messages wait for their receive, so that they need not be kept there.
 const EAGER_LIMIT: usize = 128 << 10;
 /// From here a message in a region or buffer is worth the round trip that lets it move directly.
 const DIRECT_FROM: usize = 16 << 10;
-
-fn message_header(kind: Kind, context: Context, id: u32, tag: u64) -> Header {
-    Header { context: context as u16, ..kind.header(id, tag) }
-}
 
 impl Engine {
     /// `None` means that the send has already finished.
@@ -29,10 +26,12 @@ impl Engine {
         data: Span,
         scope: Option<ScopeId>,
     ) -> Option<OpId> {
-        if data.len <= TINY && self.peers.get(to).outbox.packets.is_empty() {
-            let header = message_header(Kind::Eager, context, data.len as u32, tag);
+        let peer = self.peers.get(to);
+        if data.len <= TINY && peer.outbox.packets.is_empty() && peer.credits.cover(data.len) {
+            let header = Eager { context, tag, len: data.len as u32 }.header();
             // SAFETY: the caller's promise; a tiny payload fits any link.
             if unsafe { self.links.try_send(to, header, data) } {
+                peer.credits.spend(data.len);
                 return None;
             }
         }
@@ -62,24 +61,28 @@ impl Engine {
         let may_go_directly =
             data.len >= DIRECT_FROM && to != self.rank && self.links.routes[to] != Route::Mpi;
         let offset = may_go_directly.then(|| self.arena.offset_of(data)).flatten();
-        let charge = if data.len <= TINY { 0 } else { data.len };
-        if offset.is_none() && data.len <= EAGER_LIMIT && peer.eager_lent + charge <= self.eager_budget {
+        // This rank can't post the receive while it waits for its own send.
+        let is_eager = match to == self.rank {
+            true => u32::try_from(data.len).is_ok(),
+            false => offset.is_none() && data.len <= EAGER_LIMIT && peer.credits.cover(data.len),
+        };
+        let (context, tag) = (op.context, op.tag);
+        if is_eager {
             let first = data.part(0, self.links.fragment(to, data.len));
-            let header = message_header(Kind::Eager, op.context, data.len as u32, op.tag);
+            let header = Eager { context, tag, len: data.len as u32 }.header();
             // SAFETY: the memory is lent until the send finishes, and the piece fits the link.
             if !unsafe { self.links.try_send(to, header, first) } {
                 return false;
             }
-            peer.eager_lent += charge;
+            peer.credits.spend(data.len);
             (op.step, op.moved) = (Step::EagerRest, first.len);
         } else {
-            let words = [data.len as u64, offset.unwrap_or(UNMAPPED)];
-            let header = message_header(Kind::Offer, op.context, id, op.tag);
-            // SAFETY: two words fit any link.
-            if !unsafe { self.links.try_send(to, header, Span::of(&words)) } {
+            let ready =
+                Control::ReadyToSend { context, tag, send: self.ops.token(id), len: data.len, offset };
+            if !try_send_control(&mut self.links, to, ready) {
                 return false;
             }
-            op.step = Step::Unmatched;
+            self.ops[id].step = Step::Unmatched;
         }
         true
     }

@@ -1,7 +1,7 @@
 //! Receiving straight off a link. These do what the general path would, for the cases
 //! where its bookkeeping would cost as much as the message does.
 
-use super::packet::Kind;
+use super::packet::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::transport::{Event, Header, Route};
@@ -10,11 +10,6 @@ use crate::transport::{Event, Header, Route};
 const PEEKS: usize = 2048;
 /// About a round trip of a fast network.
 const CARD_POLLS: usize = 256;
-
-#[inline(always)]
-fn is_whole_message(header: Header, payload: Span, context: Context) -> bool {
-    header.kind == Kind::Eager as u16 && header.context == context as u16 && header.id as usize == payload.len
-}
 
 impl Engine {
     /// Watches one link briefly for a short message that no other receive could claim, and takes it
@@ -34,7 +29,7 @@ impl Engine {
             return None;
         }
         let fits = |header: Header, payload: Span| {
-            is_whole_message(header, payload, context) && header.word == tag && payload.len <= into.len
+            Eager::whole(header, payload, context) == Some(tag) && payload.len <= into.len
         };
         let crowded = self.liveness.crowded;
         let bytes = match self.links.routes[source] {
@@ -74,9 +69,7 @@ impl Engine {
             Route::Mpi => return None,
         };
         self.liveness.worked = true;
-        if bytes > TINY {
-            self.repay(source, bytes);
-        }
+        self.repay(source, bytes, 1);
         Some(Status { source, tag: tag as Tag, bytes })
     }
 
@@ -90,11 +83,12 @@ impl Engine {
     pub(super) fn receive_run(&mut self, source: usize, neighbour: usize) {
         let Some(receives) = self.mailboxes[Context::User as usize].sole_receives(source) else { return };
         let mut ring = self.links.shm.incoming(neighbour);
+        let mut count = 0;
         while !receives.is_empty()
             && let Some((header, payload)) = ring.peek()
-            && is_whole_message(header, payload, Context::User)
+            && let Some(tag) = Eager::whole(header, payload, Context::User)
             && payload.len <= TINY
-            && let Some(receive) = receives.take_front(header.word)
+            && let Some(receive) = receives.take_front(tag)
         {
             let op = &mut self.ops[receive.value];
             op.total = payload.len;
@@ -102,6 +96,8 @@ impl Engine {
             unsafe { op.local.fill_from(payload) };
             ring.release(payload);
             self.ops.finish(receive.value);
+            count += 1;
         }
+        self.repay(source, TINY, count);
     }
 }
