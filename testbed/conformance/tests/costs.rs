@@ -139,6 +139,12 @@ fn ten_times_the_operations_take_at_most_twelve_times_as_long() {
 }
 
 #[test]
+#[ignore = "compares times"]
+fn wait_any_drains_in_linear_time() {
+    assert_time_is_flat(&run(Route::Shm, 1, "auto", "draining"), &["wait-any"], [5000, 50_000], 3.0);
+}
+
+#[test]
 fn sixty_four_ranks_touch_at_most_4_mib_each() {
     assert_small_footprint("brief");
 }

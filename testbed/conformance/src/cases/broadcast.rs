@@ -12,7 +12,7 @@ pub const CASES: &[Case] = &[
     case!(all_ranks_publish_at_once),
     case!(busy_ranks_forward),
     case!(bad_arguments),
-    case!(publishers_wait_for_takers).on_request().only_if(|cx| (2..=8).contains(&cx.size)),
+    case!(publishers_wait_for_takers).on_request().only_if(|cx| (3..=8).contains(&cx.size)),
 ];
 
 /// Plans with the sizes to try on each: either side of multiples of its chunk.

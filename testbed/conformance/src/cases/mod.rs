@@ -16,12 +16,16 @@ mod matching;
 mod messages;
 mod one_sided;
 mod passive;
+mod quiet;
 mod random;
 mod reductions;
 mod regions;
 mod routes;
 mod scopes;
 mod visibility;
+mod waits;
+#[cfg(target_arch = "x86_64")]
+mod words;
 
 use std::error::Error;
 use std::time::Instant;
@@ -41,6 +45,10 @@ const GROUPS: &[&[Case]] = &[
     scopes::CASES,
     errors::CASES,
     visibility::CASES,
+    quiet::CASES,
+    waits::CASES,
+    #[cfg(target_arch = "x86_64")]
+    words::CASES,
     passive::CASES,
     random::CASES,
     broadcast::CASES,

@@ -6,7 +6,8 @@ use super::{Case, case};
 use crate::context::Context;
 use crate::pattern::assert_same;
 
-pub const CASES: &[Case] = &[case!(integers), case!(floats_agree_to_the_bit), case!(gathers)];
+pub const CASES: &[Case] =
+    &[case!(integers), case!(floats_agree_to_the_bit), case!(nans_agree_to_the_bit), case!(gathers)];
 
 fn integers(cx: &Context) -> Result<()> {
     type Combine = fn(i64, i64) -> i64;
@@ -41,6 +42,16 @@ fn floats_agree_to_the_bit(cx: &Context) -> Result<()> {
     let mut all = vec![[0; 2]; cx.size];
     cx.world.allgather(&[mine], &mut all)?;
     assert_eq!(all, vec![mine; cx.size]);
+    Ok(())
+}
+
+fn nans_agree_to_the_bit(cx: &Context) -> Result<()> {
+    let nan = f64::from_bits(f64::NAN.to_bits() | (cx.me as u64) << 63 | cx.me as u64);
+    for reduction in [Reduction::Sum, Reduction::Product, Reduction::Min, Reduction::Max] {
+        let mut nans = [nan; 37];
+        cx.world.allreduce(reduction, &mut nans)?;
+        assert_eq!(nans.map(f64::to_bits), [f64::NAN.to_bits(); 37], "{reduction:?}");
+    }
     Ok(())
 }
 

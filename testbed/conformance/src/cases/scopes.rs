@@ -16,6 +16,7 @@ pub const CASES: &[Case] = &[
     case!(wait_any_takes_what_is_done),
     case!(wait_all_covers_every_handle),
     case!(forgotten_handles_finish),
+    case!(forgotten_handles_leave_their_errors),
     case!(inner_scope_waits_only_for_its_own),
     case!(outer_scope_is_usable_from_an_inner),
     case!(unclaimed_error_leaves_by_the_scope),
@@ -115,6 +116,21 @@ fn forgotten_handles_finish(cx: &Context) -> Result<()> {
     pattern.of(cx.previous).check(&received, "a forgotten receive");
     region.exclusive(|bytes| pattern.of(cx.previous).check(&bytes[LONG..], "a forgotten put"))?;
     region.free()
+}
+
+fn forgotten_handles_leave_their_errors(cx: &Context) -> Result<()> {
+    let mut too_short = [0u8];
+    let truncated = cx.world.scope(|scope| {
+        forget(scope.recv(cx.previous, 0, &mut too_short));
+        cx.world.send(cx.next, 0, &[1u8, 2])
+    });
+    assert_eq!(truncated.map_err(|error| error.kind()), Err(ErrorKind::Truncated));
+    let refused = cx.world.scope(|scope| {
+        forget(scope.send::<u8>(cx.size, 0, &[]));
+        Ok(())
+    });
+    assert_eq!(refused.map_err(|error| error.kind()), Err(ErrorKind::NoSuchRank));
+    Ok(())
 }
 
 fn inner_scope_waits_only_for_its_own(cx: &Context) -> Result<()> {

@@ -31,6 +31,8 @@ enum Measurement {
     Bystanders,
     /// Times few and many outstanding operations between two ranks
     Outstanding,
+    /// Times wait_any on few and many receives
+    Draining,
     /// Runs conformance cases, then measures the memory that the runtime has touched
     Footprint(Options),
     /// Measures the heap of an idle rank and of a region
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
             Measurement::Instructions { rounds, scratch } => instructions::run(world, *rounds, scratch)?,
             Measurement::Bystanders => matching::bystanders(world)?,
             Measurement::Outstanding => matching::outstanding(world)?,
+            Measurement::Draining => matching::draining(world)?,
             Measurement::Footprint(options) => memory::footprint(world, options, own_heap)?,
             Measurement::Idle => memory::idle(world, own_heap)?,
             Measurement::Connections => memory::connections(world)?,

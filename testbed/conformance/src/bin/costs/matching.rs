@@ -85,3 +85,21 @@ fn exchange(world: &World, count: usize, receives_first: bool, reversed: bool) -
     assert!(world.rank() == 1 || received == sent, "a message went to the wrong receive");
     Ok(time)
 }
+
+/// Times `wait_any` on receives that finish one at a time, in a scattered order.
+pub fn draining(world: &World) -> Result<()> {
+    for count in [5000, 50_000].into_iter().flat_map(|count| [count; 5]) {
+        let (me, mut words) = (world.rank(), vec![0u64; count]);
+        let start = Instant::now();
+        world.scope(|scope| {
+            let post = |(tag, word)| Some(scope.recv(me, tag, word));
+            let mut receives = Vec::from_iter((0..Tag::MAX).zip(words.chunks_mut(1)).map(post));
+            (0..count).try_for_each(|number| {
+                world.send(me, (number * 7919 % count) as Tag, &WORD)?;
+                scope.wait_any(&mut receives).map(drop)
+            })
+        })?;
+        report(world, &format!("wait-any/{count}"), start.elapsed(), count);
+    }
+    Ok(())
+}
