@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What `submit` and `job` share: the site's details and the plan of each job.
 
-checkout=$(dirname "$(dirname "$(readlink -f "$0")")")
+checkout=$(dirname "$(dirname "$(readlink -f -- "$0")")")
 
 refuse() {
     echo "${0##*/}: $*" >&2
@@ -12,11 +12,18 @@ is_count() {
     [[ $1 =~ ^[1-9][0-9]{0,5}$ ]]
 }
 
+check_site_file() {
+    ! grep -q $'\r' "$1" || refuse "$1 has DOS line ends. Convert it, as with dos2unix."
+    "$BASH" -O extglob -n "$1" || refuse "$1 is not valid bash. Correct the line named above."
+}
+
+check_site_file "$checkout/launch/site.sh"
 # shellcheck source=launch/site.sh
 source "$checkout/launch/site.sh"
 if [[ -n ${SPMD_SITE-} ]]; then
     [[ -f $SPMD_SITE && -r $SPMD_SITE ]] || refuse "cannot read $SPMD_SITE. Correct SPMD_SITE, or unset it."
-    SPMD_SITE=$(realpath "$SPMD_SITE")
+    SPMD_SITE=$(realpath -- "$SPMD_SITE")
+    check_site_file "$SPMD_SITE"
     # shellcheck source=/dev/null
     source "$SPMD_SITE"
 fi

@@ -71,6 +71,18 @@ impl Site {
         runs
     }
 
+    /// The id of the only job so far.
+    fn job_id(&self) -> String {
+        fs::read_dir(self.path("results"))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .file_name()
+            .into_string()
+            .unwrap()
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
@@ -152,11 +164,68 @@ fn a_failed_step_loses_no_other_on_a_hostfile() {
     let site = Site::new("export SPMD_DEVICE=absent0 SPMD_TRANSPORT=mpi");
     let output = site.here(r#""$launch/job" acceptance --hostfile hosts --brief"#);
     assert_eq!(output.status.code(), Some(1), "{output:?}");
-    let folder = fs::read_dir(site.path("results")).unwrap().next().unwrap().unwrap();
-    let job_id = folder.file_name().into_string().unwrap();
+    let job_id = site.job_id();
     let steps = site.read(&format!("results/{job_id}/steps.txt"));
     assert_eq!(steps, "spmd-doctor failed with code 1\nlinkscan passed\nreport passed\n");
     assert_eq!(programs(&site.runs(&job_id)), ["linkscan"]);
+}
+
+#[test]
+fn paths_may_hold_any_character() {
+    let site = Site::new("");
+    let script = r#"
+        source ./site.sh
+        built=$PROGRAMS PROGRAMS='-a=b [c]* $d' RESULTS='-r=s [t]*' LEAVE_OUT=(spmd-doctor)
+        mkdir -- "$PROGRAMS"
+        ln -s -- "$built"/{linkscan,spmd-report} "$PROGRAMS"
+        declare -p PROGRAMS RESULTS LEAVE_OUT >'-s ite'
+        mv -- hosts '-h osts'
+        SPMD_SITE='-s ite' "$launch/job" acceptance --hostfile '-h osts'
+        mv -- "$RESULTS" results"#;
+    let output = site.here(script);
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(programs(&site.runs(&site.job_id())), ["linkscan"]);
+}
+
+#[test]
+fn a_step_fails_if_the_launcher_succeeds_without_its_program() {
+    let site = Site::new("LAUNCHER=(true)");
+    // An earlier run in the same allocation has left its log.
+    let script = r#"
+        mkdir -p results/7 && echo 'linkscan: results are in a.csv' >results/7/linkscan.log
+        PBS_JOBID=7 PBS_NODEFILE=hosts "$launch/job" acceptance"#;
+    let output = site.here(script);
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    let steps = site.read("results/7/steps.txt");
+    assert_eq!(steps, "spmd-doctor failed without finishing\nlinkscan failed without finishing\n");
+}
+
+/// The launcher here only shows the hosts that it is given, so none is contacted.
+#[test]
+fn hostfiles_are_read_in_every_form() {
+    for (hosts, given) in [
+        ("fd00::1\nfd00::2\n", "fd00::1 slots=1\nfd00::2 slots=1\n"),
+        ("[fd00::1]:4\r\n[fd00::2]\r\nfd00::1 slots=2\r\n", "fd00::1 slots=1\nfd00::2 slots=1\n"),
+        ("fd00:0:0:0:0:0:0:1#c\nb:2", "fd00:0:0:0:0:0:0:1 slots=1\nb slots=1\n"),
+        ("# c: d\r\n\r\n  a slots=4 max_slots=8\r\nme@b.c:2 # e\r\n\ta:4:ifhn=f\r\n", "a:1,me@b.c:1\n"),
+    ] {
+        let show = r#"'if [ "$0" = -hostfile ]; then cat "$1"; else echo "$1"; fi >given'"#;
+        let site = Site::new(&format!("LAUNCHER=(sh -c {show})"));
+        fs::write(site.path("hosts"), hosts).unwrap();
+        let output = site.here(r#"mkdir tmp; TMPDIR=$PWD/tmp "$launch/job" acceptance --hostfile hosts"#);
+        assert_eq!(site.read("given"), given, "{output:?}");
+        assert_eq!(fs::read_dir(site.path("tmp")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn the_batch_script_carries_the_library_path() {
+    let site = Site::new(r#"LAUNCHER=(sh -c 'printenv LD_LIBRARY_PATH >given')"#);
+    let script = r#"
+        LD_LIBRARY_PATH='/a b/$c' "$launch/submit" pbs suite --print >batch
+        PBS_JOBID=7 PBS_NODEFILE=hosts env -u LD_LIBRARY_PATH bash batch"#;
+    let output = site.here(script);
+    assert_eq!(site.read("given"), "/a b/$c\n", "{output:?}");
 }
 
 #[test]
@@ -166,6 +235,13 @@ fn mistakes_are_refused_before_anything_runs() {
         ("", "job sweep --hostfile hosts", "no job 'sweep'"),
         ("", "job suite --hostfile absent", "cannot read the hostfile"),
         ("", "job suite --hostfile <(echo localhost)", "needs 2 or more different hosts, but has 1"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo -x)", "'-x' is no host"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a,b)", "'a,b' is no host"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo 'n[1-4]')", "'n[1-4]' is no host"),
+        ("LAUNCHER=(true) RESULTS=", "job suite --hostfile hosts", "RESULTS is empty"),
+        ("ACCOUNT='a b'", "submit slurm suite --print", "ACCOUNT must be one plain word"),
+        ("PARTITION=a\r", "submit pbs suite --print", "DOS line ends"),
+        ("LAUNCHER=(a", "submit pbs suite --print", "is not valid bash"),
         ("LAUNCHER=(absent)", "job suite --hostfile hosts", "'absent' is not in PATH"),
         ("PROGRAMS=absent", "job suite --hostfile hosts", "make build"),
         ("module() { false; }; MODULES=(mpi)", "job suite --hostfile hosts", "cannot load the modules mpi"),

@@ -156,6 +156,10 @@ impl Job {
         command.args(["-n", &self.ranks.to_string()]);
         // env(1) does the same under every launcher, and execs, so the ranks keep their parent.
         command.arg("env").args(self.assignments);
+        if self.program.as_os_str().as_encoded_bytes().contains(&b'=') {
+            // env would take it for one more variable. Other programs are spared a preloaded shell.
+            command.args(["/bin/sh", "-c", r#"exec "$0" "$@""#]);
+        }
         command.arg(self.program).args(self.args);
         for name in NOT_INHERITED {
             command.env_remove(name);

@@ -49,3 +49,12 @@ fn the_time_limit_is_a_panic() {
     let message = panic.downcast_ref::<String>().unwrap();
     assert!(message.contains("time limit"), "{message}");
 }
+
+#[test]
+fn a_program_with_an_equals_sign_in_its_path_runs() {
+    let folder = scratch();
+    let program = folder.path().join("a=b c");
+    std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+    let outcome = Job::new(program).args(["-c", "echo $WHO"]).env("WHO", "me").ranks(1).run();
+    assert_eq!(outcome.assert_success().stdout, "me\n");
+}
