@@ -1,13 +1,27 @@
-//! Fingerprints the source, so that ranks can tell whether they speak the same protocol.
+//! Fingerprints the source, so that ranks can tell whether they speak the same protocol, and
+//! notes which MPI library is linked, so that they can tell whether the loader took another.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src");
     let fingerprint = digest(Path::new("src"), 0xcbf2_9ce4_8422_2325)?;
     println!("cargo::rustc-env=SPMD_FINGERPRINT={fingerprint:016x}");
+    let library = mpi_library().unwrap_or_default();
+    println!("cargo::rustc-env=SPMD_BUILD_LIBMPI={}", library.display());
+    if let Some(folder) = library.parent() {
+        println!("cargo::metadata=mpi_folder={}", folder.display());
+    }
     Ok(())
+}
+
+/// The file that the `mpi` crate links. `None` if it is static, or in the linker's own folders.
+fn mpi_library() -> Option<PathBuf> {
+    let mpi = build_probe_mpi::probe().ok()?;
+    // The shortest is the C library, and the others add to its name: mpifort, mpi_cxx.
+    let name = mpi.libs.iter().filter(|name| name.starts_with("mpi")).min_by_key(|name| name.len())?;
+    mpi.lib_paths.iter().find_map(|folder| folder.join(format!("lib{name}.so")).canonicalize().ok())
 }
 
 /// FNV-1a, because the standard hasher may differ between compilers.

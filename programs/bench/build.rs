@@ -1,4 +1,5 @@
 //! Tells the programs how they were built, for the sidecar. What can't be known is left empty.
+//! Also tells the loader where their MPI library is.
 
 use std::env;
 use std::path::Path;
@@ -14,6 +15,7 @@ const SOURCES: &[&str] = &[
     "programs/record/Cargo.toml",
     "programs/record/src",
     "runtime/Cargo.toml",
+    "runtime/build.rs",
     "runtime/src",
 ];
 
@@ -25,6 +27,12 @@ fn main() {
     export("PROFILE", env::var("PROFILE").ok());
     export("COMMIT", commit);
     export("MODIFIED", modified.map(|modified| modified.to_string()));
+    if let Ok(folder) = env::var("DEP_SPMD_MPI_FOLDER") {
+        // The new tag lets LD_LIBRARY_PATH overrule it, and -Xlinker keeps a path with commas whole.
+        for word in ["--enable-new-dtags", "-rpath", &folder] {
+            println!("cargo::rustc-link-arg=-Xlinker\ncargo::rustc-link-arg={word}");
+        }
+    }
 }
 
 fn export(name: &str, value: Option<String>) {
