@@ -52,6 +52,24 @@ fn a_limit_that_no_machine_meets_fails_a_finished_run() {
     assert!(sidecar.slow.iter().any(|line| line.starts_with("the whole machine")), "{sidecar:?}");
 }
 
+#[test]
+fn the_hosts_to_exclude_have_the_schedulers_names() {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim().to_owned();
+    let folder = spmd_harness::scratch();
+    let nodes = folder.path().join("nodes");
+    let in_full = format!("{host}.example.org");
+    std::fs::write(&nodes, format!("{host}0\n{in_full}\n{in_full}\n")).unwrap();
+    for (variable, value, name) in
+        [("SLURMD_NODENAME", "n1", "n1"), ("PBS_NODEFILE", nodes.to_str().unwrap(), &in_full)]
+    {
+        let (outcome, run) =
+            recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").env(variable, value));
+        assert!(outcome.stdout.ends_with(&format!("\nexclude: {name}\n")), "{outcome:?}");
+        assert_eq!(run.sidecar.unwrap().exclude, [name]);
+        assert_eq!(run.rows[0].host, host);
+    }
+}
+
 /// The delay dwarfs the turns that ranks take on a busy CPU. Those may add other findings.
 #[test]
 fn an_injected_slow_rank_is_named_among_eight() {

@@ -2,6 +2,7 @@
 
 mod blame;
 mod diagnosis;
+mod nodes;
 mod ports;
 mod probe;
 mod report;

@@ -19,6 +19,7 @@ const HOSTS_FOR_A_MEDIAN: usize = 4;
 #[derive(Default)]
 pub struct Report {
     lines: Vec<String>,
+    /// By the scheduler's names.
     exclude: BTreeSet<String>,
 }
 
@@ -30,6 +31,8 @@ pub(super) struct Group<'a> {
     pub limits: Limits,
     pub scan: &'a [(Pair, f64)],
     pub host_of: &'a [usize],
+    /// The scheduler's name for each rank's host.
+    pub nodes: &'a [String],
 }
 
 impl Group<'_> {
@@ -119,17 +122,17 @@ impl Report {
             };
             report(subject, *alone_ns, *limit_ns);
         }
-        self.exclude.extend(blamed.into_iter().chain(named).map(|rank| host(rank).to_owned()));
+        self.exclude.extend(blamed.into_iter().chain(named).map(|rank| group.nodes[rank].clone()));
     }
 
     /// Either end may have spoiled the data, so both are excluded.
-    pub(super) fn of_wrong_data(world: &World, verdict: &Verdict) -> Self {
+    pub(super) fn of_wrong_data(world: &World, verdict: &Verdict, nodes: &[String]) -> Self {
         let mut report = Self::default();
         for &(to, mismatch) in &verdict.mismatches {
             let ends = [mismatch.origin, to];
             let [from, to] = ends.map(|rank| team::name(world, rank));
             report.lines.push(format!("wrong data: from {from} to {to}"));
-            report.exclude.extend(ends.iter().filter_map(|&rank| world.host_of(rank)).map(Into::into));
+            report.exclude.extend(ends.iter().filter_map(|&rank| nodes.get(rank)).cloned());
         }
         report
     }

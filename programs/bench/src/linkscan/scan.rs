@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::{Limits, diagnose};
+use super::nodes;
 use super::probe::{Operation, Probe};
 use super::report::{Group, Report};
 use super::schedule::{self, Pair};
@@ -61,6 +62,7 @@ impl<'b, 'w> Scan<'b, 'w> {
             }
         })?;
 
+        let nodes = nodes::names(world)?;
         let mut report = Report::default();
         if world.rank() != 0 {
             while self.retest(None)?.is_some() {}
@@ -76,7 +78,8 @@ impl<'b, 'w> Scan<'b, 'w> {
                 Ok(self.retest(Some((pair, operation, purpose)))?.unwrap_or(f64::INFINITY))
             })?;
             let bytes = self.probe.bytes(operation);
-            let group = Group { transport, operation, bytes, limits, scan: &scan, host_of: &host_of };
+            let group =
+                Group { transport, operation, bytes, limits, scan: &scan, host_of: &host_of, nodes: &nodes };
             report.add(&group, &diagnosis, |rank| world.host_of(rank).unwrap_or_default());
         }
         self.retest(None)?;
@@ -127,7 +130,7 @@ impl<'b, 'w> Scan<'b, 'w> {
         });
         let recorded = self.bench.record(measurement);
         if !verdict.mismatches.is_empty() {
-            Report::of_wrong_data(world, &verdict).print(self.bench)?;
+            Report::of_wrong_data(world, &verdict, &nodes::names(world)?).print(self.bench)?;
         }
         recorded.map(|()| sent.map(|(_, timing)| timing.median_ns))
     }

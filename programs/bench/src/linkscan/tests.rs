@@ -51,7 +51,15 @@ impl Machine {
 
         let names = Vec::from_iter(host_of.iter().map(|host| format!("n{host}")));
         let (transport, operation, limits) = ("verbs".into(), Operation::Bandwidth, self.limits);
-        let group = Group { transport, operation, bytes: 4096, limits, scan: &scan, host_of: &host_of };
+        let group = Group {
+            transport,
+            operation,
+            bytes: 4096,
+            limits,
+            scan: &scan,
+            host_of: &host_of,
+            nodes: &names,
+        };
         let mut report = Report::default();
         report.add(&group, &diagnosis, |rank| &names[rank]);
         Outcome { diagnosis, retests, text: report.text() }
