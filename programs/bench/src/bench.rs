@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::time::Instant;
 
 use spmd::World;
-use spmd_record::{Binding, Writer};
+use spmd_record::Writer;
 
 use crate::console::{self, Progress};
 use crate::flags::Flags;
+use crate::pinning::Seat;
 use crate::recorder::{Introduction, Report, Setting, with_remedy};
 use crate::{Error, Measurement, Mismatch, Pattern, Program, Result, Verdict, pinning, team};
 
@@ -16,7 +17,7 @@ pub struct Bench<'w> {
     world: &'w World,
     program: Program,
     pub(crate) flags: Flags,
-    pub(crate) binding: Binding,
+    pub(crate) seat: Seat,
     patterns_used: u64,
     reserved_word: Option<&'static str>,
     /// Only on rank 0, from `start` to `finish`.
@@ -36,7 +37,7 @@ impl<'w> Bench<'w> {
             world,
             program,
             flags,
-            binding: pinning::pin(world)?,
+            seat: pinning::pin(world)?,
             patterns_used: 0,
             reserved_word: None,
             output: None,
@@ -62,7 +63,7 @@ impl<'w> Bench<'w> {
     /// before measuring. `planned` is how often [`record`](Self::record) will be called.
     pub fn start(&mut self, planned: usize) -> Result<()> {
         let world = self.world;
-        team::settle(world, Introduction::new(world, &self.binding), |ranks| {
+        team::settle(world, Introduction::new(world, &self.seat), |ranks| {
             let setting = Setting::new(world, &self.program, &self.flags, ranks);
             let writer = setting.create_files(&self.program, &self.flags);
             let writer = writer.map_err(|problem| on_rank_0(world, problem))?;

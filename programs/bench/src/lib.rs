@@ -14,6 +14,7 @@
 
 mod bench;
 mod build_info;
+mod claim;
 mod console;
 mod error;
 mod flags;

@@ -1,4 +1,5 @@
-//! Gives each rank a CPU of its own, always inside the set that the launcher allowed it.
+//! Gives each rank a CPU of its own, always inside the set that the launcher allowed it, and
+//! away from those that other jobs have claimed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use spmd::World;
 use spmd_record::Binding;
 
+use crate::claim::Claim;
 use crate::{Result, platform, team};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,15 +28,23 @@ struct Allowed {
     whole_host: bool,
 }
 
+/// Where this rank runs.
+pub(crate) struct Seat {
+    pub binding: Binding,
+    /// The warning, if the rank could not keep clear of other jobs.
+    pub intrusion: Option<String>,
+    _claim: Option<Claim>,
+}
+
 /// Collective: pins this rank if the launcher has not, and says where it now runs.
-pub(crate) fn pin(world: &World) -> Result<Binding> {
+pub(crate) fn pin(world: &World) -> Result<Seat> {
     let cpus = allowed_cpus();
     let with_core = |&cpu: &usize| (cpu, platform::core_of(cpu).unwrap_or(cpu));
     let allowed = Allowed {
         cpus: cpus.iter().map(with_core).collect(),
         whole_host: platform::online_cpus().is_some_and(|online| online == cpus),
     };
-    let placements = team::decide(world, (world.host_ranks()[0], allowed), |all| {
+    let placements = team::decide(world, (world.host_ranks()[0], allowed.clone()), |all| {
         let mut hosts = BTreeMap::<usize, (Vec<usize>, Vec<Allowed>)>::new();
         for (rank, (host, allowed)) in all.into_iter().enumerate() {
             hosts.entry(host).or_default().extend([(rank, allowed)]);
@@ -44,6 +54,35 @@ pub(crate) fn pin(world: &World) -> Result<Binding> {
     })?;
 
     let placement = placements[&world.rank()];
+    let mut claim = match placement {
+        Placement::Keep => Claim::one_of(&allowed.cpus),
+        Placement::Pin(cpu) => Claim::one_of(&[with_core(&cpu)]),
+        Placement::Crowded => Ok(None),
+    };
+    // No rank looks further until all have had their planned CPUs.
+    team::decide(world, (), |_| ())?;
+    if let Ok(None) = claim {
+        claim = Claim::one_of(&allowed.cpus);
+    }
+
+    let name = team::name(world, world.rank());
+    let (placement, intrusion) = match (placement, &claim) {
+        (Placement::Crowded, _) | (Placement::Keep, Ok(Some(_))) => (placement, None),
+        (Placement::Pin(_), Ok(Some(claim))) => (Placement::Pin(claim.cpu), None),
+        (_, Ok(None)) => (
+            Placement::Crowded,
+            Some(format!(
+                "warning: {name} shares its CPUs with another job, so the results of both include \
+                 their turns. Run one job at a time, or give each its own CPUs."
+            )),
+        ),
+        (_, Err(cause)) => (
+            placement,
+            Some(format!(
+                "warning: {name} cannot tell whether another job uses its CPU: {cause}. Run one job at a time."
+            )),
+        ),
+    };
     let (pinned, shared) = match placement {
         Placement::Keep => (false, false),
         Placement::Crowded => (false, true),
@@ -55,7 +94,7 @@ pub(crate) fn pin(world: &World) -> Result<Binding> {
     let mut binding = Binding::default();
     (binding.rank, binding.cpus) = (world.rank(), allowed_cpus());
     (binding.pinned, binding.shared) = (pinned, shared);
-    Ok(binding)
+    Ok(Seat { binding, intrusion, _claim: claim.ok().flatten() })
 }
 
 fn allowed_cpus() -> Vec<usize> {

@@ -7,10 +7,11 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 use spmd::{RdmaPort, World};
-use spmd_record::{Binding, Device, FORMAT, Host, Row, Sidecar, Writer};
+use spmd_record::{Device, FORMAT, Host, Row, Sidecar, Writer};
 
 use crate::flags::Flags;
 use crate::measurement::Parties;
+use crate::pinning::Seat;
 use crate::{Measurement, Program, build_info, platform};
 
 /// What each rank tells rank 0 about itself.
@@ -19,15 +20,16 @@ pub(crate) struct Introduction {
     first_rank_of_host: usize,
     host: Host,
     transports: BTreeSet<String>,
+    intrusion: Option<String>,
 }
 
 impl Introduction {
-    pub fn new(world: &World, binding: &Binding) -> Self {
+    pub fn new(world: &World, seat: &Seat) -> Self {
         let mut host = Host::default();
         host.name = world.host_of(world.rank()).unwrap_or_default().into();
         host.kernel = platform::kernel();
         host.cpu = platform::cpu_model();
-        host.binding = vec![binding.clone()];
+        host.binding = vec![seat.binding.clone()];
         host.devices = Vec::from_iter(world.rdma_port().map(device));
         let peers = (0..world.size()).filter(|&peer| peer != world.rank() || world.size() == 1);
         let transports: BTreeSet<_> = peers.filter_map(|peer| world.transport_to(peer)).collect();
@@ -35,6 +37,7 @@ impl Introduction {
             first_rank_of_host: world.host_ranks()[0],
             host,
             transports: transports.iter().map(ToString::to_string).collect(),
+            intrusion: seat.intrusion.clone(),
         }
     }
 }
@@ -79,11 +82,14 @@ pub(crate) struct Setting {
     pub sidecar: Sidecar,
     host_of_rank: Vec<String>,
     all_transports: String,
+    /// By rank.
+    intrusions: Vec<Option<String>>,
 }
 
 impl Setting {
     pub fn new(world: &World, program: &Program, flags: &Flags, ranks: Vec<Introduction>) -> Self {
         let host_of_rank = ranks.iter().map(|rank| rank.host.name.clone()).collect();
+        let intrusions = ranks.iter().map(|rank| rank.intrusion.clone()).collect();
         let transports: BTreeSet<_> = ranks.iter().flat_map(|r| r.transports.clone()).collect();
         let started_utc = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         // The process id tells jobs on one host apart, should their generators start alike.
@@ -106,7 +112,7 @@ impl Setting {
         sidecar.clock_resolution_ns = platform::clock_resolution_ns();
         sidecar.clock_read_ns = Some(platform::clock_read_ns());
         sidecar.hosts = hosts(ranks);
-        Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+") }
+        Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+"), intrusions }
     }
 
     /// Creates the files that the flags ask for.
@@ -159,8 +165,10 @@ impl Setting {
     /// What a reader of the results should know before trusting them.
     pub fn warnings(&self) -> Vec<String> {
         let hosts = &self.sidecar.hosts;
-        let mut warnings = Vec::new();
-        let crowded = |host: &&Host| host.binding.iter().any(|binding| binding.shared);
+        let mut warnings = Vec::from_iter(self.intrusions.iter().flatten().next().cloned());
+        let crowded = |host: &&Host| {
+            host.binding.iter().any(|binding| binding.shared && self.intrusions[binding.rank].is_none())
+        };
         if let Some(host) = hosts.iter().find(crowded) {
             warnings.push(format!(
                 "warning: ranks share a CPU on {} of {} hosts, first on {}, so the results \

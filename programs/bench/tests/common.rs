@@ -58,6 +58,30 @@ fn ranks_on_one_cpu_are_warned_about() {
 }
 
 #[test]
+fn a_second_job_keeps_off_the_cpus_of_the_first_or_says_so() {
+    let bindings = |run: spmd_record::Run| run.sidecar.unwrap().hosts.remove(0).binding;
+    let folder = scratch();
+    let mut first = job(PINGPONG, "20000 --sizes 1,64M --csv run.csv").dir(folder.path()).spawn();
+    first.wait_for("\n1\t\t");
+    let held = bindings(spmd_record::read(&folder.path().join("run.csv")).unwrap());
+    let held = Vec::from_iter(held.iter().filter(|binding| !binding.shared && binding.cpus.len() == 1));
+    let Some(cpu) = held.first().map(|binding| binding.cpus[0]) else {
+        return spmd_harness::skip("the first job found no free CPU");
+    };
+
+    let (outcome, run) = measured(job(PINGPONG, "1 1"));
+    for binding in bindings(run) {
+        let apart = held.iter().all(|other| other.cpus != binding.cpus);
+        assert!(if binding.shared { outcome.stderr.contains("another job") } else { apart }, "{outcome:?}");
+    }
+    // As when two launchers bind their ranks to the same cores.
+    let bound = job("taskset", &format!("-c {cpu}")).args([support::TESTBARRIER, "--iters", "1"]);
+    let (outcome, run) = measured(bound.ranks(1));
+    assert_stopped(&outcome, 0, "another job");
+    assert!(bindings(run)[0].shared);
+}
+
+#[test]
 fn a_flag_overrides_the_environment() {
     for (arguments, used) in [("1 1", "mpi"), ("1 1 --transport auto", "shm")] {
         let run = measured(job(PINGPONG, arguments).env("SPMD_TRANSPORT", "mpi")).1;

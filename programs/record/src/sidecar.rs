@@ -97,7 +97,7 @@ pub struct Binding {
     pub cpus: Vec<usize>,
     /// Whether the program chose them, rather than the launcher.
     pub pinned: bool,
-    /// Whether it had to take turns with another rank.
+    /// Whether it had to take turns with another rank, of this job or of another.
     pub shared: bool,
 }
 

@@ -204,7 +204,8 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
     if host.bindings.iter().any(|binding| binding.shared) {
         found(
             Warning,
-            "ranks share a CPU, which spoils their times. Start fewer, or ask for more CPUs.".into(),
+            "ranks share a CPU, which spoils their times. Start fewer, end other jobs, or ask for more CPUs."
+                .into(),
         );
     }
     findings

@@ -40,7 +40,7 @@ pub fn examine(bench: &Bench) -> Result<()> {
     let demanded = verbs || device.is_some() || gid_index.is_some();
 
     let name = world.host_of(world.rank()).unwrap_or_default();
-    let mine = Host::this(name, bench.binding.clone(), &config, demanded);
+    let mine = Host::this(name, bench.seat.binding.clone(), &config, demanded);
     team::settle(world, (world.host_ranks()[0], mine), |ranks| {
         let hosts = facts::by_host(ranks);
         let diagnoses = findings::diagnose(&hosts);
