@@ -61,6 +61,7 @@ test: test-packages
 
 acceptance: test-packages
 	@launch/packages acceptance || true
+	@! command -v apt-get >/dev/null || launch/packages aarch64 || true
 	$(call cargo_test,--release --tests,--ignored)
 
 # To repeat or vary it: make soak SEED=7 SOAK_SECONDS=60

@@ -17,6 +17,9 @@ pub struct Options {
     /// The number of hosts that the job must turn out to span
     #[arg(long, default_value_t = 1)]
     pub(crate) hosts: usize,
+    /// The hosts all have one name
+    #[arg(long)]
+    pub(crate) one_name: bool,
     /// An empty folder that every rank can write, for signals that bypass the runtime
     #[arg(long)]
     pub(crate) scratch: PathBuf,

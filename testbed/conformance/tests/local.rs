@@ -6,18 +6,18 @@ use common::{Route, assert_passed, conform, suite};
 
 /// One module for each row, with a test for each way of connecting.
 macro_rules! suites {
-    ($($name:ident: $route:ident, $ranks:expr, eager $eager:expr, lazy $lazy:expr;)*) => {$(
+    ($($name:ident: $route:ident $(($hosts:expr))?, $ranks:expr, eager $eager:expr, lazy $lazy:expr;)*) => {$(
         mod $name {
             use super::*;
 
             #[test]
             fn eager() {
-                suite(Route::$route, $ranks, "eager", $eager);
+                suite(Route::$route $(($hosts))?, $ranks, "eager", $eager);
             }
 
             #[test]
             fn lazy() {
-                suite(Route::$route, $ranks, "lazy", $lazy);
+                suite(Route::$route $(($hosts))?, $ranks, "lazy", $lazy);
             }
         }
     )*};
@@ -55,6 +55,40 @@ mod double {
         verbs_8: Double, 8,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_SRQ_WR=4096",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
+        mixed_4_on_2_hosts: MixedDouble(2), 4,
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
+            lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_ATOMICS=0";
+        mixed_5_on_3_hosts: MixedDouble(3), 5,
+            eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_ATOMICS=0",
+            lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
+    }
+
+    /// Three senders hold more credits than there are slots.
+    #[test]
+    fn overbooked_receive_slots() {
+        let words = "STRICT_VERBS_MAX_SRQ_WR=4 STRICT_VERBS_ALLOW_RNR=1 STRICT_VERBS_MAX_MSG_SZ=65536";
+        suite(Route::Double, 4, "eager", &format!("--effort brief {words}"));
+        flood(Route::Double, 4, &format!("--flood 3000 {words}"));
+    }
+
+    /// Writes stay hidden for so long that a missing flush shows on a busy host too.
+    fn with_slow_writes(case: &str) {
+        assert_passed(&conform(Route::Double, 3, &format!("STRICT_VERBS_HIDE_US=200000 {case}")), case);
+    }
+
+    #[test]
+    fn publish_flushes_puts() {
+        with_slow_writes("visibility::third_rank_sees_a_put_after_a_publish");
+    }
+
+    #[test]
+    fn a_signal_to_a_third_rank_waits_for_its_put() {
+        with_slow_writes("visibility::third_rank_sees_a_put_after_its_signal");
+    }
+
+    #[test]
+    fn fast_receives_return_credit() {
+        credit_returns(Route::Double);
     }
 
     #[test]
@@ -71,6 +105,16 @@ mod double {
 fn flood(route: Route, ranks: usize, words: &str) {
     let outcome = conform(route, ranks, &format!("flood {words}"));
     assert_passed(&outcome, "flood::short_messages_to_a_sleeper");
+}
+
+fn credit_returns(route: Route) {
+    let outcome = conform(route, 2, "SPMD_TIMEOUT=20 credits");
+    assert_passed(&outcome, "credits::return_when_the_message_came_first");
+}
+
+#[test]
+fn shm_fast_receives_return_credit() {
+    credit_returns(Route::Shm);
 }
 
 #[test]

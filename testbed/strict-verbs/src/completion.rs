@@ -8,6 +8,7 @@ use std::{collections::VecDeque, time::Instant};
 pub enum Frees {
     SendSlotsThrough(u64),
     ReceiveSlot,
+    Nothing,
 }
 
 pub struct Completion {

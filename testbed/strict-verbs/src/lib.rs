@@ -40,6 +40,9 @@
 //! | `PIN_LIMIT` | none | Registered bytes, in whole pages, past which `ibv_reg_mr` gives `ENOMEM` |
 //! | `ATOMICS` | 1 | 0: the device has no atomics |
 //! | `ALLOW_RNR` | 0 | 1: a send that finds no receive waits for one |
+//! | `HOSTS` | 0 | Above 0: MPI reports so many hosts, each with a block of ranks. They keep one name |
+//! | `REPEAT` | 0 | A fault: after its 100th receive, a queue pair delivers the last so many again |
+//! | `STRAY_COMPLETION` | 0 | 1, a fault: after its 100th receive, a queue pair completes a send that nobody posted |
 //! | `COUNTS` | 0 | 1: closing a device that was used prints the line below |
 //!
 //! ```text
@@ -64,6 +67,8 @@ macro_rules! require {
 mod card;
 mod completion;
 mod device;
+mod faults;
+mod hosts;
 mod memory;
 mod queue_pair;
 mod requester;

@@ -1,6 +1,6 @@
 //! A reliable connection and its state machine.
 
-use crate::{requester::SendQueue, responder::Responder, settings::SETTINGS};
+use crate::{faults::Faults, requester::SendQueue, responder::Responder, settings::SETTINGS};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_cap, ibv_qp_state::*};
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub struct QueuePair {
     pub connection: Connection,
     pub sends: SendQueue,
     pub responder: Responder,
+    pub faults: Faults,
 }
 
 impl Connection {

@@ -109,6 +109,7 @@ impl QueuePair {
             due: shared.a_little_later(),
             answered: false,
         };
+        self.faults.latest_wr_id = wr.wr_id;
         self.sends.slots.push_back(request);
     }
 

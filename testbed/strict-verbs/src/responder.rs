@@ -82,7 +82,9 @@ impl QueuePair {
         if self.connection.state == IBV_QPS_ERR {
             return self.responder.shut_down(shared);
         }
-        while let Some(packet) = self.responder.arrived.pop_front() {
+        while self.deliver_repeats(shared)
+            && let Some(packet) = self.responder.arrived.pop_front()
+        {
             match packet.header.opcode {
                 IBV_WR_RDMA_WRITE => self.write(packet, shared),
                 IBV_WR_RDMA_READ => {
@@ -93,7 +95,10 @@ impl QueuePair {
                     self.responder.reads.push_back((shared.a_little_later(), packet.header));
                 }
                 opcode if is_atomic(opcode) => self.atomic(&packet.header, shared),
-                _ if self.receive(&packet, shared) => {}
+                _ if self.receive(&packet, shared) => {
+                    answer(shared, &packet.header, DONE, &[]);
+                    self.count_towards_faults(packet, shared);
+                }
                 _ => {
                     self.responder.arrived.push_front(packet);
                     break;
@@ -166,7 +171,7 @@ impl QueuePair {
     }
 
     /// Returns false if the send must wait for a receive.
-    fn receive(&mut self, Packet { header, payload }: &Packet, shared: &mut Shared) -> bool {
+    pub fn receive(&mut self, Packet { header, payload }: &Packet, shared: &mut Shared) -> bool {
         let Header { from_lid, length, .. } = *header;
         let srq = shared.srq(self.srq);
         let (pd, Some(receive)) = (srq.pd, srq.posted.pop_front()) else {
@@ -188,7 +193,6 @@ impl QueuePair {
             completion.entry.imm_data_invalidated_rkey_union.imm_data = header.immediate;
         }
         shared.cq(self.receive_cq).push(completion);
-        answer(shared, header, DONE, &[]);
         true
     }
 }

@@ -17,6 +17,9 @@ pub struct Settings {
     pub pin_limit: u64,
     pub atomics: bool,
     pub allow_rnr: bool,
+    pub hosts: u16,
+    pub repeat: usize,
+    pub stray_completion: bool,
     pub counts: bool,
 }
 
@@ -37,6 +40,9 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     pin_limit: number("PIN_LIMIT", u64::MAX),
     atomics: number("ATOMICS", 1) != 0,
     allow_rnr: number("ALLOW_RNR", 0) != 0,
+    hosts: number("HOSTS", 0),
+    repeat: number("REPEAT", 0),
+    stray_completion: number("STRAY_COMPLETION", 0) != 0,
     counts: number("COUNTS", 0) != 0,
 });
 

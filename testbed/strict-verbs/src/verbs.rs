@@ -153,6 +153,7 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
         connection: Default::default(),
         sends: Default::default(),
         responder: Default::default(),
+        faults: Default::default(),
     };
     card.qps.insert(number, qp);
     allocate(ibv_qp {
@@ -262,6 +263,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc)
         match completion.frees {
             Frees::SendSlotsThrough(sequence) => qp.sends.free_through(sequence),
             Frees::ReceiveSlot => shared.srq(qp.srq).free_slots += 1,
+            Frees::Nothing => {}
         }
         // SAFETY: the caller's array has `room` entries.
         unsafe { out.add(count as usize).write(completion.entry) };

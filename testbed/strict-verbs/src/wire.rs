@@ -30,6 +30,7 @@ pub struct Header {
     pub read_depth: u8,
 }
 
+#[derive(Clone)]
 pub struct Packet {
     pub header: Header,
     pub payload: Vec<u8>,

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{fs, thread};
 
 use clap::{Parser, ValueEnum};
-use spmd::{Reduction, World};
+use spmd::{Plan, Reduction, Topology, World};
 use spmd_conformance::outside::await_signal;
 
 #[derive(Parser)]
@@ -33,6 +34,14 @@ enum Fault {
     Kill,
     ErrorInScope,
     PanicInScope,
+    /// Catches a panic from a scope whose receive is in flight
+    CaughtPanicInScope,
+    /// Catches a panic from exclusive
+    CaughtPanicInExclusive,
+    /// Receives a stream from a device that repeats packets
+    RepeatedPackets,
+    /// Receives a stream, catching any panic, from a device that makes up a completion
+    StrayCompletion,
     /// Calls exclusive while the others call barrier
     OtherCollective,
     /// Asks for a longer region than the others
@@ -41,6 +50,8 @@ enum Fault {
     OtherRegion,
     /// Broadcasts more than the others
     OtherBroadcastLength,
+    /// With the next rank, broadcasts more than the others
+    OtherBroadcastOfAPair,
     /// Names itself as the root, and the others rank 0
     OtherRoot,
     /// Calls allreduce while the others broadcast
@@ -54,6 +65,8 @@ enum Fault {
 }
 
 const LEN: usize = 1 << 20;
+/// Messages, well past the point at which the strict model turns faulty.
+const STREAM: u64 = 1000;
 
 fn main() -> ExitCode {
     let options = Options::parse();
@@ -71,8 +84,16 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
     println!("rank {me} is ready");
     await_signal(&options.go);
 
+    if fault == Fault::OtherBroadcastOfAPair {
+        return Ok(broadcast_in_two_camps(world, options.culprit)?);
+    }
     if me != options.culprit {
         match fault {
+            Fault::CaughtPanicInExclusive => region.exclusive(|_| ())?,
+            Fault::RepeatedPackets | Fault::StrayCompletion if me == 0 => {
+                (0..STREAM).try_for_each(|number| world.send(options.culprit, 0, &[number]))?;
+                world.barrier()?
+            }
             Fault::OtherLength => _ = world.region::<u8>(1000)?,
             Fault::OtherRegion => region.free()?,
             Fault::OtherBroadcastLength | Fault::OtherRoot | Fault::ReduceInBroadcast => {
@@ -108,6 +129,16 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
             assert!(fault != Fault::PanicInScope, "the input is mouldy");
             world.send(4242, 0, &source)
         })?,
+        Fault::CaughtPanicInScope => catching(|| {
+            world.scope(|scope| {
+                scope.recv(next, 2, &mut received);
+                panic!("the input is mouldy")
+            })
+        })?,
+        Fault::CaughtPanicInExclusive => catching(|| region.exclusive(|_| panic!("the input is mouldy")))?,
+        Fault::RepeatedPackets => receive_stream(world)?,
+        Fault::StrayCompletion => catching(|| receive_stream(world))?,
+        Fault::OtherBroadcastOfAPair => unreachable!("all ranks have taken it above"),
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
         Fault::OtherLength => _ = world.region::<u8>(2000)?,
         Fault::OtherRegion => spare.free()?,
@@ -119,6 +150,35 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
     }
     println!("rank {me} carried on");
     Ok(())
+}
+
+/// Swallows a panic, as a thread pool or a test runner would.
+fn catching(call: impl FnOnce() -> spmd::Result<()>) -> spmd::Result<()> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or(Ok(()))
+}
+
+fn receive_stream(world: &World) -> spmd::Result<()> {
+    let mut found = [0u64];
+    for number in 0..STREAM {
+        world.recv(0, 0, &mut found)?;
+        if found != [number] {
+            println!("rank {} carried on with message {found:?} in place of {number}", world.rank());
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// At 4 ranks with culprit 1, ranks 0 and 2 each agree with the rank before, and the tree joins them.
+/// Only the data's tag then keeps rank 2 from taking what belongs to another call.
+fn broadcast_in_two_camps(world: &World, culprit: usize) -> spmd::Result<()> {
+    let in_pair = (culprit..culprit + 2).contains(&world.rank());
+    let mut data = vec![0u8; if in_pair { 200 } else { 100 }];
+    world.broadcast_with(0, &mut data, Plan::new(Topology::Hypercube).chunk(1000))?;
+    if in_pair {
+        println!("rank {} carried on", world.rank());
+    }
+    world.barrier()
 }
 
 fn sleep_for_ever() -> ! {

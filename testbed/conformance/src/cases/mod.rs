@@ -7,6 +7,7 @@
 mod atomics;
 mod broadcast;
 mod counters;
+mod credits;
 mod errors;
 mod first_contact;
 mod flood;
@@ -57,6 +58,7 @@ const GROUPS: &[&[Case]] = &[
     limit::CASES,
     flood::CASES,
     counters::CASES,
+    credits::CASES,
     huge::CASES,
 ];
 

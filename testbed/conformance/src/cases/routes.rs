@@ -30,10 +30,15 @@ fn are_those_expected(cx: &Context) -> Result<()> {
 
 fn hosts_are_known(cx: &Context) -> Result<()> {
     let world = cx.world;
-    let hosts = Vec::from_iter((0..cx.size).map(|rank| world.host_of(rank).unwrap()));
-    assert_eq!(BTreeSet::from_iter(&hosts).len(), cx.options.hosts);
-    assert_eq!(world.host_of(cx.size), None);
-    let here = Vec::from_iter((0..cx.size).filter(|&rank| hosts[rank] == hosts[cx.me]));
+    let mut lowest = vec![0; cx.size];
+    world.allgather(&world.host_ranks()[..1], &mut lowest)?;
+    assert_eq!(BTreeSet::from_iter(&lowest).len(), cx.options.hosts);
+    let here = Vec::from_iter((0..cx.size).filter(|&rank| lowest[rank] == lowest[cx.me]));
     assert_eq!(world.host_ranks(), here);
+    for rank in 0..cx.size {
+        let same_name = world.host_of(rank).unwrap() == world.host_of(cx.me).unwrap();
+        assert_eq!(same_name, cx.options.one_name || here.contains(&rank), "the host of rank {rank}");
+    }
+    assert_eq!(world.host_of(cx.size), None);
     Ok(())
 }

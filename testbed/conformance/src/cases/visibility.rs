@@ -1,6 +1,6 @@
 //! What synchronising makes visible.
 
-use spmd::Result;
+use spmd::{Plan, Result, Topology};
 
 use super::{Case, case};
 use crate::context::Context;
@@ -12,6 +12,8 @@ pub const CASES: &[Case] = &[
     case!(target_sees_a_put_after_a_message).only_if(|cx| cx.size >= 2),
     case!(third_rank_sees_a_put_after_a_message).only_if(|cx| cx.size >= 3),
     case!(third_rank_sees_a_put_after_a_barrier),
+    case!(third_rank_sees_a_put_after_a_publish).only_if(|cx| cx.size >= 3),
+    case!(third_rank_sees_a_put_after_its_signal).only_if(|cx| cx.size >= 3),
 ];
 
 /// A different rank dawdles each time. No rank may leave before it came, or get two rounds ahead.
@@ -82,4 +84,54 @@ fn third_rank_sees_a_put_after_a_barrier(cx: &Context) -> Result<()> {
         world.barrier()?;
     }
     region.free()
+}
+
+/// The message runs along the ranks, so it never follows the put on its connection.
+fn third_rank_sees_a_put_after_a_publish(cx: &Context) -> Result<()> {
+    let (world, region) = (cx.world, cx.world.region(LONG)?);
+    for len in PER_PROTOCOL {
+        let (pattern, mut found) = (cx.fresh_pattern(), vec![0; len]);
+        if cx.me == 0 {
+            world.put(region.at(cx.last), &pattern.bytes(len))?;
+            world.publish_with(&[len], Plan::new(Topology::Linear))?;
+        }
+        world.next_published()?;
+        if cx.me == 1 {
+            world.get(region.at(cx.last), &mut found)?;
+            pattern.check(&found, "a put before a publish");
+        }
+        // Rank 0 must not flush the put by entering the barrier before it has been read.
+        match cx.me {
+            0 => _ = world.recv::<u8>(1, 0, &mut [])?,
+            1 => world.send::<u8>(0, 0, &[])?,
+            _ => {}
+        }
+        world.barrier()?;
+    }
+    region.free()
+}
+
+/// The data goes to one rank and the flag to another. Gets keep the way to the data busy, so a
+/// signal that did not wait would come first.
+fn third_rank_sees_a_put_after_its_signal(cx: &Context) -> Result<()> {
+    let (world, region, flag) = (cx.world, cx.world.region(LONG)?, cx.world.region::<u64>(1)?);
+    let (ballast, mut fetched) = (world.region::<u8>(LONG)?, vec![0; 2 * LONG]);
+    for (count, len) in (1..).zip([8, 4099, LONG]) {
+        let (pattern, mut found) = (cx.fresh_pattern(), vec![0; len]);
+        if cx.me == 0 {
+            let data = pattern.bytes(len);
+            world.scope(|scope| {
+                for part in fetched.chunks_mut(LONG) {
+                    scope.get(ballast.at(cx.last), part);
+                }
+                world.put_signal(region.at(cx.last), &data, flag.at(1))
+            })?;
+        } else if cx.me == 1 {
+            world.wait_signal(flag.local(), count)?;
+            world.get(region.at(cx.last), &mut found)?;
+            pattern.check(&found, "a put whose flag is on another rank");
+        }
+        world.barrier()?;
+    }
+    region.free().and(flag.free()).and(ballast.free())
 }

@@ -15,6 +15,11 @@ const PROMISED: Duration = Duration::from_secs(10);
 fn cause(fault: &str) -> &'static [&'static str] {
     match fault {
         "error" | "panic" | "panic-in-scope" => &["rank 1 on ", "the input is mouldy"],
+        "caught-panic-in-scope" => &["rank 1 on ", "the input is mouldy", "inside a scope"],
+        "caught-panic-in-exclusive" => &["rank 1 on ", "the input is mouldy", "inside region::exclusive"],
+        "repeated-packets" => &["rank 1 on ", "repeated or lost a packet"],
+        "stray-completion" => &["rank 1 on "],
+        "other-broadcast-of-a-pair" => &["broadcast (100 bytes", "broadcast (200 bytes"],
         "exit-zero" | "exit-three" => &["rank 1 on ", "exit"],
         "kill" => &["signal 9|killed|exit code: 9"],
         "error-in-scope" => &["rank 1 on ", "rank 4242"],
@@ -33,6 +38,11 @@ fn cause(fault: &str) -> &'static [&'static str] {
 
 /// The job must fail in time, say why, and leave neither processes nor files in /dev/shm.
 pub fn assert_ends_the_job(route: Route, ranks: usize, fault: &str) {
+    assert_ends_the_job_with(route, ranks, fault, &[]);
+}
+
+/// [`assert_ends_the_job`], with these variables set in the ranks.
+pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variables: &[(&str, &str)]) {
     let (folder, sockets) = (scratch(), scratch());
     let go = folder.path().join("go");
     let mut job = route
@@ -43,6 +53,7 @@ pub fn assert_ends_the_job(route: Route, ranks: usize, fault: &str) {
     if fault == "silence" {
         job = job.env("SPMD_TIMEOUT", "3");
     }
+    let job = variables.iter().fold(job, |job, (name, value)| job.env(name, value));
     let mut running = job.spawn();
     (0..ranks).for_each(|rank| running.wait_for(&format!("rank {rank} is ready")));
     let start = Instant::now();

@@ -16,6 +16,9 @@ pub enum Route {
     Mpi,
     /// Verbs on one host, through the strict double of a card.
     Double,
+    /// This machine as so many hosts of one name, each with a block of ranks: shared memory within
+    /// each, and the strict double between them.
+    MixedDouble(usize),
     /// Verbs for every pair, over two guests.
     SoftRoce,
     /// The runtime's own choice over two guests: shared memory within each, verbs between them.
@@ -27,7 +30,7 @@ pub enum Route {
 impl Route {
     fn bed(self) -> Bed {
         match self {
-            Self::Shm | Self::Mpi | Self::Double => Bed::Local,
+            Self::Shm | Self::Mpi | Self::Double | Self::MixedDouble(_) => Bed::Local,
             Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Bed::SoftRoce,
         }
     }
@@ -37,7 +40,7 @@ impl Route {
             Self::Shm => "shm",
             Self::Mpi | Self::MpiOverGuests => "mpi",
             Self::Double | Self::SoftRoce => "verbs",
-            Self::Mixed => "mixed",
+            Self::Mixed | Self::MixedDouble(_) => "mixed",
         }
     }
 
@@ -45,16 +48,25 @@ impl Route {
         // The timeout turns a deadlock into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.bed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
+        let with_double = |job: Job| {
+            let test = std::env::current_exe().unwrap();
+            job.env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so"))
+                .env("STRICT_VERBS_DIR", folder)
+                .env("STRICT_VERBS_SEED", ranks.to_string())
+        };
         match self {
             Self::Shm | Self::Mixed => job,
             Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => job.env("SPMD_TRANSPORT", self.name()),
-            Self::Double => {
-                let test = std::env::current_exe().unwrap();
-                job.env("SPMD_TRANSPORT", self.name())
-                    .env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so"))
-                    .env("STRICT_VERBS_DIR", folder)
-                    .env("STRICT_VERBS_SEED", ranks.to_string())
-            }
+            Self::Double => with_double(job).env("SPMD_TRANSPORT", self.name()),
+            Self::MixedDouble(hosts) => with_double(job).env("STRICT_VERBS_HOSTS", hosts.to_string()),
+        }
+    }
+
+    fn hosts(self, ranks: usize) -> usize {
+        match self {
+            Self::Shm | Self::Mpi | Self::Double => 1,
+            Self::MixedDouble(hosts) => ranks.min(hosts),
+            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => ranks.min(2),
         }
     }
 }
@@ -62,10 +74,16 @@ impl Route {
 /// Runs `conformance` with the variables (`NAME=VALUE`) and arguments in `words`. Cases must pass.
 #[track_caller]
 pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
-    let (signals, sockets) = (scratch(), scratch());
-    let hosts = if route.bed() == Bed::Local { 1 } else { ranks.min(2) };
-    let mut job = route
-        .job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path())
+    let sockets = scratch();
+    conform_in(route.job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path()), route, ranks, words)
+}
+
+/// [`conform`], in a job from [`Route::job`] that starts `conformance` in a way of its own.
+#[track_caller]
+pub fn conform_in(job: Job, route: Route, ranks: usize, words: &str) -> Outcome {
+    let (signals, hosts) = (scratch(), route.hosts(ranks));
+    let mut job = job
+        .args(matches!(route, Route::MixedDouble(_)).then_some("--one-name"))
         .args(["--routes", route.name(), "--hosts", &hosts.to_string()])
         .args([Path::new("--scratch"), signals.path()])
         .args(["routes"]);

@@ -1,0 +1,48 @@
+//! What a faulty device does, if a setting asks for it.
+
+use crate::card::Shared;
+use crate::completion::{Completion, Frees};
+use crate::queue_pair::QueuePair;
+use crate::settings::SETTINGS;
+use crate::wire::Packet;
+use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
+use std::{collections::VecDeque, time::Instant};
+
+/// Late enough for a job to have started.
+const RECEIVES_BEFORE_A_FAULT: usize = 100;
+
+#[derive(Default)]
+pub struct Faults {
+    pub latest_wr_id: u64,
+    receives: usize,
+    to_repeat: VecDeque<Packet>,
+}
+
+impl QueuePair {
+    /// Takes each send that has been received.
+    pub fn count_towards_faults(&mut self, packet: Packet, shared: &mut Shared) {
+        self.faults.receives += 1;
+        let Some(left) = RECEIVES_BEFORE_A_FAULT.checked_sub(self.faults.receives) else { return };
+        if left < SETTINGS.repeat {
+            self.faults.to_repeat.push_back(packet);
+        }
+        if left == 0 && SETTINGS.stray_completion {
+            let mut stray = Completion::new(Instant::now(), Frees::Nothing, self.number, self.faults.latest_wr_id);
+            stray.entry.opcode = IBV_WC_SEND;
+            shared.cq(self.send_cq).push(stray);
+        }
+    }
+
+    /// Returns false if one must wait for a receive.
+    pub fn deliver_repeats(&mut self, shared: &mut Shared) -> bool {
+        while self.faults.receives == RECEIVES_BEFORE_A_FAULT
+            && let Some(packet) = self.faults.to_repeat.pop_front()
+        {
+            if !self.receive(&packet, shared) {
+                self.faults.to_repeat.push_front(packet);
+                return false;
+            }
+        }
+        true
+    }
+}
