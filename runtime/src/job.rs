@@ -8,7 +8,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-static RANK: OnceLock<usize> = OnceLock::new();
+/// The rank, and the id of the process that is it.
+static RANK: OnceLock<(usize, u32)> = OnceLock::new();
 static RUNNING: AtomicBool = AtomicBool::new(false);
 
 pub fn host_name() -> String {
@@ -19,11 +20,11 @@ pub fn host_name() -> String {
 /// From here until [`leave`], an exit of this process ends the job.
 pub fn join(rank: usize) {
     extern "C" fn on_exit() {
-        if RUNNING.load(Ordering::Relaxed) {
+        if RUNNING.load(Ordering::Relaxed) && !is_child() {
             abort("the process called exit in the middle of the job. Return from spmd::run instead.");
         }
     }
-    RANK.get_or_init(|| rank);
+    RANK.get_or_init(|| (rank, std::process::id()));
     RUNNING.store(true, Ordering::Relaxed);
     // SAFETY: the handler is a plain function that lives as long as the process.
     unsafe { libc::atexit(on_exit) };
@@ -33,19 +34,35 @@ pub fn leave() {
     RUNNING.store(false, Ordering::Relaxed);
 }
 
+/// Whether this process was forked from a rank.
+pub fn is_child() -> bool {
+    RANK.get().is_some_and(|&(_, process)| process != std::process::id())
+}
+
+#[cold]
+pub fn refuse_child() -> ! {
+    abort("a forked child is not a rank, and cannot call the runtime. Make the call in its parent.")
+}
+
 /// Prints to stderr in one write, so that ranks don't interleave.
 pub fn say(message: impl Display) {
-    let who = RANK.get().map_or("a rank".into(), |rank| format!("rank {rank}"));
-    let line = format!("{who} on {}: {message}\n", host_name());
+    let who = RANK.get().map_or("a rank".into(), |(rank, _)| format!("rank {rank}"));
+    let kin = if is_child() { "a child of " } else { "" };
+    let line = format!("{kin}{who} on {}: {message}\n", host_name());
     // With stderr gone there is nobody left to tell.
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
 /// Ends every rank. Nothing unwinds, so no memory that a peer can reach is handed back.
+/// A forked child ends only itself.
 #[cold]
 pub fn abort(cause: impl Display) -> ! {
     leave();
     say(cause);
+    if is_child() {
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(1) }
+    }
     // Launchers drop output that they have not forwarded when the abort reaches them.
     thread::sleep(Duration::from_millis(100));
     // MPI_Abort can block on a launcher that is out of reach.
@@ -82,9 +99,12 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn start(limit: Duration, complaint: String) -> Option<Self> {
+        const TICK: Duration = Duration::from_millis(100);
         let (cancel, cancelled) = mpsc::channel();
         let watch = move || {
-            if cancelled.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+            // Counted in ticks, so that the time for which a scheduler suspends the job is one tick.
+            let mut ticks = 0..limit.as_millis().div_ceil(TICK.as_millis());
+            if ticks.all(|_| cancelled.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)) {
                 say(complaint);
                 // SAFETY: `_exit` has no preconditions. The launcher ends the other ranks.
                 unsafe { libc::_exit(1) }

@@ -1,5 +1,6 @@
 //! The life of a rank: start, the program, and the end.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,12 +12,28 @@ use crate::collective::{Call, CallKind};
 use crate::message::Stage;
 use crate::{Config, World, job};
 
+/// How long the rank at fault has to end the job before the others say the same.
+const HEAD_START: Duration = Duration::from_secs(3);
+
 /// Joins the job, runs `body` as this rank's program, and waits for the other ranks to finish.
 /// It can be called once in a process.
 ///
 /// An `Err`, a panic or a call to `exit` on any rank ends the whole job with that rank's message
 /// and a non-zero code. `Ok` is an orderly end, with the value as the exit code. If the job can't
 /// start, one rank says why and the code is 1, or 2 for a setting that makes no sense.
+///
+/// # Threads
+///
+/// Call it before starting any thread that reads the environment, as [`std::env::var`], a name
+/// lookup or the local time do. MPI sets variables while it starts and ends, without the lock that
+/// Rust's readers take, and a read at that moment can crash the process. Start such threads inside
+/// `body`, and join them there.
+///
+/// # Child processes
+///
+/// [`std::process::Command`] works as usual. A child made by `fork` is not a rank: however it ends,
+/// the job goes on. It inherits no region or buffer, so touching one is a segmentation fault, and
+/// dropping one does nothing. A call that needs the runtime ends the child with a message.
 pub fn run<T: Termination, E: Display>(body: impl FnOnce(&World) -> Result<T, E>) -> ExitCode {
     run_with(Config::new(), body)
 }
@@ -32,17 +49,21 @@ pub fn run_with<T: Termination, E: Display>(
         );
         return ExitCode::FAILURE;
     };
+    // Dropping it calls MPI, which is not for a forked child or a rank that panics.
+    let session = ManuallyDrop::new(session);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // A panic must not unmap memory that peers and the card still use.
         let world = match bootstrap::start(&session, config) {
             Ok(world) => ManuallyDrop::new(world),
             Err(code) => {
-                session.end();
+                ManuallyDrop::into_inner(session).end();
                 return Err(code);
             }
         };
-        let value = body(&world).unwrap_or_else(|error| fail(&world, &error.to_string()));
-        finish(ManuallyDrop::into_inner(world), session);
+        let value = locked_in_children(&world, body).unwrap_or_else(|error| fail(&world, &error.to_string()));
+        if !job::is_child() {
+            finish(ManuallyDrop::into_inner(world), ManuallyDrop::into_inner(session));
+        }
         Ok(value)
     }));
     match outcome {
@@ -56,26 +77,51 @@ pub fn run_with<T: Termination, E: Display>(
     }
 }
 
+/// Runs `body`, during which a fork leaves the child a world that refuses calls.
+fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
+    thread_local!(static WORLD: Cell<*const World> = const { Cell::new(std::ptr::null()) });
+    extern "C" fn in_child() {
+        // SAFETY: the pointer is set only while the world is borrowed, and only on its thread.
+        if let Some(world) = unsafe { WORLD.get().as_ref() } {
+            world.lock_for_good();
+        }
+    }
+    struct Unset;
+    impl Drop for Unset {
+        fn drop(&mut self) {
+            WORLD.set(std::ptr::null());
+        }
+    }
+    WORLD.set(world);
+    let _unset = Unset;
+    // SAFETY: the handler is a plain function that takes no lock.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    body(world)
+}
+
 fn fail(world: &World, message: &str) -> ! {
-    // Let the rank that knows the cause end the job, so that there is one message.
-    if world.runtime().hearsay.as_ref().is_some_and(|hearsay| message.contains(hearsay)) {
-        std::thread::sleep(Duration::from_secs(3));
+    // Ranks that have just had the same error are likely all here. One message is enough.
+    if !job::is_child()
+        && let Some(heard) = world.enter(|runtime| runtime.hearsay)
+    {
+        std::thread::sleep(HEAD_START.saturating_sub(heard.elapsed()));
     }
     job::abort(message)
 }
 
 fn finish(world: World, session: Session) {
-    let mut runtime = world.runtime();
-    runtime.flush_puts(None);
-    runtime.engine.liveness.stage = Stage::Ended;
-    let end = Call::new(CallKind::End, 0, 0);
-    runtime.drop_published();
-    // A rank that is still in a collective hears of the mismatch at once.
-    runtime.collective(end, |runtime| runtime.finish_publishing());
-    runtime.barrier(end);
-    let _limit = bootstrap::time_limit(runtime.engine.liveness.timeout, "end");
-    runtime.engine.links.close();
-    drop(runtime);
+    let _limit = world.enter(|runtime| {
+        runtime.flush_puts(None);
+        runtime.engine.liveness.stage = Stage::Ended;
+        let end = Call::new(CallKind::End, 0, 0);
+        runtime.drop_published();
+        // A rank that is still in a collective hears of the mismatch at once.
+        runtime.collective(end, |runtime| runtime.finish_publishing());
+        runtime.barrier(end);
+        let limit = bootstrap::time_limit(runtime.engine.liveness.timeout, "end");
+        runtime.engine.links.close();
+        limit
+    });
     session.barrier();
     drop(world);
     session.end();

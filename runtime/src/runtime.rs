@@ -14,8 +14,8 @@ pub struct Runtime {
     pub publisher: Publisher,
     /// Made on first use, and then kept: fresh pages would cost more than it saves.
     pub broadcast_stage: Option<Span>,
-    /// The latest error that every rank met and another rank knows the cause of.
-    pub hearsay: Option<String>,
+    /// When every rank last got an error whose cause lay with another rank.
+    pub hearsay: Option<std::time::Instant>,
 }
 
 impl Runtime {

@@ -2,11 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, RangeBounds};
+use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::collective::{Call, CallKind};
-use crate::job::AbortOnUnwind;
+use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span, bounds, check_room, page_size};
 use crate::runtime::Runtime;
 use crate::transport::{Access, Far, Route};
@@ -17,7 +18,7 @@ use crate::{Error, ErrorKind, Result, World};
 #[repr(C)]
 struct Advert {
     address: u64,
-    offset: u64,
+    place: u64,
     key: u64,
 }
 
@@ -25,6 +26,8 @@ struct Advert {
 pub(crate) struct Part {
     /// Where this process has it mapped, or null.
     mapped: *mut u8,
+    /// Where it is in its rank's arena.
+    place: u64,
     far: Far,
 }
 
@@ -94,62 +97,114 @@ impl Runtime {
         }
         self.engine.arena.free(start);
     }
+
+    /// Maps the parts of this rank's neighbours: all of them, or none.
+    fn attach(&mut self, adverts: &[Advert], bytes: usize) -> Result<Box<[Part]>> {
+        let mut parts = Vec::with_capacity(adverts.len());
+        for (rank, &Advert { address, place, key }) in adverts.iter().enumerate() {
+            let mapped = match self.engine.links.routes[rank] {
+                _ if rank == self.engine.rank => Ok(address as *mut u8),
+                Route::Shm(neighbour) => self
+                    .engine
+                    .links
+                    .shm
+                    .arena(neighbour as usize)
+                    .attach(place, bytes)
+                    .map(|span| span.start),
+                Route::Verbs | Route::Mpi => Ok(std::ptr::null_mut()),
+            };
+            let mapped = mapped.map_err(|reason| Error::new(ErrorKind::Memory, reason));
+            let mapped = mapped.inspect_err(|_| self.detach(&parts))?;
+            parts.push(Part { mapped, place, far: Far { address, key: key as u32 } });
+        }
+        Ok(parts.into())
+    }
+
+    fn detach(&mut self, parts: &[Part]) {
+        let me = self.engine.rank;
+        for (rank, part) in parts.iter().enumerate().filter(|&(rank, _)| rank != me) {
+            if let Route::Shm(neighbour) = self.engine.links.routes[rank] {
+                self.engine.links.shm.arena(neighbour as usize).detach(part.place);
+            }
+        }
+    }
+
+    /// The steps of the collective that makes a region. If they fail, they leave nothing allocated
+    /// and name the same rank everywhere, which alone is sure to have the cause.
+    fn make_region(
+        &mut self,
+        bytes: usize,
+        sharers: usize,
+    ) -> std::result::Result<Box<[Part]>, (usize, Option<Error>)> {
+        self.engine.links.shm.unmap_freed();
+        // The ranks of a host must all ask how much is free before any of them takes some.
+        let (fits, mut failures) = (check_room(bytes, sharers), vec![0; self.engine.size]);
+        self.allgather(&[0], &mut failures);
+        let own = fits.and_then(|()| self.allocate(bytes, Access::Everything));
+        let advert = own.as_ref().map_or(Advert::zeroed(), |&(span, key)| Advert {
+            address: span.start as u64,
+            place: self.engine.arena.offset_of(span).unwrap_or_default(),
+            key: key.into(),
+        });
+        let mut adverts = vec![Advert::zeroed(); self.engine.size];
+        self.allgather(bytemuck::bytes_of(&advert), bytemuck::cast_slice_mut(&mut adverts));
+        let refusal = match adverts.iter().position(|advert| advert.address == 0) {
+            Some(failed) => (failed, own.clone().err()),
+            None => {
+                let parts = self.attach(&adverts, bytes);
+                self.allgather(&[parts.is_err().into()], &mut failures);
+                match (failures.iter().position(|&failed| failed == 1), parts) {
+                    (None, Ok(parts)) => return Ok(parts),
+                    (failed, parts) => {
+                        (failed.unwrap_or_default(), parts.map(|parts| self.detach(&parts)).err())
+                    }
+                }
+            }
+        };
+        if let Ok((span, _)) = own {
+            self.free(span.start);
+        }
+        Err(refusal)
+    }
 }
 
 impl World {
     /// Makes a zeroed, page-aligned region of `len` elements on every rank. Collective: if any rank
-    /// lacks the memory, all get an error.
+    /// lacks the memory, all get the same error.
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
-        let mut runtime = self.runtime();
-        let mut adverts = vec![Advert::zeroed(); self.size()];
-        let own = runtime.collective(Call::new(CallKind::Region, size_of::<T>() as u64, bytes), |runtime| {
-            // The ranks of a host must all ask how much is free before any of them takes some.
-            let fits = check_room(bytes, self.host_ranks().len());
-            runtime.allgather(&[0], &mut vec![0; self.size()]);
-            let own = fits.and_then(|()| runtime.allocate(bytes, Access::Everything));
-            let advert = own.as_ref().map_or(Advert::zeroed(), |&(span, key)| Advert {
-                address: span.start as u64,
-                offset: runtime.engine.arena.offset_of(span).unwrap_or_default(),
-                key: key.into(),
-            });
-            runtime.allgather(bytemuck::bytes_of(&advert), bytemuck::cast_slice_mut(&mut adverts));
-            own
+        let call = Call::new(CallKind::Region, size_of::<T>() as u64, bytes);
+        let made = self.enter(|runtime| {
+            runtime.collective(call, |runtime| runtime.make_region(bytes, self.host_ranks().len()))
         });
-        if let Some(failed) = adverts.iter().position(|advert| advert.address == 0) {
-            let error = own.map_or_else(
-                |error| error,
-                |(span, _)| {
-                    runtime.free(span.start);
-                    Error::new(
-                        ErrorKind::Memory,
-                        format_args!("rank {failed} has no memory for its part of a region"),
-                    )
-                },
-            );
-            runtime.hearsay = (failed != self.rank()).then(|| error.to_string());
-            return Err(error);
-        }
-        let links = &mut runtime.engine.links;
-        let part = |(rank, advert): (usize, &Advert)| Part {
-            mapped: match links.routes[rank] {
-                _ if rank == self.rank() => advert.address as *mut u8,
-                Route::Shm(neighbour) => links.shm.map(neighbour as usize, advert.offset, bytes).start,
-                Route::Verbs | Route::Mpi => std::ptr::null_mut(),
-            },
-            far: Far { address: advert.address, key: advert.key as u32 },
+        let parts = match made {
+            Ok(parts) => parts,
+            Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),
         };
-        let parts = adverts.iter().enumerate().map(part).collect();
         let number = self.regions_made.replace(self.regions_made.get() + 1);
         Ok(Region { world: self, number, parts, len, elements: PhantomData })
+    }
+
+    /// Collective. Gives every rank the reason why rank `failed` could not make a region.
+    #[cold]
+    fn refusal_from(&self, failed: usize, cause: Option<Error>) -> Result<Error> {
+        let mut text = cause.map(|cause| cause.to_string()).unwrap_or_default().into_bytes();
+        let mut len = [text.len()];
+        self.broadcast(failed, &mut len)?;
+        text.resize(len[0], 0);
+        self.broadcast(failed, &mut text)?;
+        self.enter(|runtime| runtime.hearsay = (failed != self.rank()).then(Instant::now));
+        let (cause, host) = (String::from_utf8_lossy(&text), self.host_of(failed).unwrap_or_default());
+        Ok(Error::new(ErrorKind::Memory, format_args!("{cause} (For a region, at rank {failed} on {host}.)")))
     }
 
     /// Makes a zeroed, page-aligned buffer of `len` elements on this rank.
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
+        self.enter(|runtime| runtime.engine.links.shm.unmap_freed());
         check_room(bytes, 1)?;
         // The key leaves this rank only with a receive, which lends the memory.
-        let (span, _) = self.runtime().allocate(bytes, Access::RemoteWrite)?;
+        let (span, _) = self.enter(|runtime| runtime.allocate(bytes, Access::RemoteWrite))?;
         Ok(Buffer { world: self, start: span.start.cast(), len })
     }
 }
@@ -194,7 +249,10 @@ impl<T: Pod> Region<'_, T> {
     /// Gives the memory back. Collective.
     pub fn free(self) -> Result<()> {
         self.meet(CallKind::Free);
-        self.world.runtime().free(self.own_start().cast());
+        self.world.enter(|runtime| {
+            runtime.detach(&self.parts);
+            runtime.free(self.own_start().cast())
+        });
         Ok(())
     }
 
@@ -203,7 +261,7 @@ impl<T: Pod> Region<'_, T> {
     }
 
     fn meet(&self, kind: CallKind) {
-        self.world.runtime().barrier(Call::new(kind, self.number, self.len * size_of::<T>()));
+        self.world.enter(|runtime| runtime.barrier(Call::new(kind, self.number, self.len * size_of::<T>())));
     }
 }
 
@@ -278,6 +336,8 @@ impl<T> DerefMut for Buffer<'_, T> {
 
 impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
-        self.world.runtime().free(self.start.cast());
+        if !job::is_child() {
+            self.world.enter(|runtime| runtime.free(self.start.cast()));
+        }
     }
 }

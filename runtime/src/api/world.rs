@@ -1,4 +1,4 @@
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
@@ -35,17 +35,18 @@ impl World {
         Self { runtime: runtime.into(), placement, until_poll: BYTES_PER_POLL.into(), regions_made: 0.into() }
     }
 
-    /// Never fails, because the runtime calls no user code while it is borrowed.
-    #[inline(always)]
-    pub(crate) fn runtime(&self) -> RefMut<'_, Runtime> {
-        self.runtime.borrow_mut()
+    /// Makes every later use of the runtime fail, by a check that those uses make anyway.
+    pub(crate) fn lock_for_good(&self) {
+        std::mem::forget(self.runtime.try_borrow_mut());
     }
 
     /// Runs `work` on the runtime, which calls no user code meanwhile. Peers may be using lent
     /// memory, so a panic must not hand it back.
     #[inline(always)]
     pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
-        AbortOnUnwind("the runtime").around(|| work(&mut self.runtime.borrow_mut()))
+        // The borrow fails only in a forked child.
+        let mut runtime = self.runtime.try_borrow_mut().unwrap_or_else(|_| crate::job::refuse_child());
+        AbortOnUnwind("the runtime").around(|| work(&mut runtime))
     }
 
     pub(super) fn hosts(&self) -> &Hosts {

@@ -1,10 +1,12 @@
 //! Turns the processes that a launcher started into a job with a route between every two ranks.
 
 mod checks;
+mod handover;
 mod hosts;
 mod placement;
 mod routes;
 mod session;
+mod sharing;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -20,7 +22,6 @@ use crate::job::Watchdog;
 use crate::memory::Arena;
 use crate::message::{Engine, Liveness};
 use crate::runtime::Runtime;
-use crate::transport::shm::{Layout, Shm};
 use crate::transport::verbs::Verbs;
 use crate::transport::{Card, Links, Route};
 use crate::{Transport, World};
@@ -53,7 +54,7 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     let limit = time_limit(settings.timeout, "start");
 
     let mut placement = Placement::discover(session);
-    let (mut arena, shm, neighbours) = open_shm(session, &settings, &placement)?;
+    let (mut arena, shm, neighbours) = sharing::open(session, &settings, &placement)?;
     let (mut verbs, no_card) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
     let card = verbs.as_ref().map_or(Card::default(), |verbs| verbs.card());
     let reaches = session.allgather(Reach { group: neighbours[0] as u32, card });
@@ -90,50 +91,6 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
     runtime.await_connections();
     runtime.send_replies();
     Ok(World::new(runtime, placement))
-}
-
-/// Also returns the ranks that share memory with this one, itself included.
-fn open_shm(
-    session: &Session,
-    settings: &Settings,
-    placement: &Placement,
-) -> Result<(Arena, Shm, Vec<usize>), ExitCode> {
-    let demanded = settings.transport == Some(Transport::Shm);
-    let elsewhere = (0..session.size).find(|rank| demanded && !placement.host_ranks().contains(rank));
-    let refusal = |rank: usize| {
-        let host = placement.hosts.name_of(rank).unwrap_or_default();
-        format!(
-            "the transport shm cannot reach rank {rank} on {host}. Run on one host, or use the transport auto."
-        )
-    };
-    session.agree(elsewhere.map(refusal).map_or(Ok(()), Err), 1)?;
-
-    let open = |together: bool| {
-        let neighbours = if together { placement.host_ranks().to_vec() } else { vec![session.rank] };
-        let layout = Layout::new(neighbours.len());
-        let arena =
-            Arena::new().map_err(|cause| format!("cannot make shared memory: {cause}. Check `ulimit -n`."));
-        let made = arena.and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
-        let (inbox, arena) = session.agree(made, 1)?;
-        let mut arenas: Vec<_> =
-            placement.host_ranks().iter().copied().zip(session.allgather_on_host(arena.name())).collect();
-        arenas.retain(|(rank, _)| neighbours.contains(rank));
-        let me = neighbours.partition_point(|&rank| rank < session.rank);
-        // SAFETY: the inbox is each arena's first block, and the engine drops the links first.
-        let shm = unsafe { Shm::new(me, inbox, layout, &arenas) }.map_err(|cause| {
-            format!(
-                "cannot open the memory of another rank on this host: {cause}. Run the ranks of a \
-                 host as one user in one PID namespace, or use the transport verbs or mpi."
-            )
-        });
-        Ok::<_, ExitCode>(shm.map(|shm| (arena, shm, neighbours)))
-    };
-    let mut opened = open(demanded || settings.transport.is_none())?;
-    let warning = opened.as_ref().err().map(|reason| format!("warning: not using shared memory: {reason}"));
-    if !demanded && session.say_once(warning) {
-        opened = open(false)?;
-    }
-    session.agree(opened, 1)
 }
 
 /// Returns the card, or why there is none if one was wanted.

@@ -1,5 +1,6 @@
 //! MPI as the means to start a job and to agree on things before any link exists.
 
+use std::cell::OnceCell;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::job;
 
 pub struct Session {
     world: SimpleCommunicator,
+    /// Made on first use, so that ranks of different builds get as far as finding that out.
+    host: OnceCell<SimpleCommunicator>,
     pub rank: usize,
     pub size: usize,
 }
@@ -37,13 +40,13 @@ impl Session {
         std::mem::forget(universe);
         let (rank, size) = (world.rank() as usize, world.size() as usize);
         job::join(rank);
-        Some(Self { world, rank, size })
+        Some(Self { world, host: OnceCell::new(), rank, size })
     }
 
     pub fn end(self) {
         job::leave();
         let needs_pause = self.size > 1 && self.library().starts_with("MPICH");
-        drop(self.world);
+        drop((self.host, self.world));
         // MPICH 4.0 on UCX's TCP deadlocks if one rank finalises while another is still in its last
         // collective: that one answers the disconnect, and then gets no answer to its own.
         if needs_pause {
@@ -73,7 +76,11 @@ impl Session {
 
     /// Gathers from the ranks of this host, in their order.
     pub fn allgather_on_host<T: Pod>(&self, mine: T) -> Vec<T> {
-        allgather(&self.world.split_shared(self.rank as i32), mine)
+        allgather(self.host.get_or_init(|| self.world.split_shared(self.rank as i32)), mine)
+    }
+
+    pub fn all_on_host(&self, holds: bool) -> bool {
+        !self.allgather_on_host(u8::from(holds)).contains(&0)
     }
 
     pub fn text_of_rank_zero(&self, text: String) -> String {

@@ -50,6 +50,7 @@ impl Runtime {
             self.round(distances);
             step *= radix;
         }
+        self.engine.links.shm.unmap_freed();
         self.send_replies();
     }
 

@@ -4,6 +4,9 @@ use std::fmt;
 use std::fs::read_to_string;
 use std::path::Path;
 
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
 use crate::{Error, ErrorKind, Result};
 
 /// The bytes of memory that this process could still use: the least of what the host has free,
@@ -11,13 +14,18 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// The ranks of a host share the first two.
 pub fn available_memory() -> u64 {
-    let kib = |file: &str, key: &str| field(&read_to_string(file).ok()?, key).map(|n| n * 1024);
     let host = kib("/proc/meminfo", "MemAvailable:");
-    let mapped = kib("/proc/self/status", "VmSize:").unwrap_or(0);
-    let address_space = resource_limit(libc::RLIMIT_AS as _).rlim_cur.saturating_sub(mapped);
     let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let groups = cgroup_room(Path::new("/sys/fs/cgroup"), &membership);
-    [host, groups].into_iter().flatten().fold(address_space, u64::min)
+    [host, groups].into_iter().flatten().fold(address_space(), u64::min)
+}
+
+fn address_space() -> u64 {
+    resource_limit(Resource::As).saturating_sub(kib("/proc/self/status", "VmSize:").unwrap_or(0))
+}
+
+fn kib(file: &str, key: &str) -> Option<u64> {
+    field(&read_to_string(file).ok()?, key).map(|n| n * 1024)
 }
 
 /// Refuses `bytes` for each of `sharers` ranks of this host if they would not fit.
@@ -27,9 +35,12 @@ pub fn check_room(bytes: usize, sharers: usize) -> Result<()> {
     if (bytes as u128) * (sharers as u128) <= available.into() {
         return Ok(());
     }
+    let wanted = (bytes as u64).saturating_mul(sharers as u64);
+    let limited = resource_limit(Resource::As) < u64::MAX && wanted > address_space();
+    let remedy = if limited { "raise `ulimit -v`" } else { "ask for more memory" };
     let message = format!(
         "cannot allocate {} on {sharers} rank(s) of this host: the limit is the {} of memory \
-         available. Use a smaller size, or ask for more memory.",
+         available. Use a smaller size, or {remedy}.",
         ByteCount(bytes as u64),
         ByteCount(available)
     );
@@ -61,11 +72,19 @@ fn cgroup_room(root: &Path, membership: &str) -> Option<u64> {
     membership.lines().filter_map(room_on_line).min()
 }
 
-pub fn resource_limit(resource: libc::c_int) -> libc::rlimit {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is valid for writing, and stays unlimited if the call fails.
-    unsafe { libc::getrlimit(resource as _, &mut limit) };
-    limit
+/// The limit in force, or `u64::MAX` if there is none.
+pub fn resource_limit(resource: Resource) -> u64 {
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+/// Why a call gave no new file descriptor.
+pub fn explain_descriptor(cause: Errno) -> String {
+    match cause {
+        Errno::MFILE | Errno::TOOMANYREFS => {
+            format!("only {} files may be open. Raise `ulimit -n`", resource_limit(Resource::Nofile))
+        }
+        _ => cause.to_string(),
+    }
 }
 
 /// Shows a size the way people say it.
@@ -73,7 +92,7 @@ pub struct ByteCount(pub u64);
 
 impl fmt::Display for ByteCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0 == libc::RLIM_INFINITY {
+        if self.0 == u64::MAX {
             return f.write_str("unlimited");
         }
         let step = self.0.max(1).ilog2() / 10;

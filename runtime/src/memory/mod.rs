@@ -3,13 +3,18 @@
 mod arena;
 mod copy;
 mod limits;
+mod mapping;
+mod peer_arena;
 mod shared;
+mod window;
 
 use std::sync::atomic::{Ordering, fence};
 
-pub use arena::{Arena, ArenaName, PeerArena, page_size};
+pub use arena::Arena;
 pub use copy::{copy, copy_streaming};
-pub use limits::{ByteCount, available_memory, check_room, resource_limit};
+pub use limits::{ByteCount, available_memory, check_room, explain_descriptor, resource_limit};
+pub use peer_arena::PeerArena;
+pub use rustix::param::page_size;
 pub use shared::Shared;
 pub(crate) use shared::bounds;
 

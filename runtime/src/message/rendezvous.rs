@@ -32,8 +32,9 @@ impl Engine {
             self.ops.finish(id);
             return self.control(source, Control::Done { op: send });
         }
-        if let (Route::Shm(neighbour), Some(offset)) = (self.links.routes[source], offer.offset) {
-            let from = self.links.shm.map(neighbour as usize, offset, into.len);
+        if let (Route::Shm(neighbour), Some(offset)) = (self.links.routes[source], offer.offset)
+            && let Some(from) = self.links.shm.map(neighbour as usize, offset, into.len)
+        {
             return self.copy_out(id, send, from, neighbour as usize);
         }
         let direct = match self.links.routes[source] {
@@ -94,8 +95,11 @@ impl Engine {
         let op = &mut self.ops[id];
         let (to, data, receive) = (op.peer as usize, op.local, op.partner);
         if let Route::Shm(neighbour) = self.links.routes[to] {
+            let Some(into) = self.links.shm.map(neighbour as usize, place, data.len) else {
+                return self.stream(id);
+            };
             // SAFETY: the receiver lends its memory until `Done`.
-            unsafe { self.links.shm.map(neighbour as usize, place, data.len).fill_from(data) };
+            unsafe { into.fill_from(data) };
             self.ops.finish(id);
             return self.control(to, Control::Done { op: receive });
         }
@@ -109,8 +113,7 @@ impl Engine {
         let op = &self.ops[id];
         let (to, data, receive) = (op.peer as usize, op.local, op.partner);
         let Route::Shm(neighbour) = self.links.routes[to] else { return None };
-        if self.links.shm.claim(neighbour as usize, ticket, false) {
-            let into = self.links.shm.map(neighbour as usize, offset, data.len);
+        if let Some(into) = self.links.shm.claim_and_map(neighbour as usize, ticket, offset, data.len) {
             // SAFETY: having lost the claim, the receiver lends its memory until `Done`.
             unsafe { half(into, self.rank, to).fill_from(half(data, self.rank, to)) };
             self.control(to, Control::Done { op: receive });

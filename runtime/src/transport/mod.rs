@@ -154,6 +154,7 @@ impl Links {
     /// Makes the next poll look in the places that most polls skip.
     pub fn look_everywhere(&mut self) {
         self.shm.find_senders(usize::MAX);
+        self.shm.unmap_freed();
         self.polls = POLLS_PER_LISTEN - 1;
     }
 

@@ -29,7 +29,7 @@ fn around_thresholds(every_length_to: usize, headers: &[usize]) -> Vec<usize> {
 
 /// Either side of the thresholds as they are tuned now.
 pub fn edges() -> Vec<usize> {
-    around_thresholds(42, &[0, 16])
+    around_thresholds(42, &[0, 16, 24])
 }
 
 /// Either side of wherever a header of whole words could put a threshold.

@@ -30,7 +30,8 @@ fn emulated_suite(route: Route, ranks: usize) {
     let Some((libraries, build)) = cross_build() else { return };
     let sockets = scratch();
     // The emulator is a program of this host, so only what it runs may preload the double.
-    let mut job = route.job("qemu-aarch64", ranks, sockets.path()).env("LD_PRELOAD", "").args(["-L", &libraries]);
+    let mut job =
+        route.job("qemu-aarch64", ranks, sockets.path()).env("LD_PRELOAD", "").args(["-L", &libraries]);
     if matches!(route, Route::MixedDouble(_)) {
         job = job.args(["-E", &format!("LD_PRELOAD={build}/libspmd_strict_verbs.so")]);
     }

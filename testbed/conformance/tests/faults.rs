@@ -63,6 +63,11 @@ mod faulty_device {
 
     #[test]
     fn a_stray_completion_does_not_unwind_a_blocking_call() {
-        assert_ends_the_job_with(Route::Double, 2, "stray-completion", &[("STRICT_VERBS_STRAY_COMPLETION", "1")]);
+        assert_ends_the_job_with(
+            Route::Double,
+            2,
+            "stray-completion",
+            &[("STRICT_VERBS_STRAY_COMPLETION", "1")],
+        );
     }
 }

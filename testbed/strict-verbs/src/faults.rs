@@ -27,7 +27,8 @@ impl QueuePair {
             self.faults.to_repeat.push_back(packet);
         }
         if left == 0 && SETTINGS.stray_completion {
-            let mut stray = Completion::new(Instant::now(), Frees::Nothing, self.number, self.faults.latest_wr_id);
+            let mut stray =
+                Completion::new(Instant::now(), Frees::Nothing, self.number, self.faults.latest_wr_id);
             stray.entry.opcode = IBV_WC_SEND;
             shared.cq(self.send_cq).push(stray);
         }

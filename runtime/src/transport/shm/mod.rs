@@ -4,7 +4,7 @@ mod inbox;
 mod ring;
 mod stores;
 
-use std::io;
+use std::fs::File;
 use std::sync::atomic::Ordering;
 
 pub use inbox::Layout;
@@ -14,7 +14,7 @@ use stores::{LONG_FRAGMENT, Stores};
 
 use super::{Header, Packet};
 use crate::job;
-use crate::memory::{ArenaName, PeerArena, Span};
+use crate::memory::{PeerArena, Span};
 
 /// This many of the latest senders are polled every time; the others take turns.
 const HOT_SENDERS: usize = 8;
@@ -27,6 +27,8 @@ struct Neighbour {
     writer: Writer<Ring>,
     reader: Reader<Ring>,
     introduced: bool,
+    /// It is one of the lenders.
+    has_lent: bool,
     stores: Box<Stores>,
 }
 
@@ -60,22 +62,30 @@ pub struct Shm {
     latest: usize,
     next_cold: usize,
     released: u8,
+    /// The neighbours whose memory has been mapped for a message.
+    lenders: Vec<usize>,
+    warned: bool,
 }
 
 impl Shm {
+    /// Takes each neighbour's rank and, except at `me`, its arena's file and the place of its inbox.
+    ///
     /// # Safety
-    /// Each arena starts with an inbox of this layout. `own` is this rank's, and outlives `Self`.
+    /// The inboxes have this layout. `own` is this rank's, and outlives `Self`.
     pub unsafe fn new(
         me: usize,
         own: Span,
         layout: Layout,
-        arenas: &[(usize, ArenaName)],
-    ) -> io::Result<Self> {
+        arenas: impl Iterator<Item = (usize, Option<(File, u64)>)>,
+    ) -> Result<Self, String> {
         // SAFETY: the caller's promise.
         let (own_inbox, mut neighbours) = (unsafe { Inbox::new(own, layout) }, Vec::new());
-        for (index, &(rank, name)) in arenas.iter().enumerate() {
-            let mut arena = (index != me).then(|| PeerArena::open(name)).transpose()?;
-            let memory = arena.as_mut().map_or(Ok(own), |arena| arena.span(0, layout.bytes()))?;
+        for (index, (rank, theirs)) in arenas.enumerate() {
+            let mut arena = None;
+            let memory = match theirs {
+                Some((file, place)) => arena.insert(PeerArena::new(file)?).attach(place, layout.bytes())?,
+                None => own,
+            };
             // SAFETY: the caller vouches for the layout, and the mapping lives beside the inbox.
             let inbox = unsafe { Inbox::new(memory, layout) };
             let (writer, reader) = (Writer::new(inbox.ring(me)), Reader::new(own_inbox.ring(index)));
@@ -83,7 +93,16 @@ impl Shm {
                 [writer.memory, reader.memory].iter().for_each(Ring::touch_if_long);
             }
             let stores = Box::default();
-            neighbours.push(Neighbour { rank, arena, inbox, writer, reader, introduced: false, stores });
+            neighbours.push(Neighbour {
+                rank,
+                arena,
+                inbox,
+                writer,
+                reader,
+                introduced: false,
+                has_lent: false,
+                stores,
+            });
         }
         Ok(Self {
             me,
@@ -94,6 +113,8 @@ impl Shm {
             latest: 0,
             next_cold: 0,
             released: 0,
+            lenders: Vec::new(),
+            warned: false,
         })
     }
 
@@ -179,13 +200,52 @@ impl Shm {
         }
     }
 
-    /// Maps part of another neighbour's arena.
-    pub fn map(&mut self, neighbour: usize, offset: u64, len: usize) -> Span {
-        let Neighbour { rank, arena, .. } = &mut self.neighbours[neighbour];
-        let arena = arena.as_mut().expect("a rank needs no mapping of itself");
-        arena.span(offset, len).unwrap_or_else(|cause| {
-            job::abort(format_args!("cannot map the memory of rank {rank}: {cause}. Raise `ulimit -v`."))
-        })
+    /// Another neighbour's arena.
+    #[inline]
+    pub fn arena(&mut self, neighbour: usize) -> &mut PeerArena {
+        self.neighbours[neighbour].arena.as_mut().expect("a rank needs no mapping of itself")
+    }
+
+    /// Maps what another neighbour has lent, for use at once. Without it the message must be streamed.
+    pub fn map(&mut self, neighbour: usize, place: u64, len: usize) -> Option<Span> {
+        self.arena(neighbour).unmap_freed();
+        self.map_lent(neighbour, place, len)
+    }
+
+    #[inline]
+    fn map_lent(&mut self, neighbour: usize, place: u64, len: usize) -> Option<Span> {
+        if !std::mem::replace(&mut self.neighbours[neighbour].has_lent, true) {
+            self.lenders.push(neighbour);
+        }
+        self.arena(neighbour).span(place, len).inspect_err(|cause| self.warn(neighbour, cause)).ok()
+    }
+
+    #[cold]
+    fn warn(&mut self, neighbour: usize, cause: &str) {
+        if !std::mem::replace(&mut self.warned, true) {
+            let rank = self.neighbours[neighbour].rank;
+            job::say(format_args!("warning: long messages to and from rank {rank} may be slower: {cause}"));
+        }
+    }
+
+    /// Gives back the address space of the buffers that neighbours have freed.
+    #[inline]
+    pub fn unmap_freed(&mut self) {
+        for index in 0..self.lenders.len() {
+            self.arena(self.lenders[index]).unmap_freed();
+        }
+    }
+
+    /// Takes the work of a neighbour's ticket, if it is still to do and its memory can be mapped.
+    pub fn claim_and_map(&mut self, neighbour: usize, ticket: u64, place: u64, len: usize) -> Option<Span> {
+        self.arena(neighbour).unmap_freed();
+        // Once the work is taken the memory may have been freed, and nothing would unmap it again.
+        let ring = self.neighbours[neighbour].writer.memory;
+        if !self.arena(neighbour).is_mapped(place) && ring.claim_word().load(Ordering::Relaxed) != ticket - 1
+        {
+            return None;
+        }
+        self.map_lent(neighbour, place, len).filter(|_| self.claim(neighbour, ticket, false))
     }
 
     /// The ticket for a piece of work that either this rank or `sender` may take.

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::rc::Rc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::{Pinned, Verbs};
 use crate::job;
 use crate::memory::{ByteCount, Span, resource_limit};
@@ -33,15 +35,14 @@ impl Pins {
 
 /// Batch systems often start jobs with a soft limit far below the hard one.
 pub fn raise_limit() {
-    let mut limit = resource_limit(libc::RLIMIT_MEMLOCK as _);
-    limit.rlim_cur = limit.rlim_max;
-    // SAFETY: `limit` is valid. A failure shows when pinning does.
-    unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) };
+    let maximum = getrlimit(Resource::Memlock).maximum;
+    // A failure shows when pinning does.
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
 }
 
 /// Why `action` failed, with the remedy if the locked-memory limit may be the cause.
 pub fn explain(action: &str, cause: &io::Error) -> String {
-    let limit = resource_limit(libc::RLIMIT_MEMLOCK as _).rlim_cur;
+    let limit = resource_limit(Resource::Memlock);
     if !matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN)) {
         return format!("cannot {action}: {cause}. See `dmesg` for the driver's reason.");
     }

@@ -8,7 +8,8 @@ use crate::outside::sleep_until;
 use crate::sizes::EAGER_BUDGET;
 
 /// For routes on which a put needs no help from its target.
-pub const CASES: &[Case] = &[case!(return_when_the_message_came_first).on_request().only_if(|cx| cx.size >= 2)];
+pub const CASES: &[Case] =
+    &[case!(return_when_the_message_came_first).on_request().only_if(|cx| cx.size >= 2)];
 
 /// Rank 0 stays outside the runtime until a batch is sent, so each receive finds its message on the
 /// link. A sender that has run out of credit waits for a receive, and never finishes the batch.

@@ -1,0 +1,68 @@
+//! Sets up shared memory among the ranks of each host that can have it.
+
+use std::process::ExitCode;
+
+use super::{Placement, Session, handover};
+use crate::Transport;
+use crate::config::Settings;
+use crate::memory::Arena;
+use crate::transport::shm::{Layout, Shm};
+
+/// Also returns the ranks that share memory with this one, itself included.
+pub fn open(
+    session: &Session,
+    settings: &Settings,
+    placement: &Placement,
+) -> Result<(Arena, Shm, Vec<usize>), ExitCode> {
+    let demanded = settings.transport == Some(Transport::Shm);
+    let elsewhere = (0..session.size).find(|rank| demanded && !placement.host_ranks().contains(rank));
+    let refusal = |rank: usize| {
+        let host = placement.hosts.name_of(rank).unwrap_or_default();
+        format!(
+            "the transport shm cannot reach rank {rank} on {host}. Run on one host, or use the transport auto."
+        )
+    };
+    session.agree(elsewhere.map(refusal).map_or(Ok(()), Err), 1)?;
+
+    let mut shared = None;
+    if demanded || settings.transport.is_none() {
+        let opened = together(session, placement.host_ranks())?;
+        let reason = opened.as_ref().err();
+        if demanded {
+            session.agree(reason.cloned().map_or(Ok(()), Err), 1)?;
+        } else {
+            session.say_once(
+                reason.map(|reason| format!("warning: not using shared memory on this host: {reason}")),
+            );
+        }
+        let host_shares = session.all_on_host(opened.is_ok());
+        shared = opened.ok().filter(|_| host_shares);
+    }
+    let opened = match shared {
+        Some((arena, shm)) => Ok((arena, shm, placement.host_ranks().to_vec())),
+        None => alone(session.rank).map(|(arena, shm)| (arena, shm, vec![session.rank])),
+    };
+    session.agree(opened, 1)
+}
+
+/// The outer error ends the job. The inner one concerns only this host.
+fn together(session: &Session, ranks: &[usize]) -> Result<Result<(Arena, Shm), String>, ExitCode> {
+    let (me, layout) = (ranks.partition_point(|&rank| rank < session.rank), Layout::new(ranks.len()));
+    let made = Arena::new().and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
+    let (inbox, arena) = session.agree(made, 1)?;
+    let places = session.allgather_on_host(arena.offset_of(inbox).expect("the inbox is in the arena"));
+    let shm = handover::exchange(session, me, arena.file()).and_then(|files| {
+        let files = files.into_iter().zip(places).map(|(file, place)| Some((file?, place)));
+        // SAFETY: every rank has given its inbox's place, and the engine drops the links first.
+        unsafe { Shm::new(me, inbox, layout, ranks.iter().copied().zip(files)) }
+    });
+    Ok(shm.map(|shm| (arena, shm)))
+}
+
+fn alone(rank: usize) -> Result<(Arena, Shm), String> {
+    let (mut arena, layout) = (Arena::new()?, Layout::new(1));
+    let inbox = arena.allocate_untouched(layout.bytes())?;
+    // SAFETY: the engine drops the links first.
+    let shm = unsafe { Shm::new(0, inbox, layout, [(rank, None)].into_iter()) }?;
+    Ok((arena, shm))
+}
