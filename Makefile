@@ -75,7 +75,7 @@ soak: packages
 		broadcast::every_root_and_size broadcast::all_ranks_publish_at_once broadcast::busy_ranks_forward
 
 install: packages
-	cargo install --locked --force --no-track --path programs/bench --root "$(DESTDIR)$(PREFIX)"
+	cargo install --locked --force --no-track --path programs --root "$(DESTDIR)$(PREFIX)"
 	cargo install --locked --force --no-track --path programs/report --root "$(DESTDIR)$(PREFIX)"
 
 lint:

@@ -14,7 +14,7 @@ const HOST_LACKS_SOMETHING: i32 = 125;
 
 /// The folders of the arm64 libraries and of the build.
 fn cross_build() -> Option<(String, String)> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch/guests/aarch64");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../launch/testbeds/aarch64");
     let output = Command::new(script).output().expect("cannot start the cross-build");
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     if output.status.code() == Some(HOST_LACKS_SOMETHING) {

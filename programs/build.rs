@@ -9,11 +9,7 @@ use std::process::Command;
 const SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
-    "programs/bench/Cargo.toml",
-    "programs/bench/build.rs",
-    "programs/bench/src",
-    "programs/record/Cargo.toml",
-    "programs/record/src",
+    "programs",
     "runtime/Cargo.toml",
     "runtime/build.rs",
     "runtime/src",
@@ -43,7 +39,7 @@ fn export(name: &str, value: Option<String>) {
 /// The commit, and whether the sources differ from it.
 fn revision() -> Option<(String, bool)> {
     let package = env::var_os("CARGO_MANIFEST_DIR")?;
-    let root = Path::new(&package).ancestors().nth(2)?;
+    let root = Path::new(&package).ancestors().nth(1)?;
     let git = |arguments: &[&str]| {
         let mut git = Command::new("git");
         git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE");

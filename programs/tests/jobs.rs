@@ -11,7 +11,7 @@ use spmd_harness::{Job, TempDir, scratch, skip};
 use spmd_record::Run;
 use support::{csv_files, report_program};
 
-const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch");
+const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../launch");
 const SUITE: [&str; 7] =
     ["offload", "pingpong", "pipebcast", "putget", "roofline", "testalign", "testbarrier"];
 /// roofline takes longer than all the others together, so only one form runs it.

@@ -21,6 +21,6 @@ pub use context::Options;
 
 /// Has the doctests compile the manual's examples.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/writing.md")]
-#[doc = include_str!("../../../docs/testing.md")]
+#[doc = include_str!("../../../../docs/writing.md")]
+#[doc = include_str!("../../../../docs/testing.md")]
 struct Manual;

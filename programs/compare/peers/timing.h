@@ -1,4 +1,4 @@
-/* The warm-up, batches and statistic of programs/bench/src/timing.rs. Change both together. */
+/* The warm-up, batches and statistic of programs/common/timing.rs. Change both together. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -76,7 +76,7 @@ pub(crate) fn softroce_command() -> Command {
         bed_folder().is_some(),
         "the Soft-RoCE guests are not up: ask softroce() first, and {HOW_TO_BOOT}"
     );
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../launch/softroce");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../launch/softroce");
     let mut command = Command::new(script);
     command.args(["--limit", "0"]);
     command

@@ -28,7 +28,7 @@ use crate::plan::{Case, Layout};
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
-const SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../softroce");
+const SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch/softroce");
 
 /// Runs the spmd benchmarks side by side with Open MPI, MPICH and perftest.
 ///
