@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::region::Target;
 use crate::memory::{Shared, Span};
-use crate::message::{Atomic, AtomicKind, Awaited, Stage};
+use crate::protocol::{Atomic, AtomicKind, Awaited, Stage};
 use crate::{Error, ErrorKind, Remote, Result, World};
 
 /// These are atomic against each other, from any rank, but not against a put or a local store.

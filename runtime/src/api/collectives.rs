@@ -3,9 +3,9 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::collective::{Call, CallKind, Number, Plan, Published, Reduction, Tree};
-use crate::message::{Awaited, Stage};
-use crate::{Error, ErrorKind, Result, World};
+use crate::collective::{Call, CallKind, Number, Reduction};
+use crate::protocol::{Awaited, Stage};
+use crate::{Error, ErrorKind, Plan, Published, Result, Tree, World};
 
 impl World {
     /// Waits until every rank has called it. All puts started before it, in open scopes too, are

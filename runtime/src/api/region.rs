@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::collective::{Call, CallKind};
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span, bounds, check_room, page_size};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
 use crate::transport::{Access, Far, Route};
 use crate::{Error, ErrorKind, Result, World};
 

@@ -8,8 +8,8 @@ use bytemuck::Pod;
 
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span};
-use crate::message::{Awaited, Context, OpId, Patience, ScopeId, Status, Tag};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Context, OpId, Patience, ScopeId, Status, Tag};
 use crate::{Error, Remote, Result, World};
 
 /// How long a scope whose body failed waits for what is still in flight.

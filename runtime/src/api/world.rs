@@ -4,11 +4,12 @@ use std::sync::atomic::{Ordering, fence};
 use bytemuck::Pod;
 
 use super::region::{Remote, Target};
-use crate::bootstrap::{Hosts, Placement};
+use crate::bootstrap::Placement;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
-use crate::message::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
-use crate::runtime::Runtime;
+use crate::placement::Hosts;
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
 use crate::{Error, RdmaPort, Result, Transport};
 
 /// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,

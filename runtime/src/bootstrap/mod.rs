@@ -1,27 +1,28 @@
 //! Turns the processes that a launcher started into a job with a route between every two ranks.
 
 mod checks;
+mod discovery;
 mod handover;
-mod hosts;
-mod placement;
 mod routes;
 mod session;
+pub mod settings;
 mod sharing;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use hosts::Hosts;
-pub use placement::Placement;
+pub use discovery::Placement;
 pub use session::Session;
+pub use settings::Config;
 
 use self::routes::Reach;
-use crate::collective::{Agreement, Publisher};
-use crate::config::{Config, Settings};
+use crate::bootstrap::settings::Settings;
+use crate::collective::Agreement;
 use crate::job::Watchdog;
 use crate::memory::Arena;
-use crate::message::{Engine, Liveness};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
+use crate::protocol::{Engine, Liveness};
+use crate::publish::Publisher;
 use crate::transport::verbs::Verbs;
 use crate::transport::{Card, Links, Route};
 use crate::{Transport, World};

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{Placement, Session, handover};
 use crate::Transport;
-use crate::config::Settings;
+use crate::bootstrap::settings::Settings;
 use crate::memory::Arena;
 use crate::transport::shm::{Layout, Shm};
 

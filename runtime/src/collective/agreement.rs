@@ -11,8 +11,8 @@ use bytemuck::Zeroable;
 use super::Call;
 use crate::job;
 use crate::memory::Span;
-use crate::message::{Context, OpId, Pattern};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
+use crate::protocol::{Context, OpId, Pattern};
 
 const CALL_TAG: u64 = 0;
 /// With more ranks than CPUs each round costs a turn on a CPU, so fewer and wider rounds win.

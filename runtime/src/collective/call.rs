@@ -4,7 +4,8 @@ use std::fmt;
 
 use bytemuck::{Contiguous, Pod, Zeroable};
 
-use super::{Reduction, Topology};
+use super::Reduction;
+use crate::relay::Topology;
 
 #[derive(Clone, Copy, Contiguous)]
 #[repr(u32)]

@@ -1,8 +1,8 @@
 //! Collecting a block from every rank.
 
 use crate::memory::Span;
-use crate::message::{Context, Pattern};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
+use crate::protocol::{Context, Pattern};
 
 impl Runtime {
     /// Sends one stretch and receives another, as a step of the current collective.

@@ -3,13 +3,8 @@
 mod agreement;
 mod call;
 mod gather;
-mod publish;
 mod reduce;
-mod relay;
-mod tree;
 
 pub use agreement::Agreement;
 pub use call::{Call, CallKind};
-pub use publish::{Published, Publisher};
 pub use reduce::{Number, Reduction};
-pub use tree::{Plan, Topology, Tree};

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{Call, CallKind};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
 
 /// Long arrays go in pieces of this many bytes, which bounds the scratch memory.
 const PIECE: usize = 128 << 10;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Access, Card, Event, Far, Header, Packet, Rdma, RdmaPort, RdmaSurvey};
-use crate::config::Settings;
+use crate::bootstrap::settings::Settings;
 use crate::memory::{Arena, Span};
 
 const ABSENT: &str = "this build has no RDMA support. Build it with the `verbs` feature.";

@@ -81,7 +81,7 @@ impl Verbs {
             self.create()
         });
         let connection = made.unwrap_or_else(|cause| {
-            job::abort(pinning::explain(&format!("make an RDMA connection for rank {peer}"), &cause))
+            job::abort(registration::explain(&format!("make an RDMA connection for rank {peer}"), &cause))
         });
         let hello = Hello {
             gid: self.port.facts.gid.map_or([0; 16], |gid| gid.octets()),

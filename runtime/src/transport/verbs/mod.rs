@@ -3,8 +3,8 @@
 mod completions;
 mod connection;
 mod objects;
-mod pinning;
 mod ports;
+mod registration;
 mod requests;
 mod signalled;
 mod slots;
@@ -15,12 +15,12 @@ pub use objects::Pinned;
 
 use self::connection::Connection;
 use self::objects::{Domain, Queues};
-use self::pinning::Pins;
 use self::ports::Port;
+use self::registration::Pins;
 use self::requests::{PREFIX, Prefix};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
 use super::{Card, RdmaPort, RdmaSurvey};
-use crate::config::Settings;
+use crate::bootstrap::settings::Settings;
 use crate::memory::Arena;
 
 /// Signalled requests in flight over all connections. An overrun would kill the completion queue.
@@ -70,7 +70,7 @@ impl Verbs {
         if size > Prefix::RANKS {
             return Err(format!("it serves at most {} ranks.", Prefix::RANKS));
         }
-        pinning::raise_limit();
+        registration::raise_limit();
         let (mut found, chosen) = ports::find(settings);
         let port = found.swap_remove(chosen?);
         let name = &port.facts.device;
@@ -85,7 +85,7 @@ impl Verbs {
         let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
         let queues = Domain::new(port.context.clone(), port.has_atomics())
             .and_then(|domain| Queues::new(domain, receives, receives + signal_room))
-            .map_err(|cause| pinning::explain(&format!("make queues on {name}"), &cause))?;
+            .map_err(|cause| registration::explain(&format!("make queues on {name}"), &cause))?;
         let mut verbs = Box::new(Self {
             connections: (0..size).map(|_| None).collect(),
             slots: Slots::new(&queues.domain, arena, size)?,

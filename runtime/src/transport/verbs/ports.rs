@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use super::objects::{Owned, check};
-use crate::config::Settings;
+use crate::bootstrap::settings::Settings;
 use crate::transport::RdmaPort;
 
 const ETHERNET: u8 = 2;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::objects::{Domain, Pinned};
-use super::pinning::explain_pin;
+use super::registration::explain_pin;
 use crate::memory::{Arena, Span};
 use crate::transport::Access;
 

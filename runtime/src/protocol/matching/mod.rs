@@ -1,7 +1,10 @@
 //! Matches messages with receives, oldest first on both sides.
 
+mod tag_index;
+mod tag_queue;
+
+use self::tag_queue::{Entry, Place, TagQueue};
 use super::ops::OpId;
-use super::tag_queue::{Entry, Place, TagQueue};
 
 /// What a receive accepts. `None` is a wildcard.
 #[derive(Clone, Copy)]

@@ -1,20 +1,23 @@
 //! One rank's part in one broadcast: take each chunk from the parent and pass it to the children.
 
+mod tree;
+
 use std::collections::VecDeque;
 
-use super::tree::{Family, HUB_CHUNK, Tree};
-use super::{Call, CallKind};
+pub use tree::{Family, HUB_CHUNK, Plan, Topology, Tree};
+
+use crate::collective::{Call, CallKind};
 use crate::job;
 use crate::memory::Span;
-use crate::message::{Awaited, Context, Engine, OpId, Pattern};
-use crate::runtime::Runtime;
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Context, Engine, OpId, Pattern};
 use crate::transport::Route;
 
 /// Chunks in flight on each edge. They live in the message itself and cost only a descriptor.
 const WINDOW: usize = 8;
 
 pub struct Relay {
-    pub(super) family: Family,
+    pub family: Family,
     data: Span,
     /// Shared memory for a window of chunks. Each is copied there once, and the children fetch it.
     stage: Option<Span>,

@@ -1,8 +1,8 @@
 //! Receives, and messages that arrive before them.
 
 use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
-use super::packet::Eager;
 use super::rendezvous::Offer;
+use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::{Error, ErrorKind};

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
-use super::packet::Control;
+use super::wire::Control;
 use crate::memory::Span;
 use crate::transport::{Access, Far, Rdma, Route};
 

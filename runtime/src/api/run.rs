@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::bootstrap::{self, Session};
 use crate::collective::{Call, CallKind};
-use crate::message::Stage;
+use crate::protocol::Stage;
 use crate::{Config, World, job};
 
 /// How long the rank at fault has to end the job before the others say the same.

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::ops::{Action, NOBODY, OpId, ScopeId, Step};
-use super::packet::Control;
+use super::wire::Control;
 use super::{Context, Engine};
-use crate::bootstrap::Hosts;
 use crate::job;
+use crate::placement::Hosts;
 use crate::transport::Route;
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Hosts, Session};
+use super::Session;
+use crate::placement::Hosts;
 use crate::{RdmaPort, job};
 
 /// Room for 4,096 CPUs.

@@ -1,7 +1,7 @@
 //! Receiving straight off a link. These do what the general path would, for the cases
 //! where its bookkeeping would cost as much as the message does.
 
-use super::packet::Eager;
+use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::transport::{Event, Header, Route};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Engine;
 use super::ops::{OpId, Step};
-use super::packet::{Control, Fragment};
+use super::wire::{Control, Fragment};
 use crate::transport::{Links, Rdma};
 
 #[derive(Default)]

@@ -5,34 +5,32 @@
 
 mod atomic;
 mod credit;
-mod mailbox;
-mod one_sided;
+mod eager;
+mod heartbeat;
+mod matching;
 mod ops;
 mod outbox;
-mod packet;
-mod patience;
 mod receive;
 mod rendezvous;
-mod send;
+mod rma;
 mod shortcut;
-mod tag_index;
-mod tag_queue;
+mod wire;
 
 use std::collections::VecDeque;
 
 pub use atomic::{Atomic, AtomicKind};
-pub use mailbox::Pattern;
+pub use heartbeat::{Awaited, Liveness, Patience, Stage};
+pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
-pub use packet::Control;
-pub use patience::{Awaited, Liveness, Patience, Stage};
+pub use wire::Control;
 
 use self::credit::Credits;
-use self::mailbox::Mailbox;
+use self::heartbeat::Pulse;
+use self::matching::Mailbox;
 use self::outbox::Outbox;
-use self::packet::{Eager, Fragment};
-use self::patience::Pulse;
 use self::receive::{Assembly, Kept};
 use self::rendezvous::Offer;
+use self::wire::{Eager, Fragment};
 use crate::job;
 use crate::memory::Arena;
 use crate::transport::{Event, Links, Packet, Route};

@@ -6,8 +6,8 @@
 
 use super::Context;
 use super::atomic::AtomicKind;
+use super::heartbeat::Stage;
 use super::ops::Token;
-use super::patience::Stage;
 use crate::memory::Span;
 use crate::transport::Header;
 

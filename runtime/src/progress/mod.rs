@@ -3,9 +3,10 @@
 use std::sync::atomic::{Ordering, fence};
 
 use crate::Result;
-use crate::collective::{Agreement, Publisher};
+use crate::collective::Agreement;
 use crate::memory::Span;
-use crate::message::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
+use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
+use crate::publish::Publisher;
 use crate::transport::{Far, Route};
 
 pub struct Runtime {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
 use super::ops::{Action, Op, OpId, Step, Token};
-use super::packet::Control;
+use super::wire::Control;
 use crate::memory::Span;
 use crate::transport::{Far, Rdma};
 

@@ -10,12 +10,11 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 
-use super::relay::Relay;
-use super::tree::{Plan, Topology, Tree};
-use crate::bootstrap::Hosts;
 use crate::memory::{ByteCount, Span, check_room};
-use crate::message::{Awaited, Control, Engine, Stage};
-use crate::runtime::Runtime;
+use crate::placement::Hosts;
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Control, Engine, Stage};
+use crate::relay::{Plan, Relay, Topology, Tree};
 use crate::{Error, ErrorKind, Result, job};
 
 /// What all origins together may leave untaken at one rank.

@@ -2,7 +2,7 @@
 
 use super::ops::{Action, Op, OpId, ScopeId, Step};
 use super::outbox::try_send_control;
-use super::packet::{Control, Eager};
+use super::wire::{Control, Eager};
 use super::{Context, Engine, TINY};
 use crate::memory::Span;
 use crate::transport::Route;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::bootstrap::Hosts;
+use crate::placement::Hosts;
 
 /// The chunk for a topology that is named without one.
 const DEFAULT_CHUNK: usize = 8196;
@@ -10,7 +10,7 @@ const DEFAULT_CHUNK: usize = 8196;
 const HUB_FROM: usize = 64 << 10;
 /// The hub touches a ring to and from every rank, which in a larger job is too much memory.
 const HUB_RANKS: usize = 16;
-pub(super) const HUB_CHUNK: usize = 128 << 10;
+pub const HUB_CHUNK: usize = 128 << 10;
 
 /// The shape of a broadcast.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub enum Topology {
 }
 
 impl Topology {
-    pub(super) const ALL: [Self; 3] = [Self::Auto, Self::Hypercube, Self::Linear];
+    pub(crate) const ALL: [Self; 3] = [Self::Auto, Self::Hypercube, Self::Linear];
 }
 
 impl fmt::Display for Topology {
@@ -63,16 +63,16 @@ impl Plan {
 #[derive(Clone, Copy)]
 pub struct Tree<'w> {
     hosts: &'w Hosts,
-    pub(super) root: usize,
-    pub(super) topology: Topology,
+    pub(crate) root: usize,
+    pub(crate) topology: Topology,
     bytes: usize,
     chunk: usize,
-    pub(super) has_hub: bool,
+    pub(crate) has_hub: bool,
 }
 
 /// A rank's neighbours in a tree.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Family {
+pub struct Family {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
 }
@@ -101,7 +101,7 @@ impl<'w> Tree<'w> {
         if rank < self.hosts.size() { self.family(rank).children } else { Vec::new() }
     }
 
-    pub(super) fn family(&self, rank: usize) -> Family {
+    pub(crate) fn family(&self, rank: usize) -> Family {
         match self.topology {
             Topology::Hypercube => hypercube(self.hosts.size(), self.root, rank),
             Topology::Linear => linear(self.hosts.size(), self.root, rank),
