@@ -17,7 +17,7 @@ pub enum ErrorKind {
     OutOfBounds,
     /// The message was longer than the receive. Its first part was stored and the rest dropped.
     Truncated,
-    /// Memory could not be allocated or pinned.
+    /// Memory could not be allocated or registered.
     Memory,
     /// Any other argument that makes no sense.
     InvalidArgument,

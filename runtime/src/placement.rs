@@ -7,7 +7,7 @@ pub struct Hosts {
     index_of: Vec<usize>,
     hosts: Vec<(String, Vec<usize>)>,
     /// All ranks share one host, which has too few CPUs for them.
-    pub one_and_crowded: bool,
+    pub one_oversubscribed: bool,
 }
 
 impl Hosts {
@@ -22,7 +22,7 @@ impl Hosts {
             hosts[index].1.push(rank);
             index_of.push(index);
         }
-        Self { index_of, hosts, one_and_crowded: false }
+        Self { index_of, hosts, one_oversubscribed: false }
     }
 
     /// The number of ranks.

@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Remote, Result, World};
 
 /// These are atomic against each other, from any rank, but not against a put or a local store.
 /// Each also makes this rank's finished puts visible to whoever sees its effect. They work on the
-/// first element of the stretch, and return the value that it had.
+/// first element of the range, and return the value that it had.
 impl World {
     /// Adds `value`, wrapping.
     #[inline]
@@ -35,15 +35,15 @@ impl World {
     fn atomic(&self, at: Remote<'_, u64>, kind: AtomicKind, operands: [u64; 2]) -> Result<u64> {
         let target = at.target(size_of::<u64>())?;
         self.count(0);
-        let ((rank, far), atomic) = (at.far(), Atomic { kind, operands });
+        let ((rank, remote), atomic) = (at.remote(), Atomic { kind, operands });
         self.enter(|runtime| {
             runtime.flush_puts(Some(rank));
             match target {
-                Target::Mapped(word) if !runtime.engine.links.card_atomics => {
+                Target::Mapped(word) if !runtime.engine.links.nic_atomics => {
                     // SAFETY: the word is an aligned element of a region that is borrowed.
                     Ok(unsafe { atomic.on_cpu(word.start) })
                 }
-                _ => runtime.far_atomic(rank, far, atomic),
+                _ => runtime.remote_atomic(rank, remote, atomic),
             }
         })
     }
@@ -56,8 +56,8 @@ impl World {
         flag.target(size_of::<u64>())?;
         // SAFETY: the put finishes before the borrow ends, on errors too.
         let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
-        // A card runs the requests of one connection in order, so the signal need not wait.
-        if !(to.far().0 == flag.far().0 && self.enter(|runtime| runtime.engine.links.card_atomics)) {
+        // A NIC runs the requests of one connection in order, so the signal need not wait.
+        if !(to.remote().0 == flag.remote().0 && self.enter(|runtime| runtime.engine.links.nic_atomics)) {
             self.complete(put.take())?;
         }
         let signalled = self.fetch_add(flag, 1);

@@ -10,13 +10,13 @@ use crate::collective::{Call, CallKind};
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span, bounds, check_room, page_size};
 use crate::progress::Runtime;
-use crate::transport::{Access, Far, Route};
+use crate::transport::{Access, RemoteAddress, Route};
 use crate::{Error, ErrorKind, Result, World};
 
 /// One rank's part of a region, as it tells the others. A null address says that it has none.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Advert {
+struct PartInfo {
     address: u64,
     place: u64,
     key: u64,
@@ -28,12 +28,12 @@ pub(crate) struct Part {
     mapped: *mut u8,
     /// Where it is in its rank's arena.
     place: u64,
-    far: Far,
+    remote: RemoteAddress,
 }
 
 pub(crate) enum Target {
     Mapped(Span),
-    Far(usize, Far),
+    Network(usize, RemoteAddress),
 }
 
 /// An array of the same length on every rank, which any rank may read or write at any time.
@@ -48,7 +48,7 @@ pub struct Region<'w, T> {
     elements: PhantomData<T>,
 }
 
-/// A stretch of one rank's part of a [`Region`]: the far end of a put or get.
+/// A range of one rank's part of a [`Region`]: the far end of a put or get.
 ///
 /// A rank or range that does not exist is an error of the operation that uses it.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ pub struct Remote<'a, T> {
     end: usize,
 }
 
-/// Private memory that moves without staging: pinned for the card and mapped by the ranks of this
+/// Private memory that moves without staging: registered for the NIC and mapped by the ranks of this
 /// host. It derefs to a slice, and any part of it can be used wherever a slice can.
 pub struct Buffer<'w, T> {
     world: &'w World,
@@ -87,21 +87,21 @@ impl Runtime {
     fn allocate(&mut self, bytes: usize, access: Access) -> Result<(Span, u32)> {
         let refuse = |reason| Error::new(ErrorKind::Memory, reason);
         let span = self.engine.arena.allocate(bytes).map_err(refuse)?;
-        let key = self.engine.links.verbs.as_mut().map_or(Ok(0), |verbs| verbs.pin_owned(span, access));
+        let key = self.engine.links.verbs.as_mut().map_or(Ok(0), |verbs| verbs.register_owned(span, access));
         key.map(|key| (span, key)).map_err(refuse).inspect_err(|_| self.free(span.start))
     }
 
     fn free(&mut self, start: *mut u8) {
         if let Some(verbs) = &mut self.engine.links.verbs {
-            verbs.unpin_owned(start);
+            verbs.deregister_owned(start);
         }
         self.engine.arena.free(start);
     }
 
     /// Maps the parts of this rank's neighbours: all of them, or none.
-    fn attach(&mut self, adverts: &[Advert], bytes: usize) -> Result<Box<[Part]>> {
-        let mut parts = Vec::with_capacity(adverts.len());
-        for (rank, &Advert { address, place, key }) in adverts.iter().enumerate() {
+    fn attach(&mut self, infos: &[PartInfo], bytes: usize) -> Result<Box<[Part]>> {
+        let mut parts = Vec::with_capacity(infos.len());
+        for (rank, &PartInfo { address, place, key }) in infos.iter().enumerate() {
             let mapped = match self.engine.links.routes[rank] {
                 _ if rank == self.engine.rank => Ok(address as *mut u8),
                 Route::Shm(neighbour) => self
@@ -111,11 +111,11 @@ impl Runtime {
                     .arena(neighbour as usize)
                     .attach(place, bytes)
                     .map(|span| span.start),
-                Route::Verbs | Route::Mpi => Ok(std::ptr::null_mut()),
+                Route::Rdma | Route::Mpi => Ok(std::ptr::null_mut()),
             };
             let mapped = mapped.map_err(|reason| Error::new(ErrorKind::Memory, reason));
             let mapped = mapped.inspect_err(|_| self.detach(&parts))?;
-            parts.push(Part { mapped, place, far: Far { address, key: key as u32 } });
+            parts.push(Part { mapped, place, remote: RemoteAddress { address, rkey: key as u32 } });
         }
         Ok(parts.into())
     }
@@ -141,17 +141,17 @@ impl Runtime {
         let (fits, mut failures) = (check_room(bytes, sharers), vec![0; self.engine.size]);
         self.allgather(&[0], &mut failures);
         let own = fits.and_then(|()| self.allocate(bytes, Access::Everything));
-        let advert = own.as_ref().map_or(Advert::zeroed(), |&(span, key)| Advert {
+        let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, key)| PartInfo {
             address: span.start as u64,
             place: self.engine.arena.offset_of(span).unwrap_or_default(),
             key: key.into(),
         });
-        let mut adverts = vec![Advert::zeroed(); self.engine.size];
-        self.allgather(bytemuck::bytes_of(&advert), bytemuck::cast_slice_mut(&mut adverts));
-        let refusal = match adverts.iter().position(|advert| advert.address == 0) {
+        let mut infos = vec![PartInfo::zeroed(); self.engine.size];
+        self.allgather(bytemuck::bytes_of(&info), bytemuck::cast_slice_mut(&mut infos));
+        let refusal = match infos.iter().position(|info| info.address == 0) {
             Some(failed) => (failed, own.clone().err()),
             None => {
-                let parts = self.attach(&adverts, bytes);
+                let parts = self.attach(&infos, bytes);
                 self.allgather(&[parts.is_err().into()], &mut failures);
                 match (failures.iter().position(|&failed| failed == 1), parts) {
                     (None, Ok(parts)) => return Ok(parts),
@@ -193,7 +193,7 @@ impl World {
         self.broadcast(failed, &mut len)?;
         text.resize(len[0], 0);
         self.broadcast(failed, &mut text)?;
-        self.enter(|runtime| runtime.hearsay = (failed != self.rank()).then(Instant::now));
+        self.enter(|runtime| runtime.peer_error_at = (failed != self.rank()).then(Instant::now));
         let (cause, host) = (String::from_utf8_lossy(&text), self.host_of(failed).unwrap_or_default());
         Ok(Error::new(ErrorKind::Memory, format_args!("{cause} (For a region, at rank {failed} on {host}.)")))
     }
@@ -266,7 +266,7 @@ impl<T: Pod> Region<'_, T> {
 }
 
 impl<T: Pod> Remote<'_, T> {
-    /// A part of this stretch, in elements.
+    /// A part of this range, in elements.
     #[must_use]
     #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
@@ -279,7 +279,7 @@ impl<T: Pod> Remote<'_, T> {
         }
     }
 
-    /// Where the first `bytes` bytes are, if the stretch has so many.
+    /// Where the first `bytes` bytes are, if the range has so many.
     #[inline(always)]
     pub(crate) fn target(self, bytes: usize) -> Result<Target> {
         let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
@@ -288,7 +288,7 @@ impl<T: Pod> Remote<'_, T> {
             return Ok(Target::Mapped(Span { start: self.mapped.wrapping_add(offset), len: bytes }));
         }
         match self.region.parts.get(self.rank) {
-            Some(part) if fits => Ok(Target::Far(self.rank, part.far.advanced(offset))),
+            Some(part) if fits => Ok(Target::Network(self.rank, part.remote.advanced(offset))),
             _ => Err(Self::refusal(self.region, self.rank, self.start, self.end, bytes)),
         }
     }
@@ -298,10 +298,10 @@ impl<T: Pod> Remote<'_, T> {
         !self.mapped.is_null()
     }
 
-    /// The start as a card sees it, once [`Self::target`] has passed.
+    /// The start as a NIC sees it, once [`Self::target`] has passed.
     #[inline]
-    pub(super) fn far(self) -> (usize, Far) {
-        (self.rank, self.region.parts[self.rank].far.advanced(self.start * size_of::<T>()))
+    pub(super) fn remote(self) -> (usize, RemoteAddress) {
+        (self.rank, self.region.parts[self.rank].remote.advanced(self.start * size_of::<T>()))
     }
 
     /// Takes the fields one by one, or every put would first store them on the stack.

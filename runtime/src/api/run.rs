@@ -52,7 +52,7 @@ pub fn run_with<T: Termination, E: Display>(
     // Dropping it calls MPI, which is not for a forked child or a rank that panics.
     let session = ManuallyDrop::new(session);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        // A panic must not unmap memory that peers and the card still use.
+        // A panic must not unmap memory that peers and the NIC still use.
         let world = match bootstrap::start(&session, config) {
             Ok(world) => ManuallyDrop::new(world),
             Err(code) => {
@@ -102,7 +102,7 @@ fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
 fn fail(world: &World, message: &str) -> ! {
     // Ranks that have just had the same error are likely all here. One message is enough.
     if !job::is_child()
-        && let Some(heard) = world.enter(|runtime| runtime.hearsay)
+        && let Some(heard) = world.enter(|runtime| runtime.peer_error_at)
     {
         std::thread::sleep(HEAD_START.saturating_sub(heard.elapsed()));
     }

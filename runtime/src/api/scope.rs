@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, Patience, ScopeId, Status, Tag};
+use crate::protocol::{Awaited, Context, OpId, Backoff, ScopeId, Status, Tag};
 use crate::{Error, Remote, Result, World};
 
 /// How long a scope whose body failed waits for what is still in flight.
@@ -112,13 +112,13 @@ impl<'s, 'env> Scope<'s, 'env> {
             for id in runtime.engine.ops.unfinished_in(self.id).collect::<Vec<_>>() {
                 runtime.engine.cancel(id);
             }
-            let mut patience = Patience::default();
+            let mut backoff = Backoff::default();
             while runtime.engine.ops.scopes[self.id as usize].unfinished > 0 {
-                if patience.waited() > GRACE {
+                if backoff.waited() > GRACE {
                     job::abort(format_args!("{error} (in a scope whose operations are still in flight)"));
                 }
                 runtime.catch_up();
-                runtime.engine.idle(&mut patience, Awaited::Other("a scope that failed", None));
+                runtime.engine.idle(&mut backoff, Awaited::Other("a scope that failed", None));
             }
         })
     }

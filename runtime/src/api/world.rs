@@ -235,7 +235,7 @@ impl World {
     unsafe fn put_span<T: Pod>(&self, to: Remote<'_, T>, data: Span) -> Result<()> {
         // SAFETY: the put finishes before this returns.
         unsafe {
-            // Beside a put through memory, the card's path would only crowd the registers.
+            // Beside a put through memory, the NIC's path would only crowd the registers.
             if to.is_mapped() {
                 return self.start_put(to, data, None).map(drop);
             }
@@ -258,9 +258,9 @@ impl World {
         unsafe {
             match to.target(data.len)? {
                 Target::Mapped(memory) => memory.store_release(data),
-                Target::Far(_, _) if data.len == 0 => {}
-                Target::Far(rank, far) => {
-                    return Ok(Some(self.enter(|runtime| runtime.engine.put(rank, far, data, scope))));
+                Target::Network(_, _) if data.len == 0 => {}
+                Target::Network(rank, remote) => {
+                    return Ok(Some(self.enter(|runtime| runtime.engine.put(rank, remote, data, scope))));
                 }
             }
         }
@@ -281,9 +281,9 @@ impl World {
         unsafe {
             match from.target(into.len)? {
                 Target::Mapped(memory) => into.load_acquire(memory),
-                Target::Far(_, _) if into.len == 0 => {}
-                Target::Far(rank, far) => {
-                    return Ok(Some(self.enter(|runtime| runtime.engine.get(rank, far, into, scope))));
+                Target::Network(_, _) if into.len == 0 => {}
+                Target::Network(rank, remote) => {
+                    return Ok(Some(self.enter(|runtime| runtime.engine.get(rank, remote, into, scope))));
                 }
             }
         }

@@ -32,7 +32,7 @@ pub struct Placement {
     pub size: usize,
     pub hosts: Rc<Hosts>,
     /// This host has more ranks than CPUs for them.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     pub mpi_library: String,
     pub rdma_port: Option<RdmaPort>,
 }
@@ -52,14 +52,14 @@ impl Placement {
         own.name.iter_mut().zip(job::host_name().bytes()).for_each(|(place, byte)| *place = byte);
         let identify =
             |host: Host| (host.lowest_rank as usize, String::from_utf8_lossy(&host.name).replace('\0', ""));
-        let crowded = residents.len() > cpus as usize;
+        let oversubscribed = residents.len() > cpus as usize;
         let mut hosts = Hosts::new(session.allgather(own).into_iter().map(identify));
-        hosts.one_and_crowded = crowded && hosts.count() == 1;
+        hosts.one_oversubscribed = oversubscribed && hosts.count() == 1;
         Self {
             rank: session.rank,
             size: session.size,
             hosts: hosts.into(),
-            crowded,
+            oversubscribed,
             mpi_library: session.library(),
             rdma_port: None,
         }

@@ -24,7 +24,7 @@ use crate::progress::Runtime;
 use crate::protocol::{Engine, Liveness};
 use crate::publish::Publisher;
 use crate::transport::verbs::Verbs;
-use crate::transport::{Card, Links, Route};
+use crate::transport::{NicInfo, Links, Route};
 use crate::{Transport, World};
 
 /// Starting and ending take a while on a large machine, however short the timeout.
@@ -56,45 +56,45 @@ pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
 
     let mut placement = Placement::discover(session);
     let (mut arena, shm, neighbours) = sharing::open(session, &settings, &placement)?;
-    let (mut verbs, no_card) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
-    let card = verbs.as_ref().map_or(Card::default(), |verbs| verbs.card());
-    let reaches = session.allgather(Reach { group: neighbours[0] as u32, card });
+    let (mut verbs, no_nic) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
+    let nic = verbs.as_ref().map_or(NicInfo::default(), |verbs| verbs.nic());
+    let reaches = session.allgather(Reach { group: neighbours[0] as u32, nic });
     let routes = routes::from(session.rank, &reaches);
     if settings.transport != Some(Transport::Mpi) {
-        report_fallback(session, &settings, &routes, no_card, &reaches)?;
+        report_fallback(session, &settings, &routes, no_nic, &reaches)?;
     }
 
-    let by_verbs = || (0..session.size).filter(|&rank| routes[rank] == Route::Verbs);
-    let card_atomics = routes::card_atomics(&reaches);
+    let by_verbs = || (0..session.size).filter(|&rank| routes[rank] == Route::Rdma);
+    let nic_atomics = routes::nic_atomics(&reaches);
     let lazy = session.size > settings.eager_up_to;
     verbs.take_if(|_| by_verbs().next().is_none());
     if let Some(verbs) = &mut verbs {
         verbs.plan(by_verbs().count(), routes::largest_message(&reaches));
-        let connects = |&rank: &usize| !lazy && (card_atomics || routes[rank] == Route::Verbs);
+        let connects = |&rank: &usize| !lazy && (nic_atomics || routes[rank] == Route::Rdma);
         (0..session.size).filter(connects).for_each(|rank| verbs.connect(rank));
         placement.rdma_port = Some(verbs.port().clone());
     }
     // Across hosts, wider rounds would cost connections.
-    let wide_barrier = placement.crowded && reaches.iter().all(|reach| reach.group == 0);
+    let wide_barrier = placement.oversubscribed && reaches.iter().all(|reach| reach.group == 0);
     drop(limit);
 
     let listens = lazy && verbs.is_some();
-    let links = Links::new(routes, shm, verbs, session.communicator(), listens, card_atomics);
-    let liveness = Liveness::new(settings.timeout, placement.crowded, placement.hosts.clone());
+    let links = Links::new(routes, shm, verbs, session.communicator(), listens, nic_atomics);
+    let liveness = Liveness::new(settings.timeout, placement.oversubscribed, placement.hosts.clone());
     let engine = Engine::new(session.rank, links, arena, liveness);
     let mut runtime = Runtime {
         engine,
         agreement: Agreement::new(wide_barrier),
         publisher: Publisher::new(placement.hosts.clone()),
         broadcast_stage: None,
-        hearsay: None,
+        peer_error_at: None,
     };
     runtime.await_connections();
     runtime.send_replies();
     Ok(World::new(runtime, placement))
 }
 
-/// Returns the card, or why there is none if one was wanted.
+/// Returns the NIC, or why there is none if one was wanted.
 fn open_verbs(
     session: &Session,
     settings: &Settings,
@@ -119,11 +119,11 @@ fn report_fallback(
     session: &Session,
     settings: &Settings,
     routes: &[Route],
-    no_card: Option<String>,
+    no_nic: Option<String>,
     reaches: &[Reach],
 ) -> Result<(), ExitCode> {
-    let by_mpi = (0..session.size).find(|&rank| routes[rank] == Route::Mpi && reaches[rank].card.fabric != 0);
-    let reason = no_card.or(by_mpi.map(|rank| {
+    let by_mpi = (0..session.size).find(|&rank| routes[rank] == Route::Mpi && reaches[rank].nic.fabric != 0);
+    let reason = no_nic.or(by_mpi.map(|rank| {
         format!("one of this rank and rank {rank} is on InfiniBand and the other on Ethernet. Name devices on one network.")
     }));
     if settings.transport == Some(Transport::Verbs) {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::transport::{Card, Route};
+use crate::transport::{NicInfo, Route};
 
 /// How a rank can be reached.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -10,7 +10,7 @@ use crate::transport::{Card, Route};
 pub struct Reach {
     /// Ranks of one group share memory.
     pub group: u32,
-    pub card: Card,
+    pub nic: NicInfo,
 }
 
 /// Shared memory, else verbs, else MPI. Both ends of a pair come to the same answer.
@@ -19,8 +19,8 @@ pub fn from(me: usize, reaches: &[Reach]) -> Box<[Route]> {
     let route = |theirs: &Reach| {
         if theirs.group == mine.group {
             Route::Shm(neighbours.next().unwrap_or_default())
-        } else if mine.card.fabric != 0 && theirs.card.fabric == mine.card.fabric {
-            Route::Verbs
+        } else if mine.nic.fabric != 0 && theirs.nic.fabric == mine.nic.fabric {
+            Route::Rdma
         } else {
             Route::Mpi
         }
@@ -28,17 +28,17 @@ pub fn from(me: usize, reaches: &[Reach]) -> Box<[Route]> {
     reaches.iter().map(route).collect()
 }
 
-/// Whether every rank's atomics go through the target's card: if all can, and some must.
-pub fn card_atomics(reaches: &[Reach]) -> bool {
+/// Whether every rank's atomics go through the target's NIC: if all can, and some must.
+pub fn nic_atomics(reaches: &[Reach]) -> bool {
     let first = reaches[0];
-    reaches.iter().all(|reach| reach.card.atomics != 0 && reach.card.fabric == first.card.fabric)
+    reaches.iter().all(|reach| reach.nic.atomics != 0 && reach.nic.fabric == first.nic.fabric)
         && reaches.iter().any(|reach| reach.group != first.group)
 }
 
-/// The longest message that every card of the job takes.
+/// The longest message that every NIC of the job takes.
 pub fn largest_message(reaches: &[Reach]) -> usize {
-    let cards = reaches.iter().map(|reach| reach.card).filter(|card| card.fabric != 0);
-    cards.map(|card| card.largest_message as usize).min().unwrap_or(0)
+    let nics = reaches.iter().map(|reach| reach.nic).filter(|nic| nic.fabric != 0);
+    nics.map(|nic| nic.largest_message as usize).min().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn each_pair_takes_the_best_that_both_ends_have() {
-        let reach = |(group, fabric)| Reach { group, card: Card { fabric, ..Card::default() } };
+        let reach = |(group, fabric)| Reach { group, nic: NicInfo { fabric, ..NicInfo::default() } };
         let reaches = [(0, 1), (1, 1), (0, 1), (3, 0), (4, 2), (5, 0)].map(reach);
         use Route::{Mpi, Shm, Verbs};
         assert!(*from(2, &reaches) == [Shm(0), Verbs, Shm(1), Mpi, Mpi, Mpi]);

@@ -16,7 +16,7 @@ use crate::protocol::{Context, OpId, Pattern};
 
 const CALL_TAG: u64 = 0;
 /// With more ranks than CPUs each round costs a turn on a CPU, so fewer and wider rounds win.
-const CROWDED_RADIX: usize = 8;
+const OVERSUBSCRIBED_RADIX: usize = 8;
 
 pub struct Agreement {
     radix: usize,
@@ -25,9 +25,9 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    /// `crowded` must be the same on all ranks.
-    pub fn new(crowded: bool) -> Self {
-        Self { radix: if crowded { CROWDED_RADIX } else { 2 }, call: Call::zeroed() }
+    /// `oversubscribed` must be the same on all ranks.
+    pub fn new(oversubscribed: bool) -> Self {
+        Self { radix: if oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 }, call: Call::zeroed() }
     }
 
     /// The tag for the current collective's data, which therefore never reaches a different one.

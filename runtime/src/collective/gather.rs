@@ -5,7 +5,7 @@ use crate::progress::Runtime;
 use crate::protocol::{Context, Pattern};
 
 impl Runtime {
-    /// Sends one stretch and receives another, as a step of the current collective.
+    /// Sends one range and receives another, as a step of the current collective.
     pub(super) fn exchange(&mut self, send: Option<(usize, &[u8])>, receive: Option<(usize, &mut [u8])>) {
         let (tag, engine) = (self.agreement.data_tag(), &mut self.engine);
         // SAFETY: both operations finish before the borrows end.

@@ -1,4 +1,4 @@
-//! The one place that touches bytes which a peer or a card may be writing.
+//! The one place that touches bytes which a peer or a NIC may be writing.
 //!
 //! A racing `ptr::copy` is undefined behaviour, because the optimiser may assume that the bytes
 //! hold still. It can assume nothing about inline assembly, or about a call through a pointer that

@@ -1,4 +1,4 @@
-//! A stretch of a shared file in this process's address space, and why there can't be one.
+//! A range of a shared file in this process's address space, and why there can't be one.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};

@@ -1,4 +1,4 @@
-//! Memory that other processes and network cards can reach.
+//! Memory that other processes and network NICs can reach.
 
 mod arena;
 mod copy;

@@ -14,7 +14,7 @@ const OFFSET_BITS: u32 = 48;
 const FRACTION_BITS: u32 = 10;
 pub const LARGEST_FILE: u64 = 1 << OFFSET_BITS;
 
-/// The stretch of an arena's file that a neighbour maps to reach a block.
+/// The range of an arena's file that a neighbour maps to reach a block.
 ///
 /// One word, called a place, names both a byte and its window: the byte's offset in the file, above
 /// that the share of its room that the window fills, and above that the room's logarithm. A room is

@@ -5,9 +5,9 @@ use std::sync::atomic::{Ordering, fence};
 use crate::Result;
 use crate::collective::Agreement;
 use crate::memory::Span;
-use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Patience, Pattern, Status};
+use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Backoff, Pattern, Status};
 use crate::publish::Publisher;
-use crate::transport::{Far, Route};
+use crate::transport::{RemoteAddress, Route};
 
 pub struct Runtime {
     pub engine: Engine,
@@ -16,7 +16,7 @@ pub struct Runtime {
     /// Made on first use, and then kept: fresh pages would cost more than it saves.
     pub broadcast_stage: Option<Span>,
     /// When every rank last got an error whose cause lay with another rank.
-    pub hearsay: Option<std::time::Instant>,
+    pub peer_error_at: Option<std::time::Instant>,
 }
 
 impl Runtime {
@@ -30,7 +30,7 @@ impl Runtime {
     pub fn catch_up(&mut self) {
         self.engine.links.look_everywhere();
         for _ in 0..256 {
-            if !self.progress() && !std::mem::take(&mut self.engine.liveness.heard_pulse) {
+            if !self.progress() && !std::mem::take(&mut self.engine.liveness.heard_heartbeat) {
                 break;
             }
         }
@@ -38,12 +38,12 @@ impl Runtime {
 
     #[inline(always)]
     pub fn wait_until(&mut self, awaited: Awaited, mut done: impl FnMut(&mut Self) -> bool) {
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         while !done(self) {
             if self.progress() {
-                patience = Patience::default();
+                backoff = Backoff::default();
             } else {
-                self.engine.idle(&mut patience, awaited);
+                self.engine.idle(&mut backoff, awaited);
             }
         }
     }
@@ -69,20 +69,20 @@ impl Runtime {
     }
 
     /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
-    pub fn far_atomic(&mut self, rank: usize, far: Far, mut atomic: Atomic) -> Result<u64> {
-        if atomic.kind == AtomicKind::Swap && self.engine.links.card_atomics {
-            // Cards have no swap. A wrong guess brings back the value to try next.
+    pub fn remote_atomic(&mut self, rank: usize, remote: RemoteAddress, mut atomic: Atomic) -> Result<u64> {
+        if atomic.kind == AtomicKind::Swap && self.engine.links.nic_atomics {
+            // NICs have no swap. A wrong guess brings back the value to try next.
             let mut guess = 0;
             loop {
                 let operands = [guess, atomic.operands[0]];
-                match self.far_atomic(rank, far, Atomic { kind: AtomicKind::CompareSwap, operands })? {
+                match self.remote_atomic(rank, remote, Atomic { kind: AtomicKind::CompareSwap, operands })? {
                     old if old == guess => return Ok(old),
                     old => guess = old,
                 }
             }
         }
         // SAFETY: the atomic finishes before its operands are read.
-        let id = unsafe { self.engine.atomic(rank, far, &raw mut atomic) };
+        let id = unsafe { self.engine.atomic(rank, remote, &raw mut atomic) };
         self.complete(id)?;
         fence(Ordering::Acquire);
         Ok(atomic.operands[0])
@@ -147,7 +147,7 @@ impl Runtime {
     pub fn flush_puts(&mut self, same_path: Option<usize>) {
         #[inline(never)]
         fn wait(runtime: &mut Runtime, same_path: Option<usize>) {
-            let flushing = |runtime: &mut Runtime| runtime.engine.links.verbs().flush(same_path);
+            let flushing = |runtime: &mut Runtime| runtime.engine.links.nic().flush(same_path);
             while let Some(peer) = flushing(runtime) {
                 runtime.wait_until(Awaited::Other("a put", Some(peer)), |runtime| {
                     flushing(runtime) != Some(peer)
@@ -163,7 +163,7 @@ impl Runtime {
     #[inline]
     pub fn flush_before_packet(&mut self, to: usize) {
         if self.engine.links.verbs.as_ref().is_some_and(|verbs| verbs.needs_flush()) {
-            self.flush_puts(Some(to).filter(|&to| self.engine.links.routes[to] == Route::Verbs));
+            self.flush_puts(Some(to).filter(|&to| self.engine.links.routes[to] == Route::Rdma));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Atomics on a word of a region.
 //!
-//! A card's atomics are not atomic against a CPU's, so a job uses one or the other for every rank:
-//! the target's card if all ranks have one that can and some need it, else a CPU of the target's host.
+//! A NIC's atomics are not atomic against a CPU's, so a job uses one or the other for every rank:
+//! the target's NIC if all ranks have one that can and some need it, else a CPU of the target's host.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,7 +10,7 @@ use super::Engine;
 use super::ops::{Action, Op, OpId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Far, Rdma};
+use crate::transport::{RemoteAddress, Rdma};
 
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Contiguous)]
 #[repr(u8)]
@@ -46,23 +46,23 @@ impl Atomic {
 }
 
 impl Engine {
-    /// The word's old value will replace the first operand. A card can't swap.
+    /// The word's old value will replace the first operand. A NIC can't swap.
     ///
     /// # Safety
-    /// See the module. `far` is a word of a region.
-    pub unsafe fn atomic(&mut self, to: usize, far: Far, atomic: *mut Atomic) -> OpId {
+    /// See the module. `remote` is a word of a region.
+    pub unsafe fn atomic(&mut self, to: usize, remote: RemoteAddress, atomic: *mut Atomic) -> OpId {
         // SAFETY: the caller lends it.
         let (Atomic { kind, operands: [first, second] }, start) =
             unsafe { (*atomic, &raw mut (*atomic).operands) };
         let local = Span { start: start.cast(), len: size_of::<[u64; 2]>() };
-        let id = self.ops.insert(Op { far, ..Op::new(Action::Atomic, Step::Waiting, to, local, None) });
-        if self.links.card_atomics {
+        let id = self.ops.insert(Op { remote, ..Op::new(Action::Atomic, Step::Waiting, to, local, None) });
+        if self.links.nic_atomics {
             self.ops[id].step =
                 Step::Rdma(if kind == AtomicKind::Add { Rdma::FetchAdd } else { Rdma::CompareSwap });
             self.submit(id);
         } else {
             let atomic = self.ops.token(id);
-            self.control(to, Control::Atomic { atomic, address: far.address, kind, first, second });
+            self.control(to, Control::Atomic { atomic, address: remote.address, kind, first, second });
         }
         id
     }

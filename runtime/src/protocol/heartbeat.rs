@@ -49,9 +49,9 @@ pub enum Awaited {
     Other(&'static str, Option<usize>),
 }
 
-/// The state of one stretch of waiting without progress.
+/// The state of one range of waiting without progress.
 #[derive(Default)]
-pub struct Patience {
+pub struct Backoff {
     polls: u32,
     /// When the clock was last read, and how long this rank had been waiting by then.
     clock: Option<Instant>,
@@ -61,7 +61,7 @@ pub struct Patience {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Pulse {
+pub struct Heartbeat {
     unanswered_ping: bool,
     stage: Stage,
 }
@@ -69,11 +69,11 @@ pub struct Pulse {
 pub struct Liveness {
     pub timeout: Option<Duration>,
     /// This host has more ranks than CPUs.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// Set by any work, and turned into a time only when somebody asks.
     pub worked: bool,
     /// Set by a ping or pong, which is no work but may have more packets behind it.
-    pub heard_pulse: bool,
+    pub heard_heartbeat: bool,
     /// The collective that this rank is in, or was last.
     pub collective: &'static str,
     pub stage: Stage,
@@ -85,12 +85,12 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(timeout: Option<Duration>, crowded: bool, hosts: Rc<Hosts>) -> Self {
+    pub fn new(timeout: Option<Duration>, oversubscribed: bool, hosts: Rc<Hosts>) -> Self {
         Self {
             timeout,
-            crowded,
+            oversubscribed,
             worked: false,
-            heard_pulse: false,
+            heard_heartbeat: false,
             collective: "",
             stage: Stage::Running,
             heard_stage: false,
@@ -110,17 +110,17 @@ impl Liveness {
     /// Lets others run after a polling call that found nothing, as a wait would.
     pub fn give_way(&mut self) {
         self.empty_polls = self.empty_polls.wrapping_add(1);
-        if self.crowded || self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
+        if self.oversubscribed || self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
             std::thread::yield_now();
         }
     }
 
     /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
     /// where a rank with nothing to do parks, and its wake-ups take the CPU from those that work, and
-    /// from a software card.
+    /// from a software NIC.
     fn nap(&mut self, waited: Duration, in_collective: bool) -> Option<Duration> {
         // A poll takes one packet, so a nap after each ping would hold up all that is behind them.
-        if waited < YIELD_FOR || std::mem::take(&mut self.heard_pulse) {
+        if waited < YIELD_FOR || std::mem::take(&mut self.heard_heartbeat) {
             return None;
         }
         Some(match in_collective {
@@ -130,7 +130,7 @@ impl Liveness {
     }
 }
 
-impl Patience {
+impl Backoff {
     /// Adds the time since the last call to the wait, and returns the part that does not count.
     fn advance(&mut self, now: Instant) -> Duration {
         let gap = now - self.clock.replace(now).unwrap_or(now);
@@ -146,24 +146,24 @@ impl Patience {
 
 impl Engine {
     #[inline]
-    pub fn idle(&mut self, patience: &mut Patience, awaited: Awaited) {
-        patience.polls += 1;
-        if self.liveness.crowded || patience.polls >= POLLS_PER_CLOCK_READING {
-            self.pause(patience, awaited);
-        } else if patience.clock.is_some() {
+    pub fn idle(&mut self, backoff: &mut Backoff, awaited: Awaited) {
+        backoff.polls += 1;
+        if self.liveness.oversubscribed || backoff.polls >= POLLS_PER_CLOCK_READING {
+            self.pause(backoff, awaited);
+        } else if backoff.clock.is_some() {
             // No longer an instant's wait, so leave the core to its other hardware thread.
             std::hint::spin_loop();
         }
     }
 
     #[inline(never)]
-    fn pause(&mut self, patience: &mut Patience, awaited: Awaited) {
+    fn pause(&mut self, backoff: &mut Backoff, awaited: Awaited) {
         let now = Instant::now();
-        self.liveness.latest_work = now.min(self.liveness.latest_work + patience.advance(now));
-        let (waited, was_brief) = (patience.waited, patience.asked.is_zero());
+        self.liveness.latest_work = now.min(self.liveness.latest_work + backoff.advance(now));
+        let (waited, was_brief) = (backoff.waited, backoff.asked.is_zero());
         let idle_time = self.liveness.idle_time(now).min(waited);
-        patience.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
-        if waited < SPIN_FOR && !self.liveness.crowded {
+        backoff.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
+        if waited < SPIN_FOR && !self.liveness.oversubscribed {
             return self.links.look_everywhere();
         }
         let interval = self
@@ -171,10 +171,10 @@ impl Engine {
             .timeout
             .map_or(LONGEST_PING_INTERVAL, |timeout| LONGEST_PING_INTERVAL.min(timeout / 8));
         if was_brief && waited >= SPIN_FOR {
-            patience.asked = waited;
+            backoff.asked = waited;
             self.refuse_to_wait_for_itself(awaited);
-        } else if waited >= patience.asked + interval || std::mem::take(&mut self.liveness.heard_stage) {
-            patience.asked = waited;
+        } else if waited >= backoff.asked + interval || std::mem::take(&mut self.liveness.heard_stage) {
+            backoff.asked = waited;
             self.ask_after(awaited, idle_time);
         }
         let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
@@ -248,7 +248,7 @@ impl Engine {
     /// The nearest rank behind this one that is not known to have reached `stage`.
     fn first_before(&mut self, stage: Stage) -> Option<usize> {
         let (me, size) = (self.rank, self.size);
-        (1..size).map(|back| (me + size - back) % size).find(|&rank| self.peers.get(rank).pulse.stage < stage)
+        (1..size).map(|back| (me + size - back) % size).find(|&rank| self.peers.get(rank).heartbeat.stage < stage)
     }
 
     /// Whether an operation is under way that needs nothing more from a program.
@@ -258,10 +258,10 @@ impl Engine {
 
     fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
         let (what, peer, needs_program) = self.describe(awaited);
-        let pulse = peer.map_or(Pulse::default(), |peer| self.peers.get(peer).pulse);
+        let heartbeat = peer.map_or(Heartbeat::default(), |peer| self.peers.get(peer).heartbeat);
         let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
         match (needs_program, peer) {
-            (Some(stage), Some(_)) if pulse.stage >= stage => job::abort(format_args!(
+            (Some(stage), Some(_)) if heartbeat.stage >= stage => job::abort(format_args!(
                 "{what} waits for {who}, whose program has ended. Match every send with a receive."
             )),
             (Some(stage), None) => match self.first_before(stage) {
@@ -276,9 +276,9 @@ impl Engine {
         }
         let spent = self.liveness.timeout.map_or(0.0, |timeout| idle_time.div_duration_f64(timeout));
         // A peer that answers is waiting too. Give whoever waits on the culprit time to name it.
-        if spent >= if pulse.unanswered_ping { 1.0 } else { 1.5 } {
-            let mut silent = (0..self.size).filter(|&rank| self.peers.get(rank).pulse.unanswered_ping);
-            let cause = match peer.filter(|_| pulse.unanswered_ping).or(silent.next()) {
+        if spent >= if heartbeat.unanswered_ping { 1.0 } else { 1.5 } {
+            let mut silent = (0..self.size).filter(|&rank| self.peers.get(rank).heartbeat.unanswered_ping);
+            let cause = match peer.filter(|_| heartbeat.unanswered_ping).or(silent.next()) {
                 Some(rank) => format!(
                     "Rank {rank} does not answer from {}: it is stopped, busy outside the runtime, or its link is cut",
                     self.liveness.hosts.name_of(rank).unwrap_or_default()
@@ -292,7 +292,7 @@ impl Engine {
             ));
         }
         // News ages as it passes along a chain of waiters, so before giving up ask at first hand.
-        if spent >= 0.5 && !pulse.unanswered_ping {
+        if spent >= 0.5 && !heartbeat.unanswered_ping {
             (0..self.size).for_each(|rank| self.ping(rank));
         } else if let Some(peer) = peer {
             self.ping(peer);
@@ -300,7 +300,7 @@ impl Engine {
     }
 
     fn ping(&mut self, rank: usize) {
-        if !std::mem::replace(&mut self.peers.get(rank).pulse.unanswered_ping, true) {
+        if !std::mem::replace(&mut self.peers.get(rank).heartbeat.unanswered_ping, true) {
             self.control(rank, Control::Ping {});
         }
     }
@@ -312,7 +312,7 @@ impl Engine {
 
     pub(super) fn on_pong(&mut self, source: usize, stage: Stage, idle_micros: u64) {
         let before =
-            std::mem::replace(&mut self.peers.get(source).pulse, Pulse { unanswered_ping: false, stage });
+            std::mem::replace(&mut self.peers.get(source).heartbeat, Heartbeat { unanswered_ping: false, stage });
         self.liveness.heard_stage |= stage > before.stage;
         if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(idle_micros)) {
             self.liveness.latest_work = self.liveness.latest_work.max(worked);
@@ -330,7 +330,7 @@ mod tests {
         let long = Duration::from_secs(60);
         for in_collective in [false, true] {
             assert_eq!(liveness.nap(YIELD_FOR / 2, in_collective), None);
-            liveness.heard_pulse = true;
+            liveness.heard_heartbeat = true;
             assert_eq!(liveness.nap(long, in_collective), None);
             assert!(liveness.nap(long, in_collective).is_some());
         }

@@ -19,17 +19,17 @@ mod wire;
 use std::collections::VecDeque;
 
 pub use atomic::{Atomic, AtomicKind};
-pub use heartbeat::{Awaited, Liveness, Patience, Stage};
+pub use heartbeat::{Awaited, Liveness, Backoff, Stage};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
 pub use wire::Control;
 
 use self::credit::Credits;
-use self::heartbeat::Pulse;
+use self::heartbeat::Heartbeat;
 use self::matching::Mailbox;
 use self::outbox::Outbox;
-use self::receive::{Assembly, Kept};
-use self::rendezvous::Offer;
+use self::receive::{Assembly, Unexpected};
+use self::rendezvous::Rendezvous;
 use self::wire::{Eager, Fragment};
 use crate::job;
 use crate::memory::Arena;
@@ -67,7 +67,7 @@ struct Peer {
     assembly: Assembly,
     /// Puts that went as packets, oldest first, until the peer says that they have landed.
     puts: VecDeque<OpId>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 /// The peers that this rank has dealt with.
@@ -78,15 +78,15 @@ impl Peers {
     fn get(&mut self, rank: usize) -> &mut Peer {
         #[cold]
         fn new(size: usize) -> Box<Peer> {
-            let (outbox, assembly, puts, pulse) = Default::default();
-            Box::new(Peer { outbox, credits: Credits::new(size), assembly, puts, pulse })
+            let (outbox, assembly, puts, heartbeat) = Default::default();
+            Box::new(Peer { outbox, credits: Credits::new(size), assembly, puts, heartbeat })
         }
         let size = self.0.len();
         self.0[rank].get_or_insert_with(|| new(size))
     }
 }
 
-/// Fields drop in order: whatever the card can reach is unpinned before the arena is unmapped.
+/// Fields drop in order: whatever the NIC can reach is deregistered before the arena is unmapped.
 pub struct Engine {
     pub rank: usize,
     pub size: usize,
@@ -96,7 +96,7 @@ pub struct Engine {
     pub liveness: Liveness,
     /// `Published` and `Taken` packets, for the layer above.
     pub notices: VecDeque<Control>,
-    mailboxes: [Mailbox<Kept>; 2],
+    mailboxes: [Mailbox<Unexpected>; 2],
     peers: Peers,
     /// Peers with something in their outbox.
     backlog: Vec<usize>,
@@ -187,7 +187,7 @@ impl Engine {
     fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
         match control {
             Control::ReadyToSend { context, tag, send, len, offset } => {
-                self.deliver_or_keep(source, context, tag, Kept::Offered(Offer { send, len, offset }))
+                self.deliver_or_queue(source, context, tag, Unexpected::Rendezvous(Rendezvous { send, len, offset }))
             }
             Control::Stream { send, receive, len } => {
                 let id = self.accepted(source, send, receive, len)?;
@@ -216,8 +216,8 @@ impl Engine {
             Control::Ping {} => self.on_ping(source),
             Control::Pong { stage, idle_micros } => self.on_pong(source, stage, idle_micros),
         }
-        self.liveness.heard_pulse = matches!(control, Control::Ping {} | Control::Pong { .. });
-        Some(!self.liveness.heard_pulse)
+        self.liveness.heard_heartbeat = matches!(control, Control::Ping {} | Control::Pong { .. });
+        Some(!self.liveness.heard_heartbeat)
     }
 
     /// Acting on such a packet would corrupt memory.

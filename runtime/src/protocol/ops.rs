@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Context, Pattern, Status, Tag};
 use crate::memory::Span;
-use crate::transport::verbs::Pinned;
-use crate::transport::{Far, Rdma};
+use crate::transport::verbs::MemoryRegion;
+use crate::transport::{RemoteAddress, Rdma};
 use crate::{Error, ErrorKind, Result, job};
 
 pub type OpId = u32;
@@ -49,13 +49,13 @@ pub enum Action {
 /// What happens to the operation next.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
-    /// A send that is yet to go eagerly or be offered.
+    /// A send that is yet to go eagerly or start a rendezvous.
     Announce,
     EagerRest,
     Stream,
     PutPackets,
     Rdma(Rdma),
-    /// A receive or an offer that nothing has matched.
+    /// A receive or a rendezvous that nothing has matched.
     Unmatched,
     /// For a packet or a completion.
     Waiting,
@@ -83,8 +83,8 @@ pub struct Op {
     pub tag: u64,
     /// A posted receive's place among all receives.
     pub order: u64,
-    pub far: Far,
-    pub pinned: Option<Rc<Pinned>>,
+    pub remote: RemoteAddress,
+    pub mr: Option<Rc<MemoryRegion>>,
 }
 
 impl Op {
@@ -106,8 +106,8 @@ impl Op {
             total: 0,
             tag: 0,
             order: 0,
-            far: Far::default(),
-            pinned: None,
+            remote: RemoteAddress::default(),
+            mr: None,
         }
     }
 
@@ -172,7 +172,7 @@ impl Ops {
         }
         self.unfinished_puts += usize::from(op.action == Action::Put);
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
-        // A vacant descriptor has no pin, so there is nothing to drop.
+        // A vacant descriptor has no memory region, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut self[id], op));
         id
     }
@@ -196,7 +196,7 @@ impl Ops {
     pub fn finish(&mut self, id: OpId) {
         let op = &mut self.table[id as usize];
         op.step = Step::Finished;
-        op.pinned = None;
+        op.mr = None;
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].unfinished -= 1;
         }

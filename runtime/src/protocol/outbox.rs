@@ -126,7 +126,7 @@ impl Engine {
                 Step::EagerRest => Fragment::More,
                 Step::Stream => Fragment::Data(op.partner),
                 _ => Fragment::Put {
-                    address: op.far.advanced(op.moved).address,
+                    address: op.remote.advanced(op.moved).address,
                     is_last: piece.len == op.rest().len,
                 },
             };
@@ -145,16 +145,16 @@ impl Engine {
         true
     }
 
-    /// Tells whether all of the operation's requests are with the card.
+    /// Tells whether all of the operation's requests are with the NIC.
     #[inline]
     fn post_rdma(&mut self, id: OpId, kind: Rdma) -> bool {
         let op = &mut self.ops[id];
-        let (to, verbs) = (op.peer as usize, self.links.verbs());
+        let (to, verbs) = (op.peer as usize, self.links.nic());
         while op.moved < op.local.len {
-            let far = op.far.advanced(op.moved);
-            // SAFETY: the memory and its pin are the operation's until its token comes back.
+            let remote = op.remote.advanced(op.moved);
+            // SAFETY: the memory and its memory region are the operation's until its token comes back.
             let Some(posted) =
-                (unsafe { verbs.try_rdma(to, kind, op.rest(), op.pinned.as_deref(), far, id) })
+                (unsafe { verbs.try_rdma(to, kind, op.rest(), op.mr.as_deref(), remote, id) })
             else {
                 return false;
             };

@@ -1,25 +1,25 @@
 //! Receives, and messages that arrive before them.
 
 use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
-use super::rendezvous::Offer;
+use super::rendezvous::Rendezvous;
 use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::{Error, ErrorKind};
 
 /// A message that no receive has matched yet.
-pub enum Kept {
+pub enum Unexpected {
     Tiny(u8, [u8; TINY]),
     Whole(Vec<u8>),
-    Offered(Offer),
+    Rendezvous(Rendezvous),
 }
 
-impl Kept {
+impl Unexpected {
     fn len(&self) -> usize {
         match self {
             Self::Tiny(len, _) => usize::from(*len),
             Self::Whole(bytes) => bytes.len(),
-            Self::Offered(offer) => offer.len,
+            Self::Rendezvous(rendezvous) => rendezvous.len,
         }
     }
 }
@@ -60,7 +60,7 @@ impl Engine {
             any_tag,
             ..Op::new(Action::Receive, Step::Unmatched, peer, into, scope)
         });
-        match self.mailboxes[context as usize].post_unrivalled(pattern, id) {
+        match self.mailboxes[context as usize].post_uncontested(pattern, id) {
             Some(order) => self.ops[id].order = order,
             None => self.match_or_post(id),
         }
@@ -109,23 +109,23 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Kept) {
+    fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Unexpected) {
         self.bind(id, source, tag, message.len());
-        // SAFETY: the kept bytes are alive for the call.
+        // SAFETY: the unexpected bytes are alive for the call.
         unsafe {
             match &message {
-                Kept::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(*len)])),
-                Kept::Whole(bytes) => self.store_eager(id, Span::of(bytes)),
-                Kept::Offered(offer) => self.accept(id, *offer),
+                Unexpected::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(*len)])),
+                Unexpected::Whole(bytes) => self.store_eager(id, Span::of(bytes)),
+                Unexpected::Rendezvous(rendezvous) => self.accept(id, *rendezvous),
             }
         }
     }
 
-    pub(super) fn deliver_or_keep(&mut self, source: usize, context: Context, tag: u64, message: Kept) {
+    pub(super) fn deliver_or_queue(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
         let mailbox = &mut self.mailboxes[context as usize];
         match mailbox.take_receive(source, tag) {
             Some(id) => self.deliver(id, source, tag, message),
-            None => mailbox.keep(source, tag, message),
+            None => mailbox.push_unexpected(source, tag, message),
         }
     }
 
@@ -157,23 +157,23 @@ impl Engine {
                     self.bind(id, source, eager.tag, eager.len as usize);
                     self.store_eager(id, payload);
                 }
-                None => self.keep_eager(source, eager, payload),
+                None => self.queue_unexpected(source, eager, payload),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn keep_eager(&mut self, source: usize, eager: Eager, payload: Span) {
+    unsafe fn queue_unexpected(&mut self, source: usize, eager: Eager, payload: Span) {
         let total = eager.len as usize;
         // SAFETY: the caller's promise.
         unsafe {
             if total <= TINY {
                 let mut bytes = [0; TINY];
                 Span::of_mut(&mut bytes).fill_from(payload);
-                self.mailboxes[eager.context as usize].keep(
+                self.mailboxes[eager.context as usize].push_unexpected(
                     source,
                     eager.tag,
-                    Kept::Tiny(total as u8, bytes),
+                    Unexpected::Tiny(total as u8, bytes),
                 );
             } else {
                 self.peers.get(source).assembly = Assembly::Aside(eager, Vec::with_capacity(total));
@@ -194,7 +194,7 @@ impl Engine {
                 if bytes.len() < eager.len as usize {
                     *assembly = Assembly::Aside(eager, bytes);
                 } else {
-                    self.deliver_or_keep(source, eager.context, eager.tag, Kept::Whole(bytes));
+                    self.deliver_or_queue(source, eager.context, eager.tag, Unexpected::Whole(bytes));
                 }
             }
         }

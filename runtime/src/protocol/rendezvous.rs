@@ -4,13 +4,13 @@ use super::Engine;
 use super::ops::{Action, OpId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, Far, Rdma, Route};
+use crate::transport::{Access, RemoteAddress, Rdma, Route};
 
 /// Below this, a direct write saves less than its extra packet costs.
 const WRITE_FROM: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Offer {
+pub struct Rendezvous {
     pub send: Token,
     pub len: usize,
     pub offset: Option<u64>,
@@ -24,15 +24,15 @@ fn half(span: Span, rank: usize, other: usize) -> Span {
 }
 
 impl Engine {
-    pub(super) fn accept(&mut self, id: OpId, offer: Offer) {
-        let (send, receive) = (offer.send, self.ops.token(id));
+    pub(super) fn accept(&mut self, id: OpId, rendezvous: Rendezvous) {
+        let (send, receive) = (rendezvous.send, self.ops.token(id));
         let op = &mut self.ops[id];
-        let (source, into) = (op.peer as usize, op.local.part(0, offer.len));
+        let (source, into) = (op.peer as usize, op.local.part(0, rendezvous.len));
         if into.len == 0 {
             self.ops.finish(id);
             return self.control(source, Control::Done { op: send });
         }
-        if let (Route::Shm(neighbour), Some(offset)) = (self.links.routes[source], offer.offset)
+        if let (Route::Shm(neighbour), Some(offset)) = (self.links.routes[source], rendezvous.offset)
             && let Some(from) = self.links.shm.map(neighbour as usize, offset, into.len)
         {
             return self.copy_out(id, send, from, neighbour as usize);
@@ -40,9 +40,9 @@ impl Engine {
         let direct = match self.links.routes[source] {
             _ if into.len < WRITE_FROM || source == self.rank => None,
             Route::Shm(_) => self.arena.offset_of(into).map(|offset| (offset, 0)),
-            Route::Verbs => {
-                op.pinned = self.links.verbs().pin_lent(into, Access::RemoteWrite, op.scope);
-                op.pinned.as_ref().map(|pinned| (into.start as u64, pinned.remote_key()))
+            Route::Rdma => {
+                op.mr = self.links.nic().register_lent(into, Access::RemoteWrite, op.scope);
+                op.mr.as_ref().map(|mr| (into.start as u64, mr.remote_key()))
             }
             Route::Mpi => None,
         };
@@ -103,8 +103,8 @@ impl Engine {
             self.ops.finish(id);
             return self.control(to, Control::Done { op: receive });
         }
-        op.far = Far { address: place, key: rkey };
-        op.pinned = self.links.verbs().pin_lent(data, Access::LocalRead, op.scope);
+        op.remote = RemoteAddress { address: place, rkey };
+        op.mr = self.links.nic().register_lent(data, Access::LocalRead, op.scope);
         op.step = Step::Rdma(Rdma::Deliver);
         self.submit(id);
     }

@@ -4,47 +4,47 @@ use super::Engine;
 use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, Far, Rdma, Route};
+use crate::transport::{Access, RemoteAddress, Rdma, Route};
 
 impl Engine {
     /// # Safety
-    /// See the module. `data` is not empty, and fits the region memory at `far`.
+    /// See the module. `data` is not empty, and fits the region memory at `remote`.
     #[inline(always)]
-    pub unsafe fn put(&mut self, to: usize, far: Far, data: Span, scope: Option<ScopeId>) -> OpId {
+    pub unsafe fn put(&mut self, to: usize, remote: RemoteAddress, data: Span, scope: Option<ScopeId>) -> OpId {
         let id = self.ops.insert(Op::new(Action::Put, Step::Waiting, to, data, scope));
         // It may pass what is queued, since unfinished operations have no order.
-        let verbs = self.links.verbs.as_mut().filter(|_| self.links.routes[to] == Route::Verbs);
+        let verbs = self.links.verbs.as_mut().filter(|_| self.links.routes[to] == Route::Rdma);
         // SAFETY: the caller's promise.
-        if !verbs.is_some_and(|verbs| unsafe { verbs.try_inline_put(to, data, far, id) }) {
-            self.queue_put(id, far);
+        if !verbs.is_some_and(|verbs| unsafe { verbs.try_inline_put(to, data, remote, id) }) {
+            self.queue_put(id, remote);
         }
         id
     }
 
     #[inline(never)]
-    fn queue_put(&mut self, id: OpId, far: Far) {
+    fn queue_put(&mut self, id: OpId, remote: RemoteAddress) {
         let op = &mut self.ops[id];
-        (op.far, op.step) = (far, Step::PutPackets);
-        if self.links.routes[op.peer as usize] == Route::Verbs {
+        (op.remote, op.step) = (remote, Step::PutPackets);
+        if self.links.routes[op.peer as usize] == Route::Rdma {
             op.step = Step::Rdma(Rdma::Put);
-            op.pinned = self.links.verbs().pin_lent(op.local, Access::LocalRead, op.scope);
+            op.mr = self.links.nic().register_lent(op.local, Access::LocalRead, op.scope);
         }
         self.submit(id);
     }
 
     /// # Safety
     /// As for [`Self::put`].
-    pub unsafe fn get(&mut self, from: usize, far: Far, into: Span, scope: Option<ScopeId>) -> OpId {
-        let op = Op { far, total: into.len, ..Op::new(Action::Get, Step::Waiting, from, into, scope) };
-        if self.links.routes[from] == Route::Verbs {
-            let pinned = self.links.verbs().pin_lent(into, Access::LocalWrite, scope);
-            let id = self.ops.insert(Op { step: Step::Rdma(Rdma::Get), pinned, ..op });
+    pub unsafe fn get(&mut self, from: usize, remote: RemoteAddress, into: Span, scope: Option<ScopeId>) -> OpId {
+        let op = Op { remote, total: into.len, ..Op::new(Action::Get, Step::Waiting, from, into, scope) };
+        if self.links.routes[from] == Route::Rdma {
+            let mr = self.links.nic().register_lent(into, Access::LocalWrite, scope);
+            let id = self.ops.insert(Op { step: Step::Rdma(Rdma::Get), mr, ..op });
             self.submit(id);
             id
         } else {
             let id = self.ops.insert(op);
             let get = self.ops.token(id);
-            self.control(from, Control::Get { get, address: far.address, len: into.len });
+            self.control(from, Control::Get { get, address: remote.address, len: into.len });
             id
         }
     }

@@ -9,7 +9,7 @@ use crate::transport::{Event, Header, Route};
 /// About a microsecond, during which nothing else is served.
 const PEEKS: usize = 2048;
 /// About a round trip of a fast network.
-const CARD_POLLS: usize = 256;
+const NIC_POLLS: usize = 256;
 
 impl Engine {
     /// Watches one link briefly for a short message that no other receive could claim, and takes it
@@ -31,20 +31,20 @@ impl Engine {
         let fits = |header: Header, payload: Span| {
             Eager::whole(header, payload, context) == Some(tag) && payload.len <= into.len
         };
-        let crowded = self.liveness.crowded;
+        let oversubscribed = self.liveness.oversubscribed;
         let bytes = match self.links.routes[source] {
             Route::Shm(neighbour) => {
                 let mut ring = self.links.shm.incoming(neighbour as usize);
-                let next = (0..if crowded { 1 } else { PEEKS }).find_map(|_| ring.peek());
+                let next = (0..if oversubscribed { 1 } else { PEEKS }).find_map(|_| ring.peek());
                 let (_, payload) = next.filter(|&(header, payload)| fits(header, payload))?;
                 // SAFETY: the caller's promise; the payload is released only afterwards.
                 unsafe { into.fill_from(payload) };
                 ring.release(payload);
                 payload.len
             }
-            Route::Verbs => {
-                let verbs = self.links.verbs();
-                let mut polls = if crowded { 1 } else { CARD_POLLS };
+            Route::Rdma => {
+                let verbs = self.links.nic();
+                let mut polls = if oversubscribed { 1 } else { NIC_POLLS };
                 let event = loop {
                     polls = polls.checked_sub(1)?;
                     if let Some(event) = verbs.poll() {

@@ -6,7 +6,7 @@ use crate::placement::Hosts;
 
 /// The chunk for a topology that is named without one.
 const DEFAULT_CHUNK: usize = 8196;
-/// From here on, copies cost a crowded host more than its ranks' turns on a CPU do.
+/// From here on, copies cost an oversubscribed host more than its ranks' turns on a CPU do.
 const HUB_FROM: usize = 64 << 10;
 /// The hub touches a ring to and from every rank, which in a larger job is too much memory.
 const HUB_RANKS: usize = 16;
@@ -79,7 +79,7 @@ pub struct Family {
 
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
-        let suits_hub = hosts.one_and_crowded && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;
+        let suits_hub = hosts.one_oversubscribed && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;
         let has_hub = plan.topology == Topology::Auto && suits_hub;
         let chunk = plan.chunk.unwrap_or(match plan.topology {
             // Chunks only pay where a rank can pass one on while the next arrives.
@@ -223,9 +223,9 @@ mod tests {
     }
 
     #[test]
-    fn a_crowded_host_sends_long_messages_through_rank_0() {
+    fn an_oversubscribed_host_sends_long_messages_through_rank_0() {
         let mut hosts = hosts(4, |_| 0);
-        hosts.one_and_crowded = true;
+        hosts.one_oversubscribed = true;
         let edges = |root, bytes| walk(Tree::new(&hosts, root, bytes, Plan::default()));
         assert_eq!(edges(0, HUB_FROM), [(0, 3), (0, 2), (0, 1)]);
         assert_eq!(edges(2, HUB_FROM), [(2, 0), (0, 3), (0, 1)]);

@@ -41,8 +41,8 @@ pub struct Links {
     pub verbs: Option<Box<Verbs>>,
     /// There whenever any rank of the job has a route other than shared memory.
     mpi: Option<MpiLink>,
-    /// Atomics go through the target's card, from its neighbours and itself too.
-    pub card_atomics: bool,
+    /// Atomics go through the target's NIC, from its neighbours and itself too.
+    pub nic_atomics: bool,
     routes_by_mpi: bool,
     listens: bool,
     polls: u32,
@@ -56,12 +56,12 @@ impl Links {
         verbs: Option<Box<Verbs>>,
         communicator: ::mpi::ffi::MPI_Comm,
         listens: bool,
-        card_atomics: bool,
+        nic_atomics: bool,
     ) -> Self {
         let routes_by_mpi = routes.contains(&Route::Mpi);
         let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
         let mpi = (!all_shared).then(|| MpiLink::new(communicator, routes.len()));
-        Self { routes, shm, verbs, mpi, card_atomics, routes_by_mpi, listens, polls: 0 }
+        Self { routes, shm, verbs, mpi, nic_atomics, routes_by_mpi, listens, polls: 0 }
     }
 
     pub fn verbs(&mut self) -> &mut Verbs {
@@ -77,7 +77,7 @@ impl Links {
     pub fn fragment(&mut self, to: usize, total: usize) -> usize {
         match self.routes[to] {
             Route::Shm(_) => self.shm.fragment(total),
-            Route::Verbs => self.verbs().largest_payload(),
+            Route::Rdma => self.verbs().largest_payload(),
             Route::Mpi => mpi::LARGEST_PAYLOAD,
         }
     }
@@ -92,7 +92,7 @@ impl Links {
         unsafe {
             match self.routes[to] {
                 Route::Shm(neighbour) => self.shm.try_send(neighbour as usize, header, payload),
-                Route::Verbs => self.verbs().try_send(to, header, payload),
+                Route::Rdma => self.verbs().try_send(to, header, payload),
                 Route::Mpi => self.mpi().try_send(to, header, payload),
             }
         }
@@ -146,7 +146,7 @@ impl Links {
     pub fn release(&mut self, packet: &Packet) {
         match self.routes[packet.source] {
             Route::Shm(neighbour) => self.shm.release(neighbour as usize, packet.payload),
-            Route::Verbs => self.verbs().release(packet),
+            Route::Rdma => self.verbs().release(packet),
             Route::Mpi => self.mpi().release(packet),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Access, Card, Event, Far, Header, Packet, Rdma, RdmaPort, RdmaSurvey};
+use super::{Access, NicInfo, Event, RemoteAddress, Header, Packet, Rdma, RdmaPort, RdmaSurvey};
 use crate::bootstrap::settings::Settings;
 use crate::memory::{Arena, Span};
 
@@ -13,9 +13,9 @@ pub fn survey(_: &Settings) -> RdmaSurvey {
 }
 
 pub enum Verbs {}
-pub enum Pinned {}
+pub enum MemoryRegion {}
 
-impl Pinned {
+impl MemoryRegion {
     pub fn remote_key(&self) -> u32 {
         match *self {}
     }
@@ -32,7 +32,7 @@ macro_rules! unreachable_methods {
 
 unreachable_methods! {
     fn port() -> &RdmaPort;
-    fn card() -> Card;
+    fn nic() -> NicInfo;
     fn plan(usize, usize) -> ();
     fn largest_payload() -> usize;
     fn connect(usize) -> ();
@@ -40,15 +40,15 @@ unreachable_methods! {
     fn next_greeting() -> Option<(usize, Vec<u8>)>;
     fn greet(&Packet) -> ();
     unsafe fn try_send(usize, Header, Span) -> bool;
-    unsafe fn try_rdma(usize, Rdma, Span, Option<&Pinned>, Far, u32) -> Option<usize>;
-    unsafe fn try_inline_put(usize, Span, Far, u32) -> bool;
+    unsafe fn try_rdma(usize, Rdma, Span, Option<&MemoryRegion>, RemoteAddress, u32) -> Option<usize>;
+    unsafe fn try_inline_put(usize, Span, RemoteAddress, u32) -> bool;
     fn needs_flush() -> bool;
     fn flush(Option<usize>) -> Option<usize>;
     fn poll() -> Option<Event>;
     fn release(&Packet) -> ();
-    fn pin_owned(Span, Access) -> Result<u32, String>;
-    fn unpin_owned(*mut u8) -> ();
-    fn pin_lent(Span, Access, Option<u32>) -> Option<Rc<Pinned>>;
+    fn register_owned(Span, Access) -> Result<u32, String>;
+    fn deregister_owned(*mut u8) -> ();
+    fn register_lent(Span, Access, Option<u32>) -> Option<Rc<MemoryRegion>>;
     fn end_scope(u32) -> ();
 }
 

@@ -65,7 +65,7 @@ pub struct RdmaPort {
     pub gid: Option<Ipv6Addr>,
     /// The firmware's version.
     pub firmware: String,
-    /// The NUMA node that the card is attached to.
+    /// The NUMA node that the NIC is attached to.
     pub numa_node: Option<u32>,
     /// Whether the kernel emulates the device, as Soft-RoCE does.
     pub software: bool,
@@ -111,21 +111,21 @@ pub enum Event {
     Completed(u32),
 }
 
-/// Memory of another rank: its address there, and its key if that rank has a card.
+/// Memory of another rank: its address there, and its key if that rank has a NIC.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
-pub struct Far {
+pub struct RemoteAddress {
     pub address: u64,
-    pub key: u32,
+    pub rkey: u32,
 }
 
-impl Far {
+impl RemoteAddress {
     pub fn advanced(self, bytes: usize) -> Self {
         Self { address: self.address + bytes as u64, ..self }
     }
 }
 
-/// What a card may do with pinned memory. Each allows all that those before it do.
+/// What a NIC may do with registered memory. Each allows all that those before it do.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Access {
     LocalRead,
@@ -147,11 +147,11 @@ pub enum Rdma {
     CompareSwap,
 }
 
-/// What a rank's card can do, as told to all ranks at start-up. All zero without one.
+/// What a rank's NIC can do, as told to all ranks at start-up. All zero without one.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Card {
-    /// Cards reach each other if this is equal and not zero.
+pub struct NicInfo {
+    /// NICs reach each other if this is equal and not zero.
     pub fabric: u32,
     pub largest_message: u32,
     pub atomics: u32,

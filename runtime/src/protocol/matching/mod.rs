@@ -85,9 +85,9 @@ impl<M> Mailbox<M> {
         (self.wildcard_receives == 0).then(|| &mut self.source(source).receives.tagged)
     }
 
-    /// [`Self::post`] in the usual case, where no kept message has to be searched first.
+    /// [`Self::post`] in the usual case, where no unexpected message has to be searched first.
     #[inline(always)]
-    pub fn post_unrivalled(&mut self, pattern: Pattern, receive: OpId) -> Option<u64> {
+    pub fn post_uncontested(&mut self, pattern: Pattern, receive: OpId) -> Option<u64> {
         let (source, tag) = (self.sources[pattern.source?].as_mut()?, pattern.tag?);
         if !source.messages.is_empty() {
             return None;
@@ -147,7 +147,7 @@ impl<M> Mailbox<M> {
     }
 
     /// Keeps a message that no receive was posted for.
-    pub fn keep(&mut self, source: usize, tag: u64, message: M) {
+    pub fn push_unexpected(&mut self, source: usize, tag: u64, message: M) {
         self.order += 1;
         let entry = Entry { tag, order: self.order, value: message };
         let queues = self.source(source);
@@ -180,7 +180,7 @@ impl<M> Mailbox<M> {
         oldest.map(|(_, rank, place)| (rank, place))
     }
 
-    /// The oldest kept message that fits, with its source.
+    /// The oldest unexpected message that fits, with its source.
     pub fn peek_message(&mut self, pattern: Pattern) -> Option<(usize, &Entry<M>)> {
         let (source, place) = self.find_message(pattern)?;
         Some((source, self.source(source).messages.get(place)))

@@ -64,7 +64,7 @@ impl Verbs {
     fn arrived(&mut self, completion: &ibv_wc) -> Packet {
         self.held = completion.wr_id as u16;
         let start = self.slots.slot(self.held).start;
-        // SAFETY: every packet starts with a prefix, and the card is done with the slot.
+        // SAFETY: every packet starts with a prefix, and the NIC is done with the slot.
         let prefix = unsafe { start.cast::<Prefix>().read() };
         let (source, len) = (prefix.source(), (completion.byte_len as usize).wrapping_sub(PREFIX));
         let connection = self.connections.get_mut(source).and_then(Option::as_mut);

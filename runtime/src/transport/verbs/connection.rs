@@ -12,13 +12,13 @@ use rdma_sys::*;
 
 use super::objects::{Owned, check};
 use super::signalled::{SEND_QUEUE_DEPTH, SignalQueue};
-use super::{Verbs, pinning};
+use super::{Verbs, registration};
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{Far, Packet};
+use crate::transport::{RemoteAddress, Packet};
 
 pub const LARGEST_INLINE: usize = 216;
-/// Cards differ, and tell only by refusing.
+/// NICs differ, and tell only by refusing.
 const INLINE_SIZES: [u32; 6] = [LARGEST_INLINE as u32, 128, 92, 60, 32, 0];
 /// 4.096 us x 2^16 = 268 ms before a lost packet is sent again.
 const ACK_TIMEOUT: u8 = 16;
@@ -59,11 +59,11 @@ pub struct Connection {
     /// Running totals, modulo 256, of the credits returned by RDMA write: ours and the peer's.
     pub credits_written: u8,
     pub credits_seen: u8,
-    pub credit_byte: Far,
+    pub credit_byte: RemoteAddress,
     pub packets_sent: u32,
     pub packets_received: u32,
     /// The latest put, if nothing has flushed it yet.
-    pub unflushed: Option<Far>,
+    pub unflushed: Option<RemoteAddress>,
     pub flushes_in_flight: u32,
     pub listed_for_flush: bool,
 }
@@ -75,9 +75,9 @@ impl Verbs {
         if self.connections[peer].is_some() {
             return;
         }
-        // Cards count a connection's queues as locked memory, which cached pins may have used up.
+        // NICs count a connection's queues as locked memory, which cached memory regions may have used up.
         let made = self.create().or_else(|_| {
-            self.pins.forget_lent();
+            self.registrations.forget_lent();
             self.create()
         });
         let connection = made.unwrap_or_else(|cause| {
@@ -171,7 +171,7 @@ impl Verbs {
             owed: 0,
             credits_written: 0,
             credits_seen: 0,
-            credit_byte: Far::default(),
+            credit_byte: RemoteAddress::default(),
             packets_sent: 0,
             packets_received: 0,
             unflushed: None,
@@ -184,7 +184,7 @@ impl Verbs {
         use ibv_qp_attr_mask as Mask;
         let connection = self.connections[peer].as_mut().expect("made on first contact");
         connection.credits = hello.window;
-        connection.credit_byte = Far { address: hello.credit_address, key: hello.credit_key };
+        connection.credit_byte = RemoteAddress { address: hello.credit_address, rkey: hello.credit_key };
         let (port, settings) = (&self.port, &self.settings);
         let mask = Mask::IBV_QP_AV
             | Mask::IBV_QP_PATH_MTU

@@ -11,15 +11,15 @@ mod slots;
 
 use std::collections::VecDeque;
 
-pub use objects::Pinned;
+pub use objects::MemoryRegion;
 
 use self::connection::Connection;
 use self::objects::{Domain, Queues};
 use self::ports::Port;
-use self::registration::Pins;
+use self::registration::Registrations;
 use self::requests::{PREFIX, Prefix};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
-use super::{Card, RdmaPort, RdmaSurvey};
+use super::{NicInfo, RdmaPort, RdmaSurvey};
 use crate::bootstrap::settings::Settings;
 use crate::memory::Arena;
 
@@ -40,7 +40,7 @@ pub struct Verbs {
     connections: Box<[Option<Box<Connection>>]>,
     queues: Queues,
     slots: Slots,
-    pins: Pins,
+    registrations: Registrations,
     port: Port,
     settings: Settings,
     partition_index: u16,
@@ -90,7 +90,7 @@ impl Verbs {
             connections: (0..size).map(|_| None).collect(),
             slots: Slots::new(&queues.domain, arena, size)?,
             queues,
-            pins: Pins::default(),
+            registrations: Registrations::default(),
             largest_message: port.link.max_msg_sz as usize,
             port,
             settings: settings.clone(),
@@ -113,8 +113,8 @@ impl Verbs {
         &self.port.facts
     }
 
-    pub fn card(&self) -> Card {
-        Card {
+    pub fn nic(&self) -> NicInfo {
+        NicInfo {
             fabric: if self.port.facts.link_layer == "Ethernet" { 2 } else { 1 },
             largest_message: self.port.link.max_msg_sz,
             atomics: self.port.has_atomics().into(),
@@ -124,7 +124,7 @@ impl Verbs {
     /// Shares the receive slots among `senders`, and adopts the job's smallest message limit.
     ///
     /// With very many senders more credits are out than there are slots. Should they all be used
-    /// at once, the cards' receiver-not-ready retries absorb the excess.
+    /// at once, the NICs' receiver-not-ready retries absorb the excess.
     pub fn plan(&mut self, senders: usize, largest_message: usize) {
         self.window = (self.receives / senders.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW) as u32;
         self.largest_message = largest_message;

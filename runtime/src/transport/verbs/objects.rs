@@ -49,7 +49,7 @@ pub fn error_of(code: c_int) -> io::Error {
 pub struct Domain {
     pub pd: Owned<ibv_pd>,
     pub context: Rc<Owned<ibv_context>>,
-    /// All that peers may do to a region. Asking for atomics fails on a card without them.
+    /// All that peers may do to a region. Asking for atomics fails on a NIC without them.
     pub full_access: ibv_access_flags,
 }
 
@@ -67,15 +67,15 @@ impl Domain {
     }
 }
 
-/// Memory that the card can reach until this is dropped.
-pub struct Pinned {
+/// Memory that the NIC can reach until this is dropped.
+pub struct MemoryRegion {
     mr: Owned<ibv_mr>,
     span: Span,
     access: Access,
     _domain: Rc<Domain>,
 }
 
-impl Pinned {
+impl MemoryRegion {
     pub fn new(domain: &Rc<Domain>, span: Span, access: Access) -> io::Result<Self> {
         let flags = match access {
             Access::LocalRead => ibv_access_flags(0),
@@ -134,7 +134,7 @@ impl Queues {
     }
 
     /// # Safety
-    /// The card may write `slot`, whose key is `lkey`, until the receive completes.
+    /// The NIC may write `slot`, whose key is `lkey`, until the receive completes.
     #[inline(always)]
     pub unsafe fn post_receive(&self, id: u64, slot: Span, lkey: u32) -> io::Result<()> {
         let mut piece = ibv_sge { addr: slot.start as u64, length: slot.len as u32, lkey };

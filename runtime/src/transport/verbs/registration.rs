@@ -1,4 +1,4 @@
-//! Which memory the card can reach: the runtime's own for good, the user's while it is lent.
+//! Which memory the NIC can reach: the runtime's own for good, the user's while it is lent.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -6,28 +6,28 @@ use std::rc::Rc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Pinned, Verbs};
+use super::{MemoryRegion, Verbs};
 use crate::job;
 use crate::memory::{ByteCount, Span, resource_limit};
 use crate::transport::Access;
 
-/// Below this, copying through the staging slots is cheaper than pinning once.
-const PIN_FROM: usize = 256 << 10;
+/// Below this, copying through the staging slots is cheaper than registering once.
+const REGISTER_FROM: usize = 256 << 10;
 /// The same for a slice that a scope lends twice in a row, and so probably again.
-const PIN_REPEATED_FROM: usize = 16 << 10;
-const CACHED_PINS: usize = 64;
+const REGISTER_REPEATED_FROM: usize = 16 << 10;
+const CACHED_REGIONS: usize = 64;
 
 #[derive(Default)]
-pub struct Pins {
-    owned: BTreeMap<usize, Rc<Pinned>>,
+pub struct Registrations {
+    owned: BTreeMap<usize, Rc<MemoryRegion>>,
     /// With the scope that each was lent to. Until that ends the memory can't be unmapped, so an
     /// entry is never stale.
-    lent: VecDeque<(u32, Rc<Pinned>)>,
+    lent: VecDeque<(u32, Rc<MemoryRegion>)>,
     last_lent: (usize, usize),
     smallest_refused: Option<usize>,
 }
 
-impl Pins {
+impl Registrations {
     pub fn forget_lent(&mut self) {
         self.lent.clear();
     }
@@ -36,7 +36,7 @@ impl Pins {
 /// Batch systems often start jobs with a soft limit far below the hard one.
 pub fn raise_limit() {
     let maximum = getrlimit(Resource::Memlock).maximum;
-    // A failure shows when pinning does.
+    // A failure shows when registering does.
     let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
 }
 
@@ -53,62 +53,62 @@ pub fn explain(action: &str, cause: &io::Error) -> String {
     )
 }
 
-pub fn explain_pin(span: Span, cause: &io::Error) -> String {
+pub fn explain_registration(span: Span, cause: &io::Error) -> String {
     explain(&format!("pin {} for RDMA", ByteCount(span.len as u64)), cause)
 }
 
 impl Verbs {
-    fn pin(&mut self, span: Span, access: Access) -> Result<Rc<Pinned>, String> {
+    fn register(&mut self, span: Span, access: Access) -> Result<Rc<MemoryRegion>, String> {
         let domain = &self.queues.domain;
-        let pinned = Pinned::new(domain, span, access).or_else(|_| {
-            self.pins.forget_lent();
-            Pinned::new(domain, span, access)
+        let mr = MemoryRegion::new(domain, span, access).or_else(|_| {
+            self.registrations.forget_lent();
+            MemoryRegion::new(domain, span, access)
         });
-        pinned.map(Rc::new).map_err(|cause| explain_pin(span, &cause))
+        mr.map(Rc::new).map_err(|cause| explain_registration(span, &cause))
     }
 
-    /// Pins a region or a buffer, and returns its remote key.
-    pub fn pin_owned(&mut self, span: Span, access: Access) -> Result<u32, String> {
-        let pinned = self.pin(span, access)?;
-        let key = pinned.remote_key();
-        self.pins.owned.insert(span.start as usize, pinned);
+    /// Registers a region or a buffer, and returns its remote key.
+    pub fn register_owned(&mut self, span: Span, access: Access) -> Result<u32, String> {
+        let mr = self.register(span, access)?;
+        let key = mr.remote_key();
+        self.registrations.owned.insert(span.start as usize, mr);
         Ok(key)
     }
 
-    pub fn unpin_owned(&mut self, start: *mut u8) {
-        self.pins.owned.remove(&(start as usize));
+    pub fn deregister_owned(&mut self, start: *mut u8) {
+        self.registrations.owned.remove(&(start as usize));
     }
 
     /// Makes lent memory reachable if that pays. `None` means that it should be staged.
     #[inline]
-    pub fn pin_lent(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<Pinned>> {
+    pub fn register_lent(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>> {
         // So little is copied faster than it is looked up.
-        if span.len <= 256 { None } else { self.find_or_pin(span, access, scope) }
+        if span.len <= 256 { None } else { self.find_or_register(span, access, scope) }
     }
 
-    fn find_or_pin(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<Pinned>> {
-        let pins = &mut self.pins;
-        let owned = pins.owned.range(..=span.start as usize).next_back().map(|(_, pinned)| pinned);
-        let mut known = owned.into_iter().chain(pins.lent.iter().map(|(_, pinned)| pinned));
-        if let Some(pinned) = known.find(|pinned| pinned.covers(span, access)) {
-            return Some(pinned.clone());
+    fn find_or_register(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>> {
+        let registrations = &mut self.registrations;
+        let owned = registrations.owned.range(..=span.start as usize).next_back().map(|(_, mr)| mr);
+        let mut known = owned.into_iter().chain(registrations.lent.iter().map(|(_, mr)| mr));
+        if let Some(mr) = known.find(|mr| mr.covers(span, access)) {
+            return Some(mr.clone());
         }
         let this = (span.start as usize, span.len);
-        let repeated = scope.is_some() && std::mem::replace(&mut pins.last_lent, this) == this;
-        let threshold = if repeated { PIN_REPEATED_FROM } else { PIN_FROM };
-        if span.len < threshold || pins.smallest_refused.is_some_and(|refused| span.len >= refused) {
+        let repeated = scope.is_some() && std::mem::replace(&mut registrations.last_lent, this) == this;
+        let threshold = if repeated { REGISTER_REPEATED_FROM } else { REGISTER_FROM };
+        if span.len < threshold || registrations.smallest_refused.is_some_and(|refused| span.len >= refused) {
             return None;
         }
-        match self.pin(span, access) {
-            Ok(pinned) => {
+        match self.register(span, access) {
+            Ok(mr) => {
                 if let Some(scope) = scope {
-                    self.pins.lent.truncate(CACHED_PINS - 1);
-                    self.pins.lent.push_front((scope, pinned.clone()));
+                    self.registrations.lent.truncate(CACHED_REGIONS - 1);
+                    self.registrations.lent.push_front((scope, mr.clone()));
                 }
-                Some(pinned)
+                Some(mr)
             }
             Err(reason) => {
-                if self.pins.smallest_refused.replace(span.len).is_none() {
+                if self.registrations.smallest_refused.replace(span.len).is_none() {
                     job::say(format_args!("warning: large transfers are copied, which is slower: {reason}"));
                 }
                 None
@@ -117,6 +117,6 @@ impl Verbs {
     }
 
     pub fn end_scope(&mut self, scope: u32) {
-        self.pins.lent.retain(|(lent_to, _)| *lent_to != scope);
+        self.registrations.lent.retain(|(lent_to, _)| *lent_to != scope);
     }
 }

@@ -14,10 +14,10 @@ use super::connection::{Connection, LARGEST_INLINE};
 use super::objects::error_of;
 use super::signalled::{Outcome, Signalled};
 use super::slots::SLOT;
-use super::{Pinned, Verbs};
+use super::{MemoryRegion, Verbs};
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{Far, Header, Rdma};
+use crate::transport::{RemoteAddress, Header, Rdma};
 
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
@@ -54,7 +54,7 @@ impl Prefix {
 #[derive(Clone, Copy)]
 enum Local {
     Inline,
-    Pinned(u32),
+    Registered(u32),
     /// The slot, and the key of all slots.
     Staged(u16, u32),
 }
@@ -64,7 +64,7 @@ struct Request {
     opcode: ibv_wr_opcode::Type,
     bytes: Span,
     local: Local,
-    far: Far,
+    remote: RemoteAddress,
     operands: Option<[u64; 2]>,
     landing: Span,
     outcome: Outcome,
@@ -72,8 +72,8 @@ struct Request {
 
 impl Request {
     #[inline]
-    fn new(opcode: ibv_wr_opcode::Type, bytes: Span, local: Local, far: Far) -> Self {
-        Self { opcode, bytes, local, far, operands: None, landing: Span::EMPTY, outcome: Outcome::Nothing }
+    fn new(opcode: ibv_wr_opcode::Type, bytes: Span, local: Local, remote: RemoteAddress) -> Self {
+        Self { opcode, bytes, local, remote, operands: None, landing: Span::EMPTY, outcome: Outcome::Nothing }
     }
 }
 
@@ -99,12 +99,12 @@ impl Connection {
             home.cast::<Prefix>().write(Prefix { origin, number: self.packets_sent, header });
             Span { start: home.add(PREFIX), len: payload.len }.fill_from(payload);
         }
-        Request::new(IBV_WR_SEND, Span { start: home, len: PREFIX + payload.len }, local, Far::default())
+        Request::new(IBV_WR_SEND, Span { start: home, len: PREFIX + payload.len }, local, RemoteAddress::default())
     }
 
     #[inline(always)]
-    fn mark_unflushed(&mut self, peer: usize, far: Far, to_flush: &mut Vec<usize>) {
-        self.unflushed = Some(far);
+    fn mark_unflushed(&mut self, peer: usize, remote: RemoteAddress, to_flush: &mut Vec<usize>) {
+        self.unflushed = Some(remote);
         if !self.listed_for_flush {
             self.listed_for_flush = true;
             to_flush.push(peer);
@@ -117,7 +117,7 @@ impl Connection {
     unsafe fn post(&mut self, peer: usize, request: Request, signal_room: &mut usize) -> c_int {
         let (mut flags, lkey, staging) = match request.local {
             Local::Inline => (ibv_send_flags::IBV_SEND_INLINE.0, 0, None),
-            Local::Pinned(key) => (0, key, None),
+            Local::Registered(key) => (0, key, None),
             Local::Staged(slot, key) => (0, key, Some(slot)),
         };
         self.room -= 1;
@@ -140,7 +140,7 @@ impl Connection {
             work.num_sge = 1;
             work.opcode = request.opcode;
             work.send_flags = flags;
-            let Far { address: remote_addr, key: rkey } = request.far;
+            let RemoteAddress { address: remote_addr, rkey } = request.remote;
             match request.operands {
                 None => work.wr.rdma = rdma_t { remote_addr, rkey },
                 Some([compare_add, swap]) => {
@@ -189,7 +189,7 @@ impl Verbs {
         job::abort(format_args!("{device} refused a request for rank {peer}: {cause}. See `dmesg`."))
     }
 
-    /// Finds a home for bytes that the card is to read: inside the request, or else a slot.
+    /// Finds a home for bytes that the NIC is to read: inside the request, or else a slot.
     ///
     /// # Safety
     /// `bytes` is valid.
@@ -235,7 +235,7 @@ impl Verbs {
         let (credit_byte, rank) = (self.slots.credit_byte(to), self.rank);
         let Some(connection) = self.with_room(to) else { return false };
         if connection.credits == 0 {
-            // SAFETY: the byte is pinned for the peer's card, and only read here.
+            // SAFETY: the byte is registered for the peer's NIC, and only read here.
             let total = unsafe { AtomicU8::from_ptr(credit_byte) }.load(Ordering::Acquire);
             connection.credits = total.wrapping_sub(connection.credits_seen).into();
             connection.credits_seen = total;
@@ -257,29 +257,29 @@ impl Verbs {
     /// `local`, the completion will carry `token`.
     ///
     /// # Safety
-    /// `local` is not empty, and it and `pinned`, which covers it, last until that completion.
+    /// `local` is not empty, and it and `mr`, which covers it, last until that completion.
     #[inline]
     pub unsafe fn try_rdma(
         &mut self,
         peer: usize,
         kind: Rdma,
         local: Span,
-        pinned: Option<&Pinned>,
-        far: Far,
+        mr: Option<&MemoryRegion>,
+        remote: RemoteAddress,
         token: u32,
     ) -> Option<usize> {
-        let limit = if pinned.is_some() { LARGEST_PIECE } else { SLOT };
+        let limit = if mr.is_some() { LARGEST_PIECE } else { SLOT };
         let piece = local.part(0, limit.min(self.largest_message));
-        let paced = pinned.is_some() && piece.len < local.len;
+        let paced = mr.is_some() && piece.len < local.len;
         let connection = self.with_room(peer)?;
         if paced && connection.signalled.len() >= PIECES_IN_FLIGHT {
             return None;
         }
         let inline = connection.inline;
         let opcode = if kind == Rdma::Get { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
-        let mut request = match (pinned, kind) {
-            (Some(pinned), _) => Request::new(opcode, piece, Local::Pinned(pinned.local_key()), far),
-            (None, Rdma::Get) => self.staged_read(piece, piece.len, far)?,
+        let mut request = match (mr, kind) {
+            (Some(mr), _) => Request::new(opcode, piece, Local::Registered(mr.local_key()), remote),
+            (None, Rdma::Get) => self.staged_read(piece, piece.len, remote)?,
             (None, Rdma::FetchAdd | Rdma::CompareSwap) => Request {
                 opcode: if kind == Rdma::FetchAdd {
                     IBV_WR_ATOMIC_FETCH_AND_ADD
@@ -288,12 +288,12 @@ impl Verbs {
                 },
                 // SAFETY: an atomic's local side is its two operands.
                 operands: Some(unsafe { local.start.cast::<[u64; 2]>().read() }),
-                ..self.staged_read(local.part(0, size_of::<u64>()), size_of::<u64>(), far)?
+                ..self.staged_read(local.part(0, size_of::<u64>()), size_of::<u64>(), remote)?
             },
             (None, _) => {
                 // SAFETY: the caller's promise.
                 let (bytes, local) = unsafe { self.stage(piece, inline)? };
-                Request::new(opcode, bytes, local, far)
+                Request::new(opcode, bytes, local, remote)
             }
         };
         if piece.len == local.len {
@@ -305,7 +305,7 @@ impl Verbs {
         unsafe { self.post(peer, request) };
         if !matches!(kind, Rdma::Get | Rdma::Deliver) {
             let connection = self.connections[peer].as_mut().expect("it had room");
-            connection.mark_unflushed(peer, far, &mut self.to_flush);
+            connection.mark_unflushed(peer, remote, &mut self.to_flush);
         }
         Some(piece.len)
     }
@@ -315,28 +315,28 @@ impl Verbs {
     /// # Safety
     /// `data` is valid and not empty.
     #[inline(always)]
-    pub unsafe fn try_inline_put(&mut self, peer: usize, data: Span, far: Far, token: u32) -> bool {
+    pub unsafe fn try_inline_put(&mut self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool {
         let Some(connection) = &mut self.connections[peer] else { return false };
         if connection.room == 0 || self.signal_room == 0 || data.len > connection.inline {
             return false;
         }
-        connection.mark_unflushed(peer, far, &mut self.to_flush);
+        connection.mark_unflushed(peer, remote, &mut self.to_flush);
         let request = Request {
             outcome: Outcome::Token(token),
-            ..Request::new(IBV_WR_RDMA_WRITE, data, Local::Inline, far)
+            ..Request::new(IBV_WR_RDMA_WRITE, data, Local::Inline, remote)
         };
-        // SAFETY: there is room, and the card has the bytes when the call returns.
+        // SAFETY: there is room, and the NIC has the bytes when the call returns.
         let code = unsafe { connection.post(peer, request, &mut self.signal_room) };
         self.check_posted(peer, code);
         true
     }
 
-    fn staged_read(&mut self, landing: Span, len: usize, far: Far) -> Option<Request> {
+    fn staged_read(&mut self, landing: Span, len: usize, remote: RemoteAddress) -> Option<Request> {
         let slot = self.slots.vacant.pop()?;
         let staged = self.slots.slot(slot).part(0, len);
         Some(Request {
             landing,
-            ..Request::new(IBV_WR_RDMA_READ, staged, Local::Staged(slot, self.slots.key), far)
+            ..Request::new(IBV_WR_RDMA_READ, staged, Local::Staged(slot, self.slots.key), remote)
         })
     }
 
@@ -345,11 +345,11 @@ impl Verbs {
     pub(super) fn try_return_credits(&mut self, peer: usize) -> Option<()> {
         let connection = self.with_room(peer)?;
         let total = [connection.credits_written.wrapping_add(connection.owed as u8)];
-        let (inline, far) = (connection.inline, connection.credit_byte);
+        let (inline, remote) = (connection.inline, connection.credit_byte);
         // SAFETY: there is room, and the byte is sent inline or from a slot.
         unsafe {
             let (bytes, local) = self.stage(Span::of(&total), inline)?;
-            self.post(peer, Request::new(IBV_WR_RDMA_WRITE, bytes, local, far));
+            self.post(peer, Request::new(IBV_WR_RDMA_WRITE, bytes, local, remote));
         }
         let connection = self.connection(peer);
         (connection.credits_written, connection.owed) = (total[0], 0);
@@ -371,8 +371,8 @@ impl Verbs {
     }
 
     fn keep_flushing(&mut self, peer: usize) -> bool {
-        if let Some(far) = self.with_room(peer).and_then(|connection| connection.unflushed)
-            && let Some(read) = self.staged_read(Span::EMPTY, 1, far)
+        if let Some(remote) = self.with_room(peer).and_then(|connection| connection.unflushed)
+            && let Some(read) = self.staged_read(Span::EMPTY, 1, remote)
         {
             // SAFETY: there is room, and the byte lands in a slot.
             unsafe { self.post(peer, Request { outcome: Outcome::Flushed, ..read }) };

@@ -1,9 +1,9 @@
-//! The pinned memory that packets arrive in and that ordinary memory is staged through.
+//! The registered memory that packets arrive in and that ordinary memory is staged through.
 
 use std::rc::Rc;
 
-use super::objects::{Domain, Pinned};
-use super::registration::explain_pin;
+use super::objects::{Domain, MemoryRegion};
+use super::registration::explain_registration;
 use crate::memory::{Arena, Span};
 use crate::transport::Access;
 
@@ -16,25 +16,25 @@ const _: () = assert!((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT <= 4 << 20);
 
 pub struct Slots {
     memory: Span,
-    _pinned: Pinned,
+    _mr: MemoryRegion,
     pub key: u32,
     pub vacant: Vec<u16>,
     /// One byte for each peer to write, since a longer word could be seen half written.
     credit_bytes: Span,
-    credit_pin: Pinned,
+    credit_mr: MemoryRegion,
 }
 
 impl Slots {
     pub fn new(domain: &Rc<Domain>, arena: &mut Arena, ranks: usize) -> Result<Self, String> {
-        let mut pinned_memory = |len: usize, access: Access| {
+        let mut registered = |len: usize, access: Access| {
             let span = arena.allocate(len)?;
-            let pinned = Pinned::new(domain, span, access).map_err(|cause| explain_pin(span, &cause))?;
-            Ok::<_, String>((span, pinned))
+            let mr = MemoryRegion::new(domain, span, access).map_err(|cause| explain_registration(span, &cause))?;
+            Ok::<_, String>((span, mr))
         };
-        let (memory, pinned) = pinned_memory((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT, Access::LocalWrite)?;
-        let (credit_bytes, credit_pin) = pinned_memory(ranks, Access::RemoteWrite)?;
+        let (memory, mr) = registered((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT, Access::LocalWrite)?;
+        let (credit_bytes, credit_mr) = registered(ranks, Access::RemoteWrite)?;
         let vacant = (RECEIVE_SLOTS as u16..).take(STAGING_SLOTS).collect();
-        Ok(Self { memory, key: pinned.local_key(), _pinned: pinned, vacant, credit_bytes, credit_pin })
+        Ok(Self { memory, key: mr.local_key(), _mr: mr, vacant, credit_bytes, credit_mr })
     }
 
     /// The receive slots come first, then those for staging.
@@ -48,6 +48,6 @@ impl Slots {
     }
 
     pub fn credit_key(&self) -> u32 {
-        self.credit_pin.remote_key()
+        self.credit_mr.remote_key()
     }
 }
