@@ -13,6 +13,9 @@
 //! of the job (a broken link, a timeout, ranks in different collectives) ends every rank on the
 //! spot with a message, because memory lent to a peer could not safely be handed back.
 
+// Without a fabric nothing implements the network's trait, so importing it changes nothing.
+#![cfg_attr(not(feature = "verbs"), allow(unused_imports))]
+
 mod api;
 mod bootstrap;
 mod collective;

@@ -1,6 +1,42 @@
 //! Which ranks run on which host.
 
 use std::collections::HashMap;
+use std::rc::Rc;
+
+/// This rank's place in the job.
+pub struct Placement {
+    rank: usize,
+    hosts: Rc<Hosts>,
+    oversubscribed: bool,
+}
+
+impl Placement {
+    pub fn new(rank: usize, mut hosts: Hosts, oversubscribed: bool) -> Self {
+        hosts.one_oversubscribed = oversubscribed && hosts.count() == 1;
+        Self { rank, hosts: hosts.into(), oversubscribed }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.hosts.size()
+    }
+
+    pub fn hosts(&self) -> &Rc<Hosts> {
+        &self.hosts
+    }
+
+    pub fn host_ranks(&self) -> &[usize] {
+        self.hosts.ranks(self.hosts.index_of(self.rank))
+    }
+
+    /// Whether this host has more ranks than CPUs for them.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
+    }
+}
 
 /// Hosts are numbered in the order of their lowest ranks.
 pub struct Hosts {

@@ -12,8 +12,7 @@ use bytemuck::Pod;
 
 use crate::memory::{ByteCount, Span, check_room};
 use crate::placement::Hosts;
-use crate::progress::Runtime;
-use crate::protocol::{Awaited, Control, Engine, Stage};
+use crate::protocol::{Control, Engine, Stage};
 use crate::relay::{Plan, Relay, Topology, Tree};
 use crate::{Error, ErrorKind, Result, job};
 
@@ -105,15 +104,49 @@ impl Publisher {
         }
     }
 
+    /// Refuses to publish while too much waits to be taken here.
+    pub fn check_backlog(&self) -> Result<()> {
+        if self.hoarded <= BUDGET {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot publish: {} of published messages, this rank's own among them, wait to be \
+             taken here, and the limit is {}. Take them with next_published.",
+            ByteCount(self.hoarded as u64),
+            ByteCount(BUDGET as u64)
+        );
+        Err(Error::new(ErrorKind::Memory, message))
+    }
+
+    /// Whether the budget allows a message of `len` bytes. If not, it gives receipts in advance.
+    pub fn has_room(&mut self, engine: &mut Engine, len: usize) -> bool {
+        let has_room = self.owed <= (BUDGET / self.hosts.size()).saturating_sub(len + OVERHEAD);
+        if !has_room {
+            self.acknowledge(engine);
+        }
+        has_room
+    }
+
+    pub fn publish(&mut self, engine: &mut Engine, data: &[u8], plan: Plan) {
+        self.published += 1;
+        let key = (engine.rank() as Key) << SEQUENCE_BITS | self.published;
+        self.start(engine, Published { key, bytes: data.into() }, plan);
+    }
+
+    /// Whether all ranks have taken this rank's messages.
+    pub fn is_drained(&self) -> bool {
+        self.owed == 0
+    }
+
     #[inline(always)]
     pub fn progress(&mut self, engine: &mut Engine) -> bool {
-        !(self.relays.is_empty() && engine.notices.is_empty()) && self.work(engine)
+        !(self.relays.is_empty() && engine.notices().is_empty()) && self.work(engine)
     }
 
     #[inline(never)]
     fn work(&mut self, engine: &mut Engine) -> bool {
-        let mut worked = !engine.notices.is_empty();
-        while let Some(notice) = engine.notices.pop_front() {
+        let mut worked = !engine.notices().is_empty();
+        while let Some(notice) = engine.notices().pop_front() {
             let Control::Published { key, topology, len, chunk } = notice else {
                 if let Control::Taken { key } = notice {
                     self.release(engine, key);
@@ -130,7 +163,7 @@ impl Publisher {
             let Some((mut relay, message)) = self.relays.pop_front() else { break };
             worked |= relay.advance(engine);
             if relay.is_done() {
-                self.deliver(engine.rank, message);
+                self.deliver(engine.rank(), message);
                 worked = true;
             } else {
                 self.relays.push_back((relay, message));
@@ -146,7 +179,12 @@ impl Publisher {
         // SAFETY: the bytes stay on the heap beside the relay, untouched until it is done. The tag
         // is even and not zero, unlike any collective's.
         let mut relay = unsafe {
-            Relay::new(&tree, engine.rank, Span { start: message.bytes.as_mut_ptr(), len }, key << 1)
+            Relay::new(
+                tree.family(engine.rank()),
+                tree.chunk(),
+                Span { start: message.bytes.as_mut_ptr(), len },
+                key << 1,
+            )
         };
         let (parent, children) = (relay.family.parent, &relay.family.children);
         let notice = Control::Published { key, topology: plan.topology as usize, len, chunk: tree.chunk() };
@@ -174,7 +212,7 @@ impl Publisher {
 
     pub fn take(&mut self, engine: &mut Engine) -> Option<Published> {
         let message = self.ready.pop_front()?;
-        if self.acknowledged > 0 || message.origin() == engine.rank {
+        if self.acknowledged > 0 || message.origin() == engine.rank() {
             self.hoarded -= message.charge();
         } else {
             self.release(engine, message.key);
@@ -187,7 +225,7 @@ impl Publisher {
     fn acknowledge(&mut self, engine: &mut Engine) {
         while let Some(message) = self.ready.get(self.acknowledged) {
             self.acknowledged += 1;
-            if message.origin() != engine.rank {
+            if message.origin() != engine.rank() {
                 self.hoarded += message.charge();
                 self.release(engine, message.key);
             }
@@ -195,11 +233,11 @@ impl Publisher {
     }
 
     /// Once the program has ended nobody will take them, and their origins must not wait for that.
-    fn drop_if_ended(&mut self, engine: &mut Engine) {
-        if engine.liveness.stage >= Stage::Ended {
+    pub fn drop_if_ended(&mut self, engine: &mut Engine) {
+        if engine.stage() >= Stage::Ended {
             while self.take(engine).is_some() {}
             if self.owed == 0 {
-                engine.liveness.stage = Stage::Drained;
+                engine.set_stage(Stage::Drained);
             }
         }
     }
@@ -214,44 +252,5 @@ impl Publisher {
             }
             self.untaken.remove(&key);
         }
-    }
-}
-
-impl Runtime {
-    pub fn publish(&mut self, data: &[u8], plan: Plan) -> Result<()> {
-        if self.publisher.hoarded > BUDGET {
-            let message = format!(
-                "cannot publish: {} of published messages, this rank's own among them, wait to be \
-                 taken here, and the limit is {}. Take them with next_published.",
-                ByteCount(self.publisher.hoarded as u64),
-                ByteCount(BUDGET as u64)
-            );
-            return Err(Error::new(ErrorKind::Memory, message));
-        }
-        let room = (BUDGET / self.engine.size).saturating_sub(data.len() + OVERHEAD);
-        let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
-        self.wait_until(awaited, |Runtime { publisher, engine, .. }| {
-            publisher.owed <= room || {
-                publisher.acknowledge(engine);
-                false
-            }
-        });
-        check_room(data.len(), 1)?;
-        self.flush_puts(None);
-        self.publisher.published += 1;
-        let key = (self.engine.rank as Key) << SEQUENCE_BITS | self.publisher.published;
-        self.publisher.start(&mut self.engine, Published { key, bytes: data.into() }, plan);
-        self.catch_up();
-        Ok(())
-    }
-
-    pub fn drop_published(&mut self) {
-        self.publisher.drop_if_ended(&mut self.engine);
-    }
-
-    /// Waits until all ranks have this rank's messages.
-    pub fn finish_publishing(&mut self) {
-        let awaited = Awaited::Other("the end of the program, for published messages to be taken", None);
-        self.wait_until(awaited, |runtime| runtime.publisher.owed == 0);
     }
 }

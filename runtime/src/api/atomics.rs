@@ -39,7 +39,7 @@ impl World {
         self.enter(|runtime| {
             runtime.flush_puts(Some(rank));
             match target {
-                Target::Mapped(word) if !runtime.engine.links.nic_atomics => {
+                Target::Mapped(word) if !runtime.engine().nic_atomics() => {
                     // SAFETY: the word is an aligned element of a region that is borrowed.
                     Ok(unsafe { atomic.on_cpu(word.start) })
                 }
@@ -57,7 +57,7 @@ impl World {
         // SAFETY: the put finishes before the borrow ends, on errors too.
         let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
         // A NIC runs the requests of one connection in order, so the signal need not wait.
-        if !(to.remote().0 == flag.remote().0 && self.enter(|runtime| runtime.engine.links.nic_atomics)) {
+        if !(to.remote().0 == flag.remote().0 && self.enter(|runtime| runtime.engine().nic_atomics())) {
             self.complete(put.take())?;
         }
         let signalled = self.fetch_add(flag, 1);

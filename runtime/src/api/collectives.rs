@@ -11,7 +11,7 @@ impl World {
     /// Waits until every rank has called it. All puts started before it, in open scopes too, are
     /// then in their targets' memory.
     pub fn barrier(&self) -> Result<()> {
-        self.enter(|runtime| runtime.barrier(Call::new(CallKind::Barrier, 0, 0)));
+        self.collectively(|job| job.barrier(Call::new(CallKind::Barrier, 0, 0)));
         Ok(())
     }
 
@@ -23,7 +23,7 @@ impl World {
     /// [`broadcast`](Self::broadcast) with a topology and chunk of your choice.
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.broadcast_tree(root, size_of_val(data), plan)?;
-        self.enter(|runtime| runtime.broadcast(&tree, cast_slice_mut(data)));
+        self.collectively(|job| job.broadcast(&tree, cast_slice_mut(data)));
         Ok(())
     }
 
@@ -63,7 +63,7 @@ impl World {
     pub fn next_published(&self) -> Result<Published> {
         self.enter(|runtime| {
             let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
-                runtime.publisher.take(&mut runtime.engine)
+                runtime.take_published()
             });
             runtime.send_replies();
             Ok(message)
@@ -72,13 +72,13 @@ impl World {
 
     /// [`next_published`](Self::next_published) without the wait.
     pub fn try_next_published(&self) -> Result<Option<Published>> {
-        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.publisher.take(&mut runtime.engine))))
+        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
     }
 
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
     /// bits, and so does every run with as many ranks.
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        self.enter(|runtime| runtime.allreduce(reduction, data));
+        self.collectively(|job| job.allreduce(reduction, data));
         Ok(())
     }
 
@@ -90,9 +90,7 @@ impl World {
             self.check_gathered(mine, all)?;
         }
         let call = Call::new(CallKind::Gather, root as u64, size_of_val(mine));
-        self.enter(|runtime| {
-            runtime.collective(call, |runtime| runtime.gather(root, cast_slice(mine), cast_slice_mut(all)))
-        });
+        self.collectively(|job| job.run(call, |job| job.gather(root, cast_slice(mine), cast_slice_mut(all))));
         Ok(())
     }
 
@@ -100,9 +98,7 @@ impl World {
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_gathered(mine, all)?;
         let call = Call::new(CallKind::Allgather, 0, size_of_val(mine));
-        self.enter(|runtime| {
-            runtime.collective(call, |runtime| runtime.allgather(cast_slice(mine), cast_slice_mut(all)))
-        });
+        self.collectively(|job| job.run(call, |job| job.allgather(cast_slice(mine), cast_slice_mut(all))));
         Ok(())
     }
 

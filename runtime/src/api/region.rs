@@ -4,34 +4,15 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, RangeBounds};
 use std::time::Instant;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
-use crate::collective::{Call, CallKind};
+use crate::collective::{Call, CallKind, Part};
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span, bounds, check_room, page_size};
-use crate::progress::Runtime;
-use crate::transport::{Access, RemoteAddress, Route};
+use crate::transport::{Access, RemoteAddress};
 use crate::{Error, ErrorKind, Result, World};
 
-/// One rank's part of a region, as it tells the others. A null address says that it has none.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct PartInfo {
-    address: u64,
-    place: u64,
-    key: u64,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Part {
-    /// Where this process has it mapped, or null.
-    mapped: *mut u8,
-    /// Where it is in its rank's arena.
-    place: u64,
-    remote: RemoteAddress,
-}
-
-pub(crate) enum Target {
+pub(super) enum Target {
     Mapped(Span),
     Network(usize, RemoteAddress),
 }
@@ -82,101 +63,14 @@ fn bytes_of<T>(len: usize) -> Result<usize> {
     len.checked_mul(size).ok_or_else(|| Error::new(ErrorKind::Memory, too_many()))
 }
 
-impl Runtime {
-    /// Returns the memory and its remote key.
-    fn allocate(&mut self, bytes: usize, access: Access) -> Result<(Span, u32)> {
-        let refuse = |reason| Error::new(ErrorKind::Memory, reason);
-        let span = self.engine.arena.allocate(bytes).map_err(refuse)?;
-        let key = self.engine.links.verbs.as_mut().map_or(Ok(0), |verbs| verbs.register_owned(span, access));
-        key.map(|key| (span, key)).map_err(refuse).inspect_err(|_| self.free(span.start))
-    }
-
-    fn free(&mut self, start: *mut u8) {
-        if let Some(verbs) = &mut self.engine.links.verbs {
-            verbs.deregister_owned(start);
-        }
-        self.engine.arena.free(start);
-    }
-
-    /// Maps the parts of this rank's neighbours: all of them, or none.
-    fn attach(&mut self, infos: &[PartInfo], bytes: usize) -> Result<Box<[Part]>> {
-        let mut parts = Vec::with_capacity(infos.len());
-        for (rank, &PartInfo { address, place, key }) in infos.iter().enumerate() {
-            let mapped = match self.engine.links.routes[rank] {
-                _ if rank == self.engine.rank => Ok(address as *mut u8),
-                Route::Shm(neighbour) => self
-                    .engine
-                    .links
-                    .shm
-                    .arena(neighbour as usize)
-                    .attach(place, bytes)
-                    .map(|span| span.start),
-                Route::Rdma | Route::Mpi => Ok(std::ptr::null_mut()),
-            };
-            let mapped = mapped.map_err(|reason| Error::new(ErrorKind::Memory, reason));
-            let mapped = mapped.inspect_err(|_| self.detach(&parts))?;
-            parts.push(Part { mapped, place, remote: RemoteAddress { address, rkey: key as u32 } });
-        }
-        Ok(parts.into())
-    }
-
-    fn detach(&mut self, parts: &[Part]) {
-        let me = self.engine.rank;
-        for (rank, part) in parts.iter().enumerate().filter(|&(rank, _)| rank != me) {
-            if let Route::Shm(neighbour) = self.engine.links.routes[rank] {
-                self.engine.links.shm.arena(neighbour as usize).detach(part.place);
-            }
-        }
-    }
-
-    /// The steps of the collective that makes a region. If they fail, they leave nothing allocated
-    /// and name the same rank everywhere, which alone is sure to have the cause.
-    fn make_region(
-        &mut self,
-        bytes: usize,
-        sharers: usize,
-    ) -> std::result::Result<Box<[Part]>, (usize, Option<Error>)> {
-        self.engine.links.shm.unmap_freed();
-        // The ranks of a host must all ask how much is free before any of them takes some.
-        let (fits, mut failures) = (check_room(bytes, sharers), vec![0; self.engine.size]);
-        self.allgather(&[0], &mut failures);
-        let own = fits.and_then(|()| self.allocate(bytes, Access::Everything));
-        let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, key)| PartInfo {
-            address: span.start as u64,
-            place: self.engine.arena.offset_of(span).unwrap_or_default(),
-            key: key.into(),
-        });
-        let mut infos = vec![PartInfo::zeroed(); self.engine.size];
-        self.allgather(bytemuck::bytes_of(&info), bytemuck::cast_slice_mut(&mut infos));
-        let refusal = match infos.iter().position(|info| info.address == 0) {
-            Some(failed) => (failed, own.clone().err()),
-            None => {
-                let parts = self.attach(&infos, bytes);
-                self.allgather(&[parts.is_err().into()], &mut failures);
-                match (failures.iter().position(|&failed| failed == 1), parts) {
-                    (None, Ok(parts)) => return Ok(parts),
-                    (failed, parts) => {
-                        (failed.unwrap_or_default(), parts.map(|parts| self.detach(&parts)).err())
-                    }
-                }
-            }
-        };
-        if let Ok((span, _)) = own {
-            self.free(span.start);
-        }
-        Err(refusal)
-    }
-}
-
 impl World {
     /// Makes a zeroed, page-aligned region of `len` elements on every rank. Collective: if any rank
     /// lacks the memory, all get the same error.
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
         let call = Call::new(CallKind::Region, size_of::<T>() as u64, bytes);
-        let made = self.enter(|runtime| {
-            runtime.collective(call, |runtime| runtime.make_region(bytes, self.host_ranks().len()))
-        });
+        let made =
+            self.collectively(|job| job.run(call, |job| job.make_region(bytes, self.host_ranks().len())));
         let parts = match made {
             Ok(parts) => parts,
             Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),
@@ -193,7 +87,7 @@ impl World {
         self.broadcast(failed, &mut len)?;
         text.resize(len[0], 0);
         self.broadcast(failed, &mut text)?;
-        self.enter(|runtime| runtime.peer_error_at = (failed != self.rank()).then(Instant::now));
+        self.peer_error_at.set((failed != self.rank()).then(Instant::now));
         let (cause, host) = (String::from_utf8_lossy(&text), self.host_of(failed).unwrap_or_default());
         Ok(Error::new(ErrorKind::Memory, format_args!("{cause} (For a region, at rank {failed} on {host}.)")))
     }
@@ -201,10 +95,10 @@ impl World {
     /// Makes a zeroed, page-aligned buffer of `len` elements on this rank.
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
-        self.enter(|runtime| runtime.engine.links.shm.unmap_freed());
+        self.enter(|runtime| runtime.engine().unmap_freed());
         check_room(bytes, 1)?;
         // The key leaves this rank only with a receive, which lends the memory.
-        let (span, _) = self.enter(|runtime| runtime.allocate(bytes, Access::RemoteWrite))?;
+        let (span, _) = self.enter(|runtime| runtime.engine().allocate(bytes, Access::RemoteWrite))?;
         Ok(Buffer { world: self, start: span.start.cast(), len })
     }
 }
@@ -249,10 +143,7 @@ impl<T: Pod> Region<'_, T> {
     /// Gives the memory back. Collective.
     pub fn free(self) -> Result<()> {
         self.meet(CallKind::Free);
-        self.world.enter(|runtime| {
-            runtime.detach(&self.parts);
-            runtime.free(self.own_start().cast())
-        });
+        self.world.collectively(|job| job.free_region(&self.parts));
         Ok(())
     }
 
@@ -261,7 +152,7 @@ impl<T: Pod> Region<'_, T> {
     }
 
     fn meet(&self, kind: CallKind) {
-        self.world.enter(|runtime| runtime.barrier(Call::new(kind, self.number, self.len * size_of::<T>())));
+        self.world.collectively(|job| job.barrier(Call::new(kind, self.number, self.len * size_of::<T>())));
     }
 }
 
@@ -281,7 +172,7 @@ impl<T: Pod> Remote<'_, T> {
 
     /// Where the first `bytes` bytes are, if the range has so many.
     #[inline(always)]
-    pub(crate) fn target(self, bytes: usize) -> Result<Target> {
+    pub(super) fn target(self, bytes: usize) -> Result<Target> {
         let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
         let offset = self.start * size_of::<T>();
         if fits && self.is_mapped() {
@@ -337,7 +228,7 @@ impl<T> DerefMut for Buffer<'_, T> {
 impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
         if !job::is_child() {
-            self.world.enter(|runtime| runtime.free(self.start.cast()));
+            self.world.enter(|runtime| runtime.engine().free(self.start.cast()));
         }
     }
 }

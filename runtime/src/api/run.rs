@@ -8,8 +8,6 @@ use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
 use crate::bootstrap::{self, Session};
-use crate::collective::{Call, CallKind};
-use crate::protocol::Stage;
 use crate::{Config, World, job};
 
 /// How long the rank at fault has to end the job before the others say the same.
@@ -54,7 +52,7 @@ pub fn run_with<T: Termination, E: Display>(
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // A panic must not unmap memory that peers and the NIC still use.
         let world = match bootstrap::start(&session, config) {
-            Ok(world) => ManuallyDrop::new(world),
+            Ok(started) => ManuallyDrop::new(World::new(started, session.library())),
             Err(code) => {
                 ManuallyDrop::into_inner(session).end();
                 return Err(code);
@@ -102,7 +100,7 @@ fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
 fn fail(world: &World, message: &str) -> ! {
     // Ranks that have just had the same error are likely all here. One message is enough.
     if !job::is_child()
-        && let Some(heard) = world.enter(|runtime| runtime.peer_error_at)
+        && let Some(heard) = world.peer_error_at.get()
     {
         std::thread::sleep(HEAD_START.saturating_sub(heard.elapsed()));
     }
@@ -110,18 +108,9 @@ fn fail(world: &World, message: &str) -> ! {
 }
 
 fn finish(world: World, session: Session) {
-    let _limit = world.enter(|runtime| {
-        runtime.flush_puts(None);
-        runtime.engine.liveness.stage = Stage::Ended;
-        let end = Call::new(CallKind::End, 0, 0);
-        runtime.drop_published();
-        // A rank that is still in a collective hears of the mismatch at once.
-        runtime.collective(end, |runtime| runtime.finish_publishing());
-        runtime.barrier(end);
-        let limit = bootstrap::time_limit(runtime.engine.liveness.timeout, "end");
-        runtime.engine.links.close();
-        limit
-    });
+    world.collectively(|job| job.end());
+    let _limit = bootstrap::time_limit(world.enter(|runtime| runtime.engine().timeout()), "end");
+    world.enter(|runtime| runtime.engine().close());
     session.barrier();
     drop(world);
     session.end();

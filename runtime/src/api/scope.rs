@@ -2,18 +2,15 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::job::{self, AbortOnUnwind};
+use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, Backoff, ScopeId, Status, Tag};
-use crate::{Error, Remote, Result, World};
+use crate::protocol::{Awaited, Context, OpId, ScopeId, Status, Tag};
+use crate::{Remote, Result, World};
 
-/// How long a scope whose body failed waits for what is still in flight.
-const GRACE: Duration = Duration::from_secs(3);
 /// The handles that `wait_any` looks at between two polls.
 const SCAN: usize = 64;
 
@@ -75,7 +72,7 @@ impl World {
         AbortOnUnwind("a scope").around(|| {
             let result = body(&scope);
             if let Err(error) = &result {
-                scope.abandon(error);
+                self.enter(|runtime| runtime.abandon_scope(scope.id, error));
             }
             let finished = scope.close();
             result.and_then(|value| finished.map(|()| value))
@@ -85,41 +82,14 @@ impl World {
 
 impl<'s, 'env> Scope<'s, 'env> {
     fn open(world: &'env World) -> Self {
-        let id = world.enter(|runtime| runtime.engine.ops.open_scope());
+        let id = world.enter(|runtime| runtime.ops().open_scope());
         Self { world, id, next_to_scan: Cell::new(0), lifetimes: PhantomData }
     }
 
     fn close(&self) -> Result<()> {
         self.world.enter(|runtime| {
-            self.finish_all(runtime);
-            if let Some(verbs) = &mut runtime.engine.links.verbs {
-                verbs.end_scope(self.id);
-            }
-            runtime.engine.ops.close_scope(self.id)
-        })
-    }
-
-    fn finish_all(&self, runtime: &mut Runtime) {
-        let index = self.id as usize;
-        runtime
-            .wait_until(Awaited::Scope(self.id), |runtime| runtime.engine.ops.scopes[index].unfinished == 0);
-        runtime.send_replies();
-    }
-
-    #[cold]
-    fn abandon(&self, error: &Error) {
-        self.world.enter(|runtime| {
-            for id in runtime.engine.ops.unfinished_in(self.id).collect::<Vec<_>>() {
-                runtime.engine.cancel(id);
-            }
-            let mut backoff = Backoff::default();
-            while runtime.engine.ops.scopes[self.id as usize].unfinished > 0 {
-                if backoff.waited() > GRACE {
-                    job::abort(format_args!("{error} (in a scope whose operations are still in flight)"));
-                }
-                runtime.catch_up();
-                runtime.engine.idle(&mut backoff, Awaited::Other("a scope that failed", None));
-            }
+            runtime.finish_scope(self.id);
+            runtime.engine().close_scope(self.id)
         })
     }
 
@@ -130,8 +100,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         lent: Lent,
         output: unsafe fn(Lent, Status) -> O,
     ) -> Pending<'s, O> {
-        let refuse =
-            |error| Some(self.world.enter(|runtime| runtime.engine.ops.insert_refused(self.id, error)));
+        let refuse = |error| Some(self.world.enter(|runtime| runtime.ops().insert_refused(self.id, error)));
         Pending { world: self.world, op: started.unwrap_or_else(refuse), lent, output }
     }
 
@@ -189,7 +158,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
             // SAFETY: see `put`.
             Some(self.world.enter(|runtime| unsafe {
-                runtime.engine.receive(Context::User, pattern, into, Some(self.id))
+                runtime.engine().receive(Context::User, pattern, into, Some(self.id))
             }))
         });
         // SAFETY: the output is made once, after the receive has finished.
@@ -200,8 +169,8 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// whose handle was dropped.
     pub fn wait_all(&self) -> Result<()> {
         self.world.enter(|runtime| {
-            self.finish_all(runtime);
-            runtime.engine.ops.scopes[self.id as usize].error.take().map_or(Ok(()), Err)
+            runtime.finish_scope(self.id);
+            runtime.ops().take_error(self.id)
         })
     }
 
@@ -215,12 +184,12 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// The caller may have changed any handle since the last call, so all must be looked at before
     /// a wait. But one that was seen before reports its place when it finishes, which ends the search.
     fn find_finished<O>(&self, runtime: &mut Runtime, pending: &[Option<Pending<'s, O>>]) -> Option<usize> {
-        let is_over = |runtime: &Runtime, index: usize| {
+        let is_over = |runtime: &mut Runtime, index: usize| {
             let handle = pending.get(index).and_then(Option::as_ref);
-            handle.is_some_and(|handle| handle.op.is_none_or(|id| runtime.engine.ops.is_finished(id)))
+            handle.is_some_and(|handle| handle.op.is_none_or(|id| runtime.ops().is_finished(id)))
         };
         let reported = |runtime: &mut Runtime| loop {
-            let index = runtime.engine.ops.finished_watched.pop()? as usize;
+            let index = runtime.ops().next_watched()?;
             if is_over(runtime, index) {
                 break Some(index);
             }
@@ -230,11 +199,11 @@ impl<'s, 'env> Scope<'s, 'env> {
         for (scanned, index) in (start..pending.len()).chain(0..start).enumerate() {
             self.next_to_scan.set(index);
             if is_over(runtime, index) {
-                runtime.engine.ops.finished_watched.truncate(pending.len());
+                runtime.ops().limit_watched(pending.len());
                 return Some(index);
             }
             if let Some(Pending { op: Some(id), .. }) = pending[index] {
-                runtime.engine.ops.watch(id, index);
+                runtime.ops().watch(id, index);
                 in_flight = in_flight.or(Some(id));
             }
             if scanned % SCAN == SCAN - 1 {
@@ -252,7 +221,7 @@ impl<O> Pending<'_, O> {
     /// Makes progress, and tells whether the operation has finished.
     pub fn is_done(&self) -> bool {
         self.op.is_none_or(|id| {
-            let finished = |runtime: &mut Runtime| runtime.engine.ops.is_finished(id).then_some(());
+            let finished = |runtime: &mut Runtime| runtime.ops().is_finished(id).then_some(());
             self.world.enter(|runtime| runtime.try_for(finished)).is_some()
         })
     }
@@ -277,7 +246,7 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// Withdraws the receive and gives the slice back. If a message has already matched, it is
     /// received, and its status comes back too.
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
-        let cancelled = self.op.is_some_and(|id| self.world.enter(|runtime| runtime.engine.cancel(id)));
+        let cancelled = self.op.is_some_and(|id| self.world.enter(|runtime| runtime.engine().cancel(id)));
         self.wait().map(|(status, slice)| ((!cancelled).then_some(status), slice))
     }
 }
@@ -286,7 +255,7 @@ impl<O> Drop for Pending<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(id) = self.op {
-            self.world.enter(|runtime| runtime.engine.ops.detach(id));
+            self.world.enter(|runtime| runtime.ops().detach(id));
         }
     }
 }

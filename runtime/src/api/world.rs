@@ -1,13 +1,15 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
 
 use bytemuck::Pod;
 
 use super::region::{Remote, Target};
-use crate::bootstrap::Placement;
+use crate::bootstrap::Started;
+use crate::collective::{Collective, Scratch, Team};
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
-use crate::placement::Hosts;
+use crate::placement::{Hosts, Placement};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
 use crate::{Error, RdmaPort, Result, Transport};
@@ -26,49 +28,72 @@ fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
 /// This rank's handle on the job. It stays on the thread that [`run`](crate::run) gave it to.
 pub struct World {
     runtime: RefCell<Runtime>,
+    team: Team,
+    scratch: RefCell<Scratch>,
     placement: Placement,
+    mpi_library: String,
+    rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
-    pub(crate) regions_made: Cell<u64>,
+    pub(super) regions_made: Cell<u64>,
+    /// When every rank last got an error whose cause lay with another rank.
+    pub(super) peer_error_at: Cell<Option<Instant>>,
 }
 
 impl World {
-    pub(crate) fn new(runtime: Runtime, placement: Placement) -> Self {
-        Self { runtime: runtime.into(), placement, until_poll: BYTES_PER_POLL.into(), regions_made: 0.into() }
+    pub(super) fn new(Started { runtime, team, placement, rdma_port }: Started, mpi_library: String) -> Self {
+        let (runtime, until_poll) = (runtime.into(), BYTES_PER_POLL.into());
+        let (scratch, regions_made, peer_error_at) = Default::default();
+        Self {
+            runtime,
+            team,
+            scratch,
+            placement,
+            mpi_library,
+            rdma_port,
+            until_poll,
+            regions_made,
+            peer_error_at,
+        }
     }
 
     /// Makes every later use of the runtime fail, by a check that those uses make anyway.
-    pub(crate) fn lock_for_good(&self) {
+    pub(super) fn lock_for_good(&self) {
         std::mem::forget(self.runtime.try_borrow_mut());
     }
 
     /// Runs `work` on the runtime, which calls no user code meanwhile. Peers may be using lent
     /// memory, so a panic must not hand it back.
     #[inline(always)]
-    pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
+    pub(super) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
         // The borrow fails only in a forked child.
         let mut runtime = self.runtime.try_borrow_mut().unwrap_or_else(|_| crate::job::refuse_child());
         AbortOnUnwind("the runtime").around(|| work(&mut runtime))
     }
 
+    #[inline(always)]
+    pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
+        self.enter(|runtime| work(&mut Collective::new(runtime, &self.team, &mut self.scratch.borrow_mut())))
+    }
+
     pub(super) fn hosts(&self) -> &Hosts {
-        &self.placement.hosts
+        self.team.hosts()
     }
 
     /// This rank's number, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.placement.rank
+        self.team.rank()
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.placement.size
+        self.team.size()
     }
 
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
     pub fn transport_to(&self, rank: usize) -> Option<Transport> {
-        self.enter(|runtime| runtime.engine.links.routes.get(rank).map(|route| route.transport()))
+        (rank < self.size()).then(|| self.enter(|runtime| runtime.engine().route(rank).transport()))
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.
@@ -83,12 +108,12 @@ impl World {
 
     /// The name and version of the MPI library that started the job.
     pub fn mpi_library(&self) -> &str {
-        &self.placement.mpi_library
+        &self.mpi_library
     }
 
     /// The RDMA port that this rank uses, if it uses one.
     pub fn rdma_port(&self) -> Option<&RdmaPort> {
-        self.placement.rdma_port.as_ref()
+        self.rdma_port.as_ref()
     }
 
     /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
@@ -142,7 +167,7 @@ impl World {
             runtime.flush_before_packet(to);
             // SAFETY: the send finishes before the borrow ends.
             if let Some(id) =
-                unsafe { runtime.engine.send(Context::User, to, tag.into(), Span::of(data), None) }
+                unsafe { runtime.engine().send(Context::User, to, tag.into(), Span::of(data), None) }
             {
                 runtime.complete(id)?;
             }
@@ -173,7 +198,7 @@ impl World {
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine.probe(Context::User, pattern);
+        let find = |runtime: &mut Runtime| runtime.engine().probe(Context::User, pattern);
         Ok(self.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find)))
     }
 
@@ -184,7 +209,7 @@ impl World {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.engine.probe(Context::User, pattern))))
+        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.engine().probe(Context::User, pattern))))
     }
 
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
@@ -198,10 +223,10 @@ impl World {
     fn poll(&self) {
         self.until_poll.set(BYTES_PER_POLL);
         self.enter(|runtime| {
-            runtime.engine.liveness.worked = true;
+            runtime.engine().note_work();
             runtime.catch_up();
             // The caller may be polling a word that another rank on this CPU is to change.
-            runtime.engine.liveness.give_way();
+            runtime.engine().give_way();
         });
     }
 
@@ -219,12 +244,12 @@ impl World {
     }
 
     #[inline(always)]
-    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+    pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
         if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size())) }
     }
 
     #[inline(always)]
-    pub(crate) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
+    pub(super) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
         source.map_or(Ok(()), |rank| self.check_rank(rank))?;
         Ok(Pattern { source, tag: tag.map(u64::from) })
     }
@@ -248,7 +273,7 @@ impl World {
     /// # Safety
     /// `data` stays valid until the operation finishes.
     #[inline(always)]
-    pub(crate) unsafe fn start_put<T: Pod>(
+    pub(super) unsafe fn start_put<T: Pod>(
         &self,
         to: Remote<'_, T>,
         data: Span,
@@ -260,7 +285,7 @@ impl World {
                 Target::Mapped(memory) => memory.store_release(data),
                 Target::Network(_, _) if data.len == 0 => {}
                 Target::Network(rank, remote) => {
-                    return Ok(Some(self.enter(|runtime| runtime.engine.put(rank, remote, data, scope))));
+                    return Ok(Some(self.enter(|runtime| runtime.engine().put(rank, remote, data, scope))));
                 }
             }
         }
@@ -271,7 +296,7 @@ impl World {
     /// # Safety
     /// `into` stays valid, and no reference uses it, until the operation finishes.
     #[inline(always)]
-    pub(crate) unsafe fn start_get<T: Pod>(
+    pub(super) unsafe fn start_get<T: Pod>(
         &self,
         from: Remote<'_, T>,
         into: Span,
@@ -283,7 +308,7 @@ impl World {
                 Target::Mapped(memory) => into.load_acquire(memory),
                 Target::Network(_, _) if into.len == 0 => {}
                 Target::Network(rank, remote) => {
-                    return Ok(Some(self.enter(|runtime| runtime.engine.get(rank, remote, into, scope))));
+                    return Ok(Some(self.enter(|runtime| runtime.engine().get(rank, remote, into, scope))));
                 }
             }
         }
@@ -294,7 +319,7 @@ impl World {
     /// # Safety
     /// `data` stays valid until the operation finishes.
     #[inline(always)]
-    pub(crate) unsafe fn start_send(
+    pub(super) unsafe fn start_send(
         &self,
         to: usize,
         tag: Tag,
@@ -306,7 +331,7 @@ impl World {
         Ok(self.enter(|runtime| {
             runtime.flush_before_packet(to);
             // SAFETY: the caller's promise.
-            unsafe { runtime.engine.send(Context::User, to, tag.into(), data, scope) }
+            unsafe { runtime.engine().send(Context::User, to, tag.into(), data, scope) }
         }))
     }
 }

@@ -5,27 +5,32 @@ mod discovery;
 mod handover;
 mod routes;
 mod session;
-pub mod settings;
+mod settings;
 mod sharing;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use discovery::Placement;
 pub use session::Session;
 pub use settings::Config;
 
 use self::routes::Reach;
-use crate::bootstrap::settings::Settings;
-use crate::collective::Agreement;
+use self::settings::Settings;
+use crate::collective::Team;
 use crate::job::Watchdog;
 use crate::memory::Arena;
+use crate::placement::Placement;
 use crate::progress::Runtime;
-use crate::protocol::{Engine, Liveness};
-use crate::publish::Publisher;
-use crate::transport::verbs::Verbs;
-use crate::transport::{NicInfo, Links, Route};
-use crate::{Transport, World};
+use crate::protocol::Engine;
+use crate::transport::{self, Links, Network, Nic, NicInfo, RdmaPort, Route, Transport};
+
+/// A rank that has joined its job.
+pub struct Started {
+    pub runtime: Runtime,
+    pub team: Team,
+    pub placement: Placement,
+    pub rdma_port: Option<RdmaPort>,
+}
 
 /// Starting and ending take a while on a large machine, however short the timeout.
 const SHORTEST_LIMIT: Duration = Duration::from_secs(30);
@@ -42,72 +47,66 @@ pub fn time_limit(timeout: Option<Duration>, stage: &str) -> Option<Watchdog> {
 }
 
 /// Collective. On failure one rank has said why, and all return the exit code.
-pub fn start(session: &Session, mut config: Config) -> Result<World, ExitCode> {
+pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
     checks::launcher(session)?;
     checks::same_build(session)?;
-    config.fill_from_environment();
-    let overruled = config.follow(&session.text_of_rank_zero(config.encode()));
+    let mut values = config.with_environment();
+    let overruled = values.follow(&session.text_of_rank_zero(values.encode()));
     session.say_once(
         (!overruled.is_empty())
             .then(|| format!("warning: {}. Rank 0's settings hold.", overruled.join("; "))),
     );
-    let settings = session.agree(config.parse(), 2)?;
+    let settings = session.agree(values.parse(), 2)?;
     let limit = time_limit(settings.timeout, "start");
 
-    let mut placement = Placement::discover(session);
+    let placement = discovery::discover(session);
     let (mut arena, shm, neighbours) = sharing::open(session, &settings, &placement)?;
-    let (mut verbs, no_nic) = open_verbs(session, &settings, neighbours.len(), &mut arena)?;
-    let nic = verbs.as_ref().map_or(NicInfo::default(), |verbs| verbs.nic());
-    let reaches = session.allgather(Reach { group: neighbours[0] as u32, nic });
+    let (mut nic, no_nic) = open_nic(session, &settings, neighbours.len(), &mut arena)?;
+    let info = nic.as_ref().map_or(NicInfo::default(), |nic| nic.info());
+    let reaches = session.allgather(Reach { group: neighbours[0] as u32, nic: info });
     let routes = routes::from(session.rank, &reaches);
     if settings.transport != Some(Transport::Mpi) {
         report_fallback(session, &settings, &routes, no_nic, &reaches)?;
     }
 
-    let by_verbs = || (0..session.size).filter(|&rank| routes[rank] == Route::Rdma);
+    let by_rdma = || (0..session.size).filter(|&rank| routes[rank] == Route::Rdma);
     let nic_atomics = routes::nic_atomics(&reaches);
     let lazy = session.size > settings.eager_up_to;
-    verbs.take_if(|_| by_verbs().next().is_none());
-    if let Some(verbs) = &mut verbs {
-        verbs.plan(by_verbs().count(), routes::largest_message(&reaches));
+    nic.take_if(|_| by_rdma().next().is_none());
+    if let Some(nic) = &mut nic {
+        nic.plan(by_rdma().count(), routes::largest_message(&reaches));
         let connects = |&rank: &usize| !lazy && (nic_atomics || routes[rank] == Route::Rdma);
-        (0..session.size).filter(connects).for_each(|rank| verbs.connect(rank));
-        placement.rdma_port = Some(verbs.port().clone());
+        (0..session.size).filter(connects).for_each(|rank| nic.connect(rank));
     }
     // Across hosts, wider rounds would cost connections.
-    let wide_barrier = placement.oversubscribed && reaches.iter().all(|reach| reach.group == 0);
+    let wide_barrier = placement.is_oversubscribed() && reaches.iter().all(|reach| reach.group == 0);
     drop(limit);
 
-    let listens = lazy && verbs.is_some();
-    let links = Links::new(routes, shm, verbs, session.communicator(), listens, nic_atomics);
-    let liveness = Liveness::new(settings.timeout, placement.oversubscribed, placement.hosts.clone());
-    let engine = Engine::new(session.rank, links, arena, liveness);
-    let mut runtime = Runtime {
-        engine,
-        agreement: Agreement::new(wide_barrier),
-        publisher: Publisher::new(placement.hosts.clone()),
-        broadcast_stage: None,
-        peer_error_at: None,
-    };
+    let listens = lazy && nic.is_some();
+    let rdma_port = nic.as_ref().map(|nic| nic.port().clone());
+    let links = Links::new(routes, shm, nic, session.communicator(), listens, nic_atomics);
+    let mut runtime = Runtime::new(Engine::new(&placement, links, arena, settings.timeout), &placement);
+    let team = Team::whole_job(session.rank, placement.hosts().clone(), wide_barrier);
     runtime.await_connections();
     runtime.send_replies();
-    Ok(World::new(runtime, placement))
+    Ok(Started { runtime, team, placement, rdma_port })
 }
 
 /// Returns the NIC, or why there is none if one was wanted.
-fn open_verbs(
+fn open_nic(
     session: &Session,
     settings: &Settings,
     neighbours: usize,
     arena: &mut Arena,
-) -> Result<(Option<Box<Verbs>>, Option<String>), ExitCode> {
+) -> Result<(Option<Box<Nic>>, Option<String>), ExitCode> {
     let auto = settings.transport.is_none();
-    let named = settings.device.is_some() || settings.gid_index.is_some();
+    let named = settings.nic.device.is_some() || settings.nic.gid_index.is_some();
     let required = settings.transport == Some(Transport::Verbs) || (auto && named);
     let wanted = required || (auto && neighbours < session.size);
-    let opened = wanted.then(|| Verbs::open(settings, session.rank, session.size, arena)).transpose();
+    let opened =
+        wanted.then(|| transport::open(&settings.nic, session.rank, session.size, arena)).transpose();
     let result = match opened {
-        Ok(verbs) => Ok((verbs, None)),
+        Ok(nic) => Ok((nic, None)),
         Err(reason) if required => Err(format!("cannot use verbs: {reason}")),
         Err(reason) => Ok((None, Some(reason))),
     };

@@ -13,7 +13,7 @@ pub struct Reach {
     pub nic: NicInfo,
 }
 
-/// Shared memory, else verbs, else MPI. Both ends of a pair come to the same answer.
+/// Shared memory, else RDMA, else MPI. Both ends of a pair come to the same answer.
 pub fn from(me: usize, reaches: &[Reach]) -> Box<[Route]> {
     let (mine, mut neighbours) = (reaches[me], 0..);
     let route = |theirs: &Reach| {
@@ -49,8 +49,8 @@ mod tests {
     fn each_pair_takes_the_best_that_both_ends_have() {
         let reach = |(group, fabric)| Reach { group, nic: NicInfo { fabric, ..NicInfo::default() } };
         let reaches = [(0, 1), (1, 1), (0, 1), (3, 0), (4, 2), (5, 0)].map(reach);
-        use Route::{Mpi, Shm, Verbs};
-        assert!(*from(2, &reaches) == [Shm(0), Verbs, Shm(1), Mpi, Mpi, Mpi]);
+        use Route::{Mpi, Rdma, Shm};
+        assert!(*from(2, &reaches) == [Shm(0), Rdma, Shm(1), Mpi, Mpi, Mpi]);
         assert!(*from(3, &reaches) == [Mpi, Mpi, Mpi, Shm(0), Mpi, Mpi]);
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::transport::{RdmaSurvey, Transport, verbs};
+use crate::transport::{self, NicSettings, RdmaSurvey, Transport};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Key {
@@ -34,12 +34,19 @@ const EAGER_CONNECT_RANKS: usize = 64;
 
 /// Settings for [`run_with`](crate::run_with).
 ///
-/// What is not set here comes from the environment: `SPMD_TRANSPORT`, `SPMD_DEVICE`,
-/// `SPMD_GID_INDEX` and `SPMD_TIMEOUT`. Rank 0's settings hold for the job, except that a rank may
+/// What is not set here comes from the environment, such as `SPMD_TRANSPORT` and
+/// `SPMD_TIMEOUT`. Rank 0's settings hold for the job, except that a rank may
 /// have its own device and GID index.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    values: [String; SETTINGS.len()],
+    transport: Option<Option<Transport>>,
+    device: Option<String>,
+    gid_index: Option<u8>,
+    timeout: Option<Duration>,
+    lazy_connect: Option<Option<bool>>,
+    traffic_class: Option<u8>,
+    service_level: Option<u8>,
+    partition_key: Option<u16>,
     default_timeout: Duration,
 }
 
@@ -52,20 +59,19 @@ impl Config {
     /// Uses this transport between every two ranks, or fails. `None` picks the best for each pair.
     #[must_use]
     pub fn transport(self, transport: impl Into<Option<Transport>>) -> Self {
-        let name = transport.into().map_or("auto".into(), |t| t.to_string());
-        self.with(Key::Transport, name)
+        Self { transport: Some(transport.into()), ..self }
     }
 
     /// Uses this RDMA device, given as `NAME` or `NAME:PORT`.
     #[must_use]
     pub fn device(self, name_and_port: &str) -> Self {
-        self.with(Key::Device, name_and_port)
+        Self { device: Some(name_and_port.into()), ..self }
     }
 
     /// Uses this entry of the port's GID table.
     #[must_use]
     pub fn gid_index(self, index: u8) -> Self {
-        self.with(Key::GidIndex, index)
+        Self { gid_index: Some(index), ..self }
     }
 
     /// Ends the job when a peer is waited on for this long and shows no sign of work. Zero, the
@@ -73,7 +79,31 @@ impl Config {
     /// count as work.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(Key::Timeout, timeout.as_secs_f64())
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Makes each RDMA connection on first use, or all at start-up. `None` goes by the job's size.
+    #[must_use]
+    pub fn lazy_connect(self, lazy: impl Into<Option<bool>>) -> Self {
+        Self { lazy_connect: Some(lazy.into()), ..self }
+    }
+
+    /// Uses this traffic class on RoCE.
+    #[must_use]
+    pub fn traffic_class(self, class: u8) -> Self {
+        Self { traffic_class: Some(class), ..self }
+    }
+
+    /// Uses this service level, from 0 to 15.
+    #[must_use]
+    pub fn service_level(self, level: u8) -> Self {
+        Self { service_level: Some(level), ..self }
+    }
+
+    /// Uses this InfiniBand partition.
+    #[must_use]
+    pub fn partition_key(self, key: u16) -> Self {
+        Self { partition_key: Some(key), ..self }
     }
 
     /// The timeout when neither [`timeout`](Self::timeout) nor `SPMD_TIMEOUT` gives one.
@@ -86,33 +116,45 @@ impl Config {
     /// This host's RDMA ports, and the one that a job with these settings would use. It needs no
     /// job, and works where the transport does not.
     pub fn rdma_ports(&self) -> RdmaSurvey {
-        let mut config = self.clone();
-        config.fill_from_environment();
-        match config.parse() {
-            Ok(settings) => verbs::survey(&settings),
-            Err(reason) => RdmaSurvey { chosen: Err(reason), ..verbs::survey(&Settings::default()) },
+        match self.with_environment().parse() {
+            Ok(settings) => transport::survey(&settings.nic),
+            Err(reason) => RdmaSurvey { chosen: Err(reason), ..transport::survey(&NicSettings::default()) },
         }
     }
 
-    fn with(mut self, key: Key, value: impl ToString) -> Self {
-        self.values[key as usize] = value.to_string();
-        self
+    pub(super) fn with_environment(&self) -> Values {
+        let number = |number: Option<u8>| number.map(|number| number.to_string());
+        let connect = |lazy: Option<bool>| lazy.map_or("auto", |lazy| if lazy { "lazy" } else { "eager" });
+        let mut given = [
+            self.transport.map(|transport| transport.map_or("auto".into(), |named| named.to_string())),
+            self.device.clone().filter(|device| !device.is_empty()),
+            number(self.gid_index),
+            self.timeout.map(|timeout| timeout.as_secs_f64().to_string()),
+            self.lazy_connect.map(|lazy| connect(lazy).into()),
+            number(self.traffic_class),
+            number(self.service_level),
+            self.partition_key.map(|key| format!("{key:#x}")),
+        ];
+        let variable = |name| std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().into();
+        let values =
+            std::array::from_fn(|key| given[key].take().unwrap_or_else(|| variable(SETTINGS[key].0)));
+        Values { values, default_timeout: self.default_timeout }
     }
+}
 
-    pub(crate) fn fill_from_environment(&mut self) {
-        for (value, (name, _)) in self.values.iter_mut().zip(SETTINGS) {
-            if let (true, Some(set)) = (value.is_empty(), std::env::var_os(name)) {
-                *value = set.to_string_lossy().trim().into();
-            }
-        }
-    }
+/// The settings as a user types them, which is how ranks compare them and errors quote them.
+pub(super) struct Values {
+    values: [String; SETTINGS.len()],
+    default_timeout: Duration,
+}
 
-    pub(crate) fn encode(&self) -> String {
+impl Values {
+    pub fn encode(&self) -> String {
         self.values.join("\0")
     }
 
     /// Takes over rank 0's encoded settings, and tells which of this rank's own were overruled.
-    pub(crate) fn follow(&mut self, leader: &str) -> Vec<String> {
+    pub fn follow(&mut self, leader: &str) -> Vec<String> {
         let mut overruled = Vec::new();
         for (index, (own, theirs)) in self.values.iter_mut().zip(leader.split('\0')).enumerate() {
             if !own.is_empty() && own != theirs {
@@ -136,7 +178,7 @@ impl Config {
         parsed.ok_or_else(|| format!("{name} cannot be '{value}'. Give {expected}."))
     }
 
-    pub(crate) fn parse(&self) -> Result<Settings, String> {
+    pub fn parse(&self) -> Result<Settings, String> {
         fn plain<T: FromStr>(text: &str) -> Option<T> {
             text.parse().ok()
         }
@@ -157,28 +199,25 @@ impl Config {
         let timeout = self.read(Key::Timeout, seconds)?.unwrap_or(self.default_timeout);
         Ok(Settings {
             transport: self.read(Key::Transport, transport)?.flatten(),
-            device: self.read(Key::Device, device)?,
-            gid_index: self.read(Key::GidIndex, plain)?,
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
             eager_up_to: self.read(Key::Connect, eager_up_to)?.unwrap_or(EAGER_CONNECT_RANKS),
-            traffic_class: self.read(Key::TrafficClass, plain)?.unwrap_or(0),
-            service_level: self.read(Key::ServiceLevel, level)?.unwrap_or(0),
-            partition_key: self.read(Key::Partition, key)?,
+            nic: NicSettings {
+                device: self.read(Key::Device, device)?,
+                gid_index: self.read(Key::GidIndex, plain)?,
+                traffic_class: self.read(Key::TrafficClass, plain)?.unwrap_or(0),
+                service_level: self.read(Key::ServiceLevel, level)?.unwrap_or(0),
+                partition_key: self.read(Key::Partition, key)?,
+            },
         })
     }
 }
 
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
-pub(crate) struct Settings {
+#[derive(Debug)]
+pub(super) struct Settings {
     pub transport: Option<Transport>,
-    pub device: Option<(String, Option<u8>)>,
-    pub gid_index: Option<u8>,
     pub timeout: Option<Duration>,
     pub eager_up_to: usize,
-    pub traffic_class: u8,
-    pub service_level: u8,
-    pub partition_key: Option<u16>,
+    pub nic: NicSettings,
 }
 
 #[cfg(test)]
@@ -197,27 +236,37 @@ mod tests {
             (Key::ServiceLevel, "16"),
             (Key::Partition, "0x10000"),
         ] {
-            let error = Config::new().with(key, junk).parse().unwrap_err();
+            let mut values = Config::new().with_environment();
+            values.values[key as usize] = junk.into();
+            let error = values.parse().unwrap_err();
             assert!(error.contains(SETTINGS[key as usize].0) && error.contains(junk), "{error}");
         }
     }
 
     #[test]
     fn rank_zero_rules_all_but_the_device() {
-        let leader = Config::new().transport(Transport::Verbs).device("a:2").gid_index(3);
-        let mut own = Config::new().transport(Transport::Mpi).device("b");
+        let leader = Config::new().transport(Transport::Verbs).device("a:2").gid_index(3).with_environment();
+        let mut own = Config::new().transport(Transport::Mpi).device("b").with_environment();
         let overruled = own.follow(&leader.encode());
         assert_eq!(overruled, ["SPMD_TRANSPORT is mpi here but verbs on rank 0"]);
         let settings = own.parse().unwrap();
         assert_eq!(settings.transport, Some(Transport::Verbs));
-        assert_eq!(settings.device, Some(("b".into(), None)));
-        assert_eq!(settings.gid_index, Some(3));
+        assert_eq!(settings.nic.device, Some(("b".into(), None)));
+        assert_eq!(settings.nic.gid_index, Some(3));
+    }
+
+    #[test]
+    fn each_setter_reaches_its_own_setting() {
+        let config = Config::new().lazy_connect(true).traffic_class(7).service_level(5).partition_key(0x8001);
+        let Settings { eager_up_to, nic, .. } = config.with_environment().parse().unwrap();
+        assert_eq!((eager_up_to, nic.traffic_class, nic.service_level), (0, 7, 5));
+        assert_eq!(nic.partition_key, Some(0x8001));
     }
 
     #[test]
     fn a_timeout_of_zero_beats_the_default() {
         let config = Config::new().default_timeout(Duration::from_secs(9));
-        assert_eq!(config.parse().unwrap().timeout, Some(Duration::from_secs(9)));
-        assert_eq!(config.timeout(Duration::ZERO).parse().unwrap().timeout, None);
+        assert_eq!(config.with_environment().parse().unwrap().timeout, Some(Duration::from_secs(9)));
+        assert_eq!(config.timeout(Duration::ZERO).with_environment().parse().unwrap().timeout, None);
     }
 }

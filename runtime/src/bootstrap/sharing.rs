@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Placement, Session, handover};
+use super::{Session, handover};
 use crate::Transport;
 use crate::bootstrap::settings::Settings;
 use crate::memory::Arena;
+use crate::placement::Placement;
 use crate::transport::shm::{Layout, Shm};
 
 /// Also returns the ranks that share memory with this one, itself included.
@@ -17,7 +18,7 @@ pub fn open(
     let demanded = settings.transport == Some(Transport::Shm);
     let elsewhere = (0..session.size).find(|rank| demanded && !placement.host_ranks().contains(rank));
     let refusal = |rank: usize| {
-        let host = placement.hosts.name_of(rank).unwrap_or_default();
+        let host = placement.hosts().name_of(rank).unwrap_or_default();
         format!(
             "the transport shm cannot reach rank {rank} on {host}. Run on one host, or use the transport auto."
         )

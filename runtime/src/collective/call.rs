@@ -23,7 +23,7 @@ pub enum CallKind {
 }
 
 /// Small enough to travel in one cache line. `Display` shows what the fields mean for each kind.
-#[derive(Clone, Copy, PartialEq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Call {
     pub sequence: u64,
@@ -45,6 +45,13 @@ impl Call {
 
     pub fn after(self, previous: Self) -> Self {
         Self { sequence: previous.sequence + 1, ..self }
+    }
+
+    /// The same on every rank, whatever compiled it.
+    pub fn digest(&self) -> u64 {
+        let mix =
+            |digest: u64, &word: &u64| (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+        bytemuck::cast::<_, [u64; 5]>(*self).iter().fold(0, mix)
     }
 
     fn kind(&self) -> CallKind {

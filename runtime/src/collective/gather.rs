@@ -1,20 +1,27 @@
 //! Collecting a block from every rank.
 
+use super::Collective;
 use crate::memory::Span;
-use crate::progress::Runtime;
 use crate::protocol::{Context, Pattern};
 
-impl Runtime {
+impl Collective<'_> {
     /// Sends one range and receives another, as a step of the current collective.
     pub(super) fn exchange(&mut self, send: Option<(usize, &[u8])>, receive: Option<(usize, &mut [u8])>) {
-        let (tag, engine) = (self.agreement.data_tag(), &mut self.engine);
+        let (tag, team, engine) = (self.data_tag(), self.team, self.runtime.engine());
         // SAFETY: both operations finish before the borrows end.
         let ops = unsafe {
             [
                 receive.map(|(from, into)| {
-                    engine.receive(Context::Collective, Pattern::exact(from, tag), Span::of_mut(into), None)
+                    engine.receive(
+                        Context::Collective,
+                        Pattern::exact(team.member(from), tag),
+                        Span::of_mut(into),
+                        None,
+                    )
                 }),
-                send.and_then(|(to, data)| engine.send(Context::Collective, to, tag, Span::of(data), None)),
+                send.and_then(|(to, data)| {
+                    engine.send(Context::Collective, team.member(to), tag, Span::of(data), None)
+                }),
             ]
         };
         ops.into_iter().for_each(|op| self.complete_own(op));
@@ -22,7 +29,7 @@ impl Runtime {
 
     /// Bruck's algorithm: each step doubles the blocks held, starting from this rank's own.
     pub fn allgather(&mut self, mine: &[u8], all: &mut [u8]) {
-        let (me, size, block) = (self.engine.rank, self.engine.size, mine.len());
+        let (me, size, block) = (self.team.rank(), self.team.size(), mine.len());
         all[..block].copy_from_slice(mine);
         let mut held = 1;
         while held < size {
@@ -39,8 +46,8 @@ impl Runtime {
 
     /// A binomial tree over the ranks' distances from the root.
     pub fn gather(&mut self, root: usize, mine: &[u8], all: &mut [u8]) {
-        let (size, block) = (self.engine.size, mine.len());
-        let distance = (self.engine.rank + size - root) % size;
+        let (size, block) = (self.team.size(), mine.len());
+        let distance = (self.team.rank() + size - root) % size;
         let rank_at = |distance: usize| (root + distance) % size;
         let reach = if distance == 0 { size } else { 1 << distance.trailing_zeros() };
         let blocks = reach.min(size - distance);

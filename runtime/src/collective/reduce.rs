@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::Collective;
 use super::{Call, CallKind};
-use crate::progress::Runtime;
 
 /// Long arrays go in pieces of this many bytes, which bounds the scratch memory.
 const PIECE: usize = 128 << 10;
@@ -78,23 +78,23 @@ fn combine<T: Number>(reduction: Reduction, mine: &mut [T], theirs: &[T], mine_f
     }
 }
 
-impl Runtime {
+impl Collective<'_> {
     pub fn allreduce<T: Number>(&mut self, reduction: Reduction, data: &mut [T]) {
         let mut name = [0; 8];
         name[..T::NAME.len()].copy_from_slice(T::NAME.as_bytes());
         let call = Call::new(CallKind::Allreduce, u64::from_le_bytes(name), size_of_val(data));
-        self.collective(call.with(reduction as u8, 0), |runtime| {
+        self.run(call.with(reduction as u8, 0), |this| {
             let mut scratch = vec![T::zeroed(); data.len().min(PIECE / size_of::<T>())];
             for piece in data.chunks_mut(PIECE / size_of::<T>()) {
                 let scratch = &mut scratch[..piece.len()];
-                runtime.reduce_piece(reduction, piece, scratch);
+                this.reduce_piece(reduction, piece, scratch);
             }
         });
     }
 
     /// Recursive doubling. Each rank beyond the largest power of two has one below stand in for it.
     fn reduce_piece<T: Number>(&mut self, reduction: Reduction, mine: &mut [T], theirs: &mut [T]) {
-        let (me, size) = (self.engine.rank, self.engine.size);
+        let (me, size) = (self.team.rank(), self.team.size());
         let cube = 1 << size.ilog2();
         if me >= cube {
             self.exchange(Some((me - cube, cast_slice(mine))), None);

@@ -1,25 +1,39 @@
-//! All the changing state of a rank, and the one loop in which it waits.
+//! The one loop in which a rank polls and waits.
+
+mod scope;
 
 use std::sync::atomic::{Ordering, fence};
 
 use crate::Result;
-use crate::collective::Agreement;
-use crate::memory::Span;
-use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Engine, OpId, Backoff, Pattern, Status};
-use crate::publish::Publisher;
+use crate::memory::{Span, check_room};
+use crate::placement::Placement;
+use crate::protocol::{
+    Atomic, AtomicKind, Awaited, Backoff, Context, Engine, OpId, Ops, Pattern, Stage, Status,
+};
+use crate::publish::{Published, Publisher};
+use crate::relay::Plan;
 use crate::transport::{RemoteAddress, Route};
 
 pub struct Runtime {
-    pub engine: Engine,
-    pub agreement: Agreement,
-    pub publisher: Publisher,
-    /// Made on first use, and then kept: fresh pages would cost more than it saves.
-    pub broadcast_stage: Option<Span>,
-    /// When every rank last got an error whose cause lay with another rank.
-    pub peer_error_at: Option<std::time::Instant>,
+    engine: Engine,
+    publisher: Publisher,
 }
 
 impl Runtime {
+    pub fn new(engine: Engine, placement: &Placement) -> Self {
+        Self { engine, publisher: Publisher::new(placement.hosts().clone()) }
+    }
+
+    #[inline(always)]
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    #[inline(always)]
+    pub fn ops(&mut self) -> &mut Ops {
+        self.engine.ops()
+    }
+
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         self.engine.progress() | self.publisher.progress(&mut self.engine)
@@ -28,9 +42,9 @@ impl Runtime {
     /// Does what can be done now. Bounded, so that a flood can't keep the caller here.
     #[inline(never)]
     pub fn catch_up(&mut self) {
-        self.engine.links.look_everywhere();
+        self.engine.look_everywhere();
         for _ in 0..256 {
-            if !self.progress() && !std::mem::take(&mut self.engine.liveness.heard_heartbeat) {
+            if !self.progress() && !self.engine.heard_heartbeat() {
                 break;
             }
         }
@@ -62,7 +76,7 @@ impl Runtime {
             self.catch_up();
             let found = find(self);
             if found.is_none() {
-                self.engine.liveness.give_way();
+                self.engine.give_way();
             }
             found
         })
@@ -70,7 +84,7 @@ impl Runtime {
 
     /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
     pub fn remote_atomic(&mut self, rank: usize, remote: RemoteAddress, mut atomic: Atomic) -> Result<u64> {
-        if atomic.kind == AtomicKind::Swap && self.engine.links.nic_atomics {
+        if atomic.kind == AtomicKind::Swap && self.engine.nic_atomics() {
             // NICs have no swap. A wrong guess brings back the value to try next.
             let mut guess = 0;
             loop {
@@ -90,8 +104,8 @@ impl Runtime {
 
     /// Waits for an operation and removes it.
     pub fn complete(&mut self, id: OpId) -> Result<Status> {
-        self.wait_until(Awaited::Op(id), |runtime| runtime.engine.ops.is_finished(id));
-        self.engine.ops.take(id)
+        self.wait_until(Awaited::Op(id), |runtime| runtime.ops().is_finished(id));
+        self.ops().take(id)
     }
 
     /// # Safety
@@ -134,9 +148,9 @@ impl Runtime {
     pub fn complete_puts(&mut self) {
         #[cold]
         fn wait(runtime: &mut Runtime) {
-            runtime.wait_until(Awaited::Puts, |runtime| !runtime.engine.ops.has_unfinished_puts());
+            runtime.wait_until(Awaited::Puts, |runtime| !runtime.ops().has_unfinished_puts());
         }
-        if self.engine.ops.has_unfinished_puts() {
+        if self.ops().has_unfinished_puts() {
             wait(self);
         }
     }
@@ -147,14 +161,14 @@ impl Runtime {
     pub fn flush_puts(&mut self, same_path: Option<usize>) {
         #[inline(never)]
         fn wait(runtime: &mut Runtime, same_path: Option<usize>) {
-            let flushing = |runtime: &mut Runtime| runtime.engine.links.nic().flush(same_path);
+            let flushing = |runtime: &mut Runtime| runtime.engine.flush(same_path);
             while let Some(peer) = flushing(runtime) {
                 runtime.wait_until(Awaited::Other("a put", Some(peer)), |runtime| {
                     flushing(runtime) != Some(peer)
                 });
             }
         }
-        if self.engine.links.verbs.as_ref().is_some_and(|verbs| verbs.needs_flush()) {
+        if self.engine.needs_flush() {
             wait(self, same_path);
         }
     }
@@ -162,14 +176,42 @@ impl Runtime {
     /// [`Self::flush_puts`] before a packet, which on shared memory does not follow the atomics.
     #[inline]
     pub fn flush_before_packet(&mut self, to: usize) {
-        if self.engine.links.verbs.as_ref().is_some_and(|verbs| verbs.needs_flush()) {
-            self.flush_puts(Some(to).filter(|&to| self.engine.links.routes[to] == Route::Rdma));
+        if self.engine.needs_flush() {
+            self.flush_puts(Some(to).filter(|&to| self.engine.route(to) == Route::Rdma));
         }
+    }
+
+    pub fn publish(&mut self, data: &[u8], plan: Plan) -> Result<()> {
+        self.publisher.check_backlog()?;
+        let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
+        self.wait_until(awaited, |runtime| runtime.publisher.has_room(&mut runtime.engine, data.len()));
+        check_room(data.len(), 1)?;
+        self.flush_puts(None);
+        self.publisher.publish(&mut self.engine, data, plan);
+        self.catch_up();
+        Ok(())
+    }
+
+    pub fn take_published(&mut self) -> Option<Published> {
+        self.publisher.take(&mut self.engine)
+    }
+
+    /// The program will send, receive and take nothing more.
+    pub fn end_program(&mut self) {
+        self.flush_puts(None);
+        self.engine.set_stage(Stage::Ended);
+        self.publisher.drop_if_ended(&mut self.engine);
+    }
+
+    /// Waits until all ranks have this rank's published messages.
+    pub fn finish_publishing(&mut self) {
+        let awaited = Awaited::Other("the end of the program, for published messages to be taken", None);
+        self.wait_until(awaited, |runtime| runtime.publisher.is_drained());
     }
 
     /// Waits until the connections that have been started are up.
     pub fn await_connections(&mut self) {
-        let connecting = |runtime: &mut Self| runtime.engine.links.verbs.as_ref()?.connecting();
+        let connecting = |runtime: &mut Self| runtime.engine.connecting();
         while let Some(peer) = connecting(self) {
             self.wait_until(Awaited::Other("connecting", Some(peer)), |runtime| {
                 connecting(runtime) != Some(peer)

@@ -10,7 +10,7 @@ use super::Engine;
 use super::ops::{Action, Op, OpId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{RemoteAddress, Rdma};
+use crate::transport::{Rdma, RemoteAddress};
 
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Contiguous)]
 #[repr(u8)]
@@ -46,6 +46,12 @@ impl Atomic {
 }
 
 impl Engine {
+    /// Whether atomics go through the target's NIC, from its neighbours and itself too.
+    #[inline(always)]
+    pub fn nic_atomics(&self) -> bool {
+        self.links.nic_atomics()
+    }
+
     /// The word's old value will replace the first operand. A NIC can't swap.
     ///
     /// # Safety
@@ -56,7 +62,7 @@ impl Engine {
             unsafe { (*atomic, &raw mut (*atomic).operands) };
         let local = Span { start: start.cast(), len: size_of::<[u64; 2]>() };
         let id = self.ops.insert(Op { remote, ..Op::new(Action::Atomic, Step::Waiting, to, local, None) });
-        if self.links.nic_atomics {
+        if self.links.nic_atomics() {
             self.ops[id].step =
                 Step::Rdma(if kind == AtomicKind::Add { Rdma::FetchAdd } else { Rdma::CompareSwap });
             self.submit(id);

@@ -59,7 +59,7 @@ impl Engine {
         let (to, data) = (op.peer as usize, op.local);
         let peer = self.peers.get(to);
         let may_go_directly =
-            data.len >= DIRECT_FROM && to != self.rank && self.links.routes[to] != Route::Mpi;
+            data.len >= DIRECT_FROM && to != self.rank && self.links.route(to) != Route::Mpi;
         let offset = may_go_directly.then(|| self.arena.offset_of(data)).flatten();
         // This rank can't post the receive while it waits for its own send.
         let is_eager = match to == self.rank {

@@ -1,4 +1,4 @@
-//! What a rank does while it waits: spin, yield, sleep, ask after the peer, and at last give up.
+//! Tells a long wait from one that can never end.
 //!
 //! A long wait is healthy as long as somebody is working towards its end. So a waiter pings its
 //! peer, which answers with the age of the latest work that it did or heard of. Only when that
@@ -13,15 +13,6 @@ use super::{Context, Engine};
 use crate::job;
 use crate::placement::Hosts;
 use crate::transport::Route;
-
-const POLLS_PER_CLOCK_READING: u32 = 1024;
-const SPIN_FOR: Duration = Duration::from_millis(2);
-const YIELD_FOR: Duration = Duration::from_millis(50);
-const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(1);
-/// A waiter that has not looked at the clock for this long was not running: its job was suspended.
-const LONGEST_ABSENCE: Duration = Duration::from_millis(100);
-/// Polling calls give way this often even on a host that seems to have CPUs to spare.
-const EMPTY_POLLS_PER_YIELD: u32 = 1024;
 
 /// How far a rank's program has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, bytemuck::Contiguous)]
@@ -49,17 +40,6 @@ pub enum Awaited {
     Other(&'static str, Option<usize>),
 }
 
-/// The state of one range of waiting without progress.
-#[derive(Default)]
-pub struct Backoff {
-    polls: u32,
-    /// When the clock was last read, and how long this rank had been waiting by then.
-    clock: Option<Instant>,
-    waited: Duration,
-    /// How far into the wait the peer was last asked after.
-    asked: Duration,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Heartbeat {
     unanswered_ping: bool,
@@ -78,9 +58,9 @@ pub struct Liveness {
     pub collective: &'static str,
     pub stage: Stage,
     /// A peer has reached a later stage since this rank last asked after one.
-    heard_stage: bool,
-    empty_polls: u32,
-    latest_work: Instant,
+    pub heard_stage: bool,
+    pub empty_polls: u32,
+    pub latest_work: Instant,
     hosts: Rc<Hosts>,
 }
 
@@ -100,89 +80,41 @@ impl Liveness {
         }
     }
 
-    fn idle_time(&mut self, now: Instant) -> Duration {
+    pub fn idle_time(&mut self, now: Instant) -> Duration {
         if std::mem::take(&mut self.worked) {
             self.latest_work = now;
         }
         now.saturating_duration_since(self.latest_work)
     }
-
-    /// Lets others run after a polling call that found nothing, as a wait would.
-    pub fn give_way(&mut self) {
-        self.empty_polls = self.empty_polls.wrapping_add(1);
-        if self.oversubscribed || self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
-            std::thread::yield_now();
-        }
-    }
-
-    /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
-    /// where a rank with nothing to do parks, and its wake-ups take the CPU from those that work, and
-    /// from a software NIC.
-    fn nap(&mut self, waited: Duration, in_collective: bool) -> Option<Duration> {
-        // A poll takes one packet, so a nap after each ping would hold up all that is behind them.
-        if waited < YIELD_FOR || std::mem::take(&mut self.heard_heartbeat) {
-            return None;
-        }
-        Some(match in_collective {
-            true => (waited / 32).min(Duration::from_millis(8)),
-            false => (waited / 1024).min(Duration::from_millis(1)),
-        })
-    }
-}
-
-impl Backoff {
-    /// Adds the time since the last call to the wait, and returns the part that does not count.
-    fn advance(&mut self, now: Instant) -> Duration {
-        let gap = now - self.clock.replace(now).unwrap_or(now);
-        self.waited += gap.min(LONGEST_ABSENCE);
-        gap.saturating_sub(LONGEST_ABSENCE)
-    }
-
-    /// How long this rank has been waiting, without any time for which it was suspended.
-    pub fn waited(&self) -> Duration {
-        self.waited
-    }
 }
 
 impl Engine {
-    #[inline]
-    pub fn idle(&mut self, backoff: &mut Backoff, awaited: Awaited) {
-        backoff.polls += 1;
-        if self.liveness.oversubscribed || backoff.polls >= POLLS_PER_CLOCK_READING {
-            self.pause(backoff, awaited);
-        } else if backoff.clock.is_some() {
-            // No longer an instant's wait, so leave the core to its other hardware thread.
-            std::hint::spin_loop();
-        }
+    pub fn timeout(&self) -> Option<Duration> {
+        self.liveness.timeout
     }
 
-    #[inline(never)]
-    fn pause(&mut self, backoff: &mut Backoff, awaited: Awaited) {
-        let now = Instant::now();
-        self.liveness.latest_work = now.min(self.liveness.latest_work + backoff.advance(now));
-        let (waited, was_brief) = (backoff.waited, backoff.asked.is_zero());
-        let idle_time = self.liveness.idle_time(now).min(waited);
-        backoff.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
-        if waited < SPIN_FOR && !self.liveness.oversubscribed {
-            return self.links.look_everywhere();
-        }
-        let interval = self
-            .liveness
-            .timeout
-            .map_or(LONGEST_PING_INTERVAL, |timeout| LONGEST_PING_INTERVAL.min(timeout / 8));
-        if was_brief && waited >= SPIN_FOR {
-            backoff.asked = waited;
-            self.refuse_to_wait_for_itself(awaited);
-        } else if waited >= backoff.asked + interval || std::mem::take(&mut self.liveness.heard_stage) {
-            backoff.asked = waited;
-            self.ask_after(awaited, idle_time);
-        }
-        let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
-        match self.liveness.nap(waited, in_collective) {
-            Some(nap) => std::thread::sleep(nap),
-            None => std::thread::yield_now(),
-        }
-        self.links.look_everywhere();
+    pub fn stage(&self) -> Stage {
+        self.liveness.stage
+    }
+
+    pub fn set_stage(&mut self, stage: Stage) {
+        self.liveness.stage = stage;
+    }
+
+    /// Names the collective that this rank enters, for the message of a wait that fails.
+    #[inline]
+    pub fn name_collective(&mut self, name: &'static str) {
+        self.liveness.collective = name;
+    }
+
+    /// Shows peers that this rank is at work.
+    pub fn note_work(&mut self) {
+        self.liveness.worked = true;
+    }
+
+    /// Whether a ping or pong came since the last call. More packets may be behind it.
+    pub fn heard_heartbeat(&mut self) -> bool {
+        std::mem::take(&mut self.liveness.heard_heartbeat)
     }
 
     /// The operation that a wait depends on, if it depends on any one.
@@ -225,7 +157,7 @@ impl Engine {
         )
     }
 
-    fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
+    pub(super) fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
         let (what, peer, needs_program) = self.describe(awaited);
         if needs_program.is_none()
             || !(peer == Some(self.rank) || self.size == 1)
@@ -241,14 +173,16 @@ impl Engine {
     }
 
     fn has_mail_for_itself(&mut self) -> bool {
-        let Route::Shm(own) = self.links.routes[self.rank] else { return false };
-        self.links.shm.incoming(own as usize).peek().is_some() || self.backlog.contains(&self.rank)
+        let Route::Shm(own) = self.links.route(self.rank) else { return false };
+        self.links.shm().incoming(own as usize).peek().is_some() || self.backlog.contains(&self.rank)
     }
 
     /// The nearest rank behind this one that is not known to have reached `stage`.
     fn first_before(&mut self, stage: Stage) -> Option<usize> {
         let (me, size) = (self.rank, self.size);
-        (1..size).map(|back| (me + size - back) % size).find(|&rank| self.peers.get(rank).heartbeat.stage < stage)
+        (1..size)
+            .map(|back| (me + size - back) % size)
+            .find(|&rank| self.peers.get(rank).heartbeat.stage < stage)
     }
 
     /// Whether an operation is under way that needs nothing more from a program.
@@ -256,7 +190,7 @@ impl Engine {
         self.ops.unfinished().any(|id| self.ops[id].step != Step::Unmatched)
     }
 
-    fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
+    pub(super) fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
         let (what, peer, needs_program) = self.describe(awaited);
         let heartbeat = peer.map_or(Heartbeat::default(), |peer| self.peers.get(peer).heartbeat);
         let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
@@ -311,28 +245,13 @@ impl Engine {
     }
 
     pub(super) fn on_pong(&mut self, source: usize, stage: Stage, idle_micros: u64) {
-        let before =
-            std::mem::replace(&mut self.peers.get(source).heartbeat, Heartbeat { unanswered_ping: false, stage });
+        let before = std::mem::replace(
+            &mut self.peers.get(source).heartbeat,
+            Heartbeat { unanswered_ping: false, stage },
+        );
         self.liveness.heard_stage |= stage > before.stage;
         if let Some(worked) = Instant::now().checked_sub(Duration::from_micros(idle_micros)) {
             self.liveness.latest_work = self.liveness.latest_work.max(worked);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_waiter_polls_again_after_a_ping_before_it_sleeps() {
-        let mut liveness = Liveness::new(None, false, Hosts::new(std::iter::empty()).into());
-        let long = Duration::from_secs(60);
-        for in_collective in [false, true] {
-            assert_eq!(liveness.nap(YIELD_FOR / 2, in_collective), None);
-            liveness.heard_heartbeat = true;
-            assert_eq!(liveness.nap(long, in_collective), None);
-            assert!(liveness.nap(long, in_collective).is_some());
         }
     }
 }

@@ -3,7 +3,9 @@
 //! Every `unsafe fn` here that takes a [`Span`] has the same condition: the bytes stay valid, and
 //! for a receive or a get free of references, until the operation has finished.
 
+mod allocation;
 mod atomic;
+mod backoff;
 mod credit;
 mod eager;
 mod heartbeat;
@@ -17,23 +19,26 @@ mod shortcut;
 mod wire;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 pub use atomic::{Atomic, AtomicKind};
-pub use heartbeat::{Awaited, Liveness, Backoff, Stage};
+pub use backoff::Backoff;
+pub use heartbeat::{Awaited, Stage};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
 pub use wire::Control;
 
 use self::credit::Credits;
-use self::heartbeat::Heartbeat;
+use self::heartbeat::{Heartbeat, Liveness};
 use self::matching::Mailbox;
 use self::outbox::Outbox;
 use self::receive::{Assembly, Unexpected};
 use self::rendezvous::Rendezvous;
 use self::wire::{Eager, Fragment};
-use crate::job;
 use crate::memory::Arena;
-use crate::transport::{Event, Links, Packet, Route};
+use crate::placement::Placement;
+use crate::transport::{Event, Links, Network, Packet, Route};
+use crate::{Result, job};
 
 /// The number that a sender puts on a message, and a receiver may select by.
 pub type Tag = u32;
@@ -88,14 +93,14 @@ impl Peers {
 
 /// Fields drop in order: whatever the NIC can reach is deregistered before the arena is unmapped.
 pub struct Engine {
-    pub rank: usize,
-    pub size: usize,
-    pub ops: Ops,
-    pub links: Links,
-    pub arena: Arena,
-    pub liveness: Liveness,
+    rank: usize,
+    size: usize,
+    ops: Ops,
+    links: Links,
+    arena: Arena,
+    liveness: Liveness,
     /// `Published` and `Taken` packets, for the layer above.
-    pub notices: VecDeque<Control>,
+    notices: VecDeque<Control>,
     mailboxes: [Mailbox<Unexpected>; 2],
     peers: Peers,
     /// Peers with something in their outbox.
@@ -105,21 +110,65 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(rank: usize, links: Links, arena: Arena, liveness: Liveness) -> Self {
-        let size = links.routes.len();
+    pub fn new(placement: &Placement, links: Links, arena: Arena, timeout: Option<Duration>) -> Self {
+        let (rank, size) = (placement.rank(), placement.size());
         Self {
             rank,
             size,
             ops: Ops::default(),
             links,
             arena,
-            liveness,
+            liveness: Liveness::new(timeout, placement.is_oversubscribed(), placement.hosts().clone()),
             notices: VecDeque::new(),
             mailboxes: std::array::from_fn(|_| Mailbox::new(size)),
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
         }
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline(always)]
+    pub fn route(&self, rank: usize) -> Route {
+        self.links.route(rank)
+    }
+
+    #[inline(always)]
+    pub fn ops(&mut self) -> &mut Ops {
+        &mut self.ops
+    }
+
+    /// Ends the innermost scope, whose operations have finished, with its first unclaimed error.
+    #[inline]
+    pub fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
+        if let Some(nic) = self.links.any_nic() {
+            nic.end_scope(scope);
+        }
+        self.ops.close_scope(scope)
+    }
+
+    #[inline(always)]
+    pub fn notices(&mut self) -> &mut VecDeque<Control> {
+        &mut self.notices
+    }
+
+    /// A peer whose connection is under way.
+    pub fn connecting(&mut self) -> Option<usize> {
+        self.links.any_nic()?.connecting()
+    }
+
+    /// Makes the next poll look in the places that most polls skip.
+    pub fn look_everywhere(&mut self) {
+        self.links.look_everywhere();
+    }
+
+    /// Collective. Afterwards no rank needs anything more from this one.
+    pub fn close(&mut self) {
+        self.links.close();
     }
 
     /// Handles at most one arrival, so that a wait ends before it takes in messages whose receives
@@ -145,8 +194,7 @@ impl Engine {
         // SAFETY: the packet is released only afterwards.
         let worked = unsafe { self.handle(&packet) };
         self.links.release(&packet);
-        if let (Route::Shm(neighbour), false) = (self.links.routes[packet.source], self.ops.scopes.is_empty())
-        {
+        if let (Route::Shm(neighbour), true) = (self.links.route(packet.source), self.ops.in_a_scope()) {
             self.receive_run(packet.source, neighbour as usize);
         }
         worked
@@ -186,9 +234,12 @@ impl Engine {
 
     fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
         match control {
-            Control::ReadyToSend { context, tag, send, len, offset } => {
-                self.deliver_or_queue(source, context, tag, Unexpected::Rendezvous(Rendezvous { send, len, offset }))
-            }
+            Control::ReadyToSend { context, tag, send, len, offset } => self.deliver_or_queue(
+                source,
+                context,
+                tag,
+                Unexpected::Rendezvous(Rendezvous { send, len, offset }),
+            ),
             Control::Stream { send, receive, len } => {
                 let id = self.accepted(source, send, receive, len)?;
                 self.stream(id)
@@ -227,7 +278,7 @@ impl Engine {
             "a packet of kind {} from rank {source} over {} is damaged, late or repeated. This is a \
              fault of the device or its driver: update them, or use another transport.",
             header.kind,
-            self.links.routes[source].transport()
+            self.links.route(source).transport()
         ))
     }
 

@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Context, Pattern, Status, Tag};
 use crate::memory::Span;
-use crate::transport::verbs::MemoryRegion;
-use crate::transport::{RemoteAddress, Rdma};
+use crate::transport::{MemoryRegion, Rdma, RemoteAddress};
 use crate::{Error, ErrorKind, Result, job};
 
 pub type OpId = u32;
@@ -140,12 +139,12 @@ fn truncated(Status { source, tag, bytes }: Status, room: usize) -> Error {
 }
 
 #[derive(Default)]
-pub struct ScopeState {
-    pub unfinished: u32,
+struct ScopeState {
+    unfinished: u32,
     /// Finished or not. Those left at the end belong to forgotten handles.
     descriptors: u32,
     /// The first error that no handle was waited on for.
-    pub error: Option<Error>,
+    error: Option<Error>,
 }
 
 #[derive(Default)]
@@ -153,13 +152,13 @@ pub struct Ops {
     table: Vec<Op>,
     vacant: Vec<OpId>,
     /// The open scopes, outermost first.
-    pub scopes: Vec<ScopeState>,
+    scopes: Vec<ScopeState>,
     unfinished_puts: usize,
     latest_serial: u32,
     /// Why operations failed, other than by truncation.
     errors: FxHashMap<OpId, Error>,
     /// The places of watched operations that have finished.
-    pub finished_watched: Vec<u32>,
+    finished_watched: Vec<u32>,
 }
 
 impl Ops {
@@ -260,7 +259,17 @@ impl Ops {
         }
     }
 
-    /// Has `place` listed in [`Self::finished_watched`] when the operation finishes.
+    /// The place of a watched operation that has finished.
+    pub fn next_watched(&mut self) -> Option<usize> {
+        self.finished_watched.pop().map(|place| place as usize)
+    }
+
+    /// Bounds the reports that nobody has asked for.
+    pub fn limit_watched(&mut self, most: usize) {
+        self.finished_watched.truncate(most);
+    }
+
+    /// Has [`Self::next_watched`] report `place` when the operation finishes.
     pub fn watch(&mut self, id: OpId, place: usize) {
         (self[id].holder, self[id].watched_at) = (Holder::Watcher, place as u32);
     }
@@ -282,9 +291,22 @@ impl Ops {
         self.scopes.len() as ScopeId - 1
     }
 
-    /// Ends the innermost scope, whose operations have finished, with its first unclaimed error.
+    #[inline(always)]
+    pub fn in_a_scope(&self) -> bool {
+        !self.scopes.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn all_finished(&self, scope: ScopeId) -> bool {
+        self.scopes[scope as usize].unfinished == 0
+    }
+
+    pub fn take_error(&mut self, scope: ScopeId) -> Result<()> {
+        self.scopes[scope as usize].error.take().map_or(Ok(()), Err)
+    }
+
     #[inline]
-    pub fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
+    pub(super) fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
         if self.scopes[scope as usize].descriptors > 0 {
             self.discard_forgotten(scope);
         }

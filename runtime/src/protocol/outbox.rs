@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Engine;
 use super::ops::{OpId, Step};
 use super::wire::{Control, Fragment};
-use crate::transport::{Links, Rdma};
+use crate::transport::{Links, Network, Rdma};
 
 #[derive(Default)]
 pub struct Outbox {
@@ -149,12 +149,11 @@ impl Engine {
     #[inline]
     fn post_rdma(&mut self, id: OpId, kind: Rdma) -> bool {
         let op = &mut self.ops[id];
-        let (to, verbs) = (op.peer as usize, self.links.nic());
+        let (to, nic) = (op.peer as usize, self.links.nic());
         while op.moved < op.local.len {
             let remote = op.remote.advanced(op.moved);
             // SAFETY: the memory and its memory region are the operation's until its token comes back.
-            let Some(posted) =
-                (unsafe { verbs.try_rdma(to, kind, op.rest(), op.mr.as_deref(), remote, id) })
+            let Some(posted) = (unsafe { nic.try_rdma(to, kind, op.rest(), op.mr.as_deref(), remote, id) })
             else {
                 return false;
             };

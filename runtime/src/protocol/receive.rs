@@ -121,7 +121,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn deliver_or_queue(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
+    pub(super) fn deliver_or_queue(
+        &mut self,
+        source: usize,
+        context: Context,
+        tag: u64,
+        message: Unexpected,
+    ) {
         let mailbox = &mut self.mailboxes[context as usize];
         match mailbox.take_receive(source, tag) {
             Some(id) => self.deliver(id, source, tag, message),

@@ -4,7 +4,7 @@ use super::Engine;
 use super::ops::{Action, OpId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, RemoteAddress, Rdma, Route};
+use crate::transport::{Access, Network, Rdma, RemoteAddress, Route};
 
 /// Below this, a direct write saves less than its extra packet costs.
 const WRITE_FROM: usize = 8 << 10;
@@ -32,17 +32,17 @@ impl Engine {
             self.ops.finish(id);
             return self.control(source, Control::Done { op: send });
         }
-        if let (Route::Shm(neighbour), Some(offset)) = (self.links.routes[source], rendezvous.offset)
-            && let Some(from) = self.links.shm.map(neighbour as usize, offset, into.len)
+        if let (Route::Shm(neighbour), Some(offset)) = (self.links.route(source), rendezvous.offset)
+            && let Some(from) = self.links.shm().map(neighbour as usize, offset, into.len)
         {
             return self.copy_out(id, send, from, neighbour as usize);
         }
-        let direct = match self.links.routes[source] {
+        let direct = match self.links.route(source) {
             _ if into.len < WRITE_FROM || source == self.rank => None,
             Route::Shm(_) => self.arena.offset_of(into).map(|offset| (offset, 0)),
             Route::Rdma => {
                 op.mr = self.links.nic().register_lent(into, Access::RemoteWrite, op.scope);
-                op.mr.as_ref().map(|mr| (into.start as u64, mr.remote_key()))
+                op.mr.as_ref().map(|mr| (into.start as u64, mr.rkey))
             }
             Route::Mpi => None,
         };
@@ -59,13 +59,13 @@ impl Engine {
     fn copy_out(&mut self, id: OpId, send: Token, from: Span, neighbour: usize) {
         let (me, source, into) =
             (self.rank, self.ops[id].peer as usize, self.ops[id].local.part(0, from.len));
-        let (receive, ticket) = (self.ops.token(id), self.links.shm.next_ticket(neighbour));
+        let (receive, ticket) = (self.ops.token(id), self.links.shm().next_ticket(neighbour));
         let share = |offset| Control::Share { send, receive, len: into.len, offset, ticket };
         let shared = self.arena.offset_of(into).is_some_and(|offset| self.try_control(source, share(offset)));
         // SAFETY: the sender lends its memory until it is told `Done`, and the receive's is lent too.
         let copy_half = |rank, other| unsafe { half(into, rank, other).fill_from(half(from, rank, other)) };
         copy_half(me, source);
-        if !shared || self.links.shm.claim(neighbour, ticket, true) {
+        if !shared || self.links.shm().claim(neighbour, ticket, true) {
             copy_half(source, me);
             self.ops.finish(id);
         }
@@ -94,8 +94,8 @@ impl Engine {
     pub(super) fn write_to(&mut self, id: OpId, place: u64, rkey: u32) {
         let op = &mut self.ops[id];
         let (to, data, receive) = (op.peer as usize, op.local, op.partner);
-        if let Route::Shm(neighbour) = self.links.routes[to] {
-            let Some(into) = self.links.shm.map(neighbour as usize, place, data.len) else {
+        if let Route::Shm(neighbour) = self.links.route(to) {
+            let Some(into) = self.links.shm().map(neighbour as usize, place, data.len) else {
                 return self.stream(id);
             };
             // SAFETY: the receiver lends its memory until `Done`.
@@ -112,8 +112,8 @@ impl Engine {
     pub(super) fn share(&mut self, id: OpId, offset: u64, ticket: u64) -> Option<()> {
         let op = &self.ops[id];
         let (to, data, receive) = (op.peer as usize, op.local, op.partner);
-        let Route::Shm(neighbour) = self.links.routes[to] else { return None };
-        if let Some(into) = self.links.shm.claim_and_map(neighbour as usize, ticket, offset, data.len) {
+        let Route::Shm(neighbour) = self.links.route(to) else { return None };
+        if let Some(into) = self.links.shm().claim_and_map(neighbour as usize, ticket, offset, data.len) {
             // SAFETY: having lost the claim, the receiver lends its memory until `Done`.
             unsafe { half(into, self.rank, to).fill_from(half(data, self.rank, to)) };
             self.control(to, Control::Done { op: receive });

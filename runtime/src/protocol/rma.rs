@@ -4,18 +4,24 @@ use super::Engine;
 use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, RemoteAddress, Rdma, Route};
+use crate::transport::{Access, Network, Rdma, RemoteAddress, Route};
 
 impl Engine {
     /// # Safety
     /// See the module. `data` is not empty, and fits the region memory at `remote`.
     #[inline(always)]
-    pub unsafe fn put(&mut self, to: usize, remote: RemoteAddress, data: Span, scope: Option<ScopeId>) -> OpId {
+    pub unsafe fn put(
+        &mut self,
+        to: usize,
+        remote: RemoteAddress,
+        data: Span,
+        scope: Option<ScopeId>,
+    ) -> OpId {
         let id = self.ops.insert(Op::new(Action::Put, Step::Waiting, to, data, scope));
         // It may pass what is queued, since unfinished operations have no order.
-        let verbs = self.links.verbs.as_mut().filter(|_| self.links.routes[to] == Route::Rdma);
+        let by_rdma = self.links.route(to) == Route::Rdma;
         // SAFETY: the caller's promise.
-        if !verbs.is_some_and(|verbs| unsafe { verbs.try_inline_put(to, data, remote, id) }) {
+        if !(by_rdma && unsafe { self.links.nic().try_inline_put(to, data, remote, id) }) {
             self.queue_put(id, remote);
         }
         id
@@ -25,7 +31,7 @@ impl Engine {
     fn queue_put(&mut self, id: OpId, remote: RemoteAddress) {
         let op = &mut self.ops[id];
         (op.remote, op.step) = (remote, Step::PutPackets);
-        if self.links.routes[op.peer as usize] == Route::Rdma {
+        if self.links.route(op.peer as usize) == Route::Rdma {
             op.step = Step::Rdma(Rdma::Put);
             op.mr = self.links.nic().register_lent(op.local, Access::LocalRead, op.scope);
         }
@@ -34,9 +40,15 @@ impl Engine {
 
     /// # Safety
     /// As for [`Self::put`].
-    pub unsafe fn get(&mut self, from: usize, remote: RemoteAddress, into: Span, scope: Option<ScopeId>) -> OpId {
+    pub unsafe fn get(
+        &mut self,
+        from: usize,
+        remote: RemoteAddress,
+        into: Span,
+        scope: Option<ScopeId>,
+    ) -> OpId {
         let op = Op { remote, total: into.len, ..Op::new(Action::Get, Step::Waiting, from, into, scope) };
-        if self.links.routes[from] == Route::Rdma {
+        if self.links.route(from) == Route::Rdma {
             let mr = self.links.nic().register_lent(into, Access::LocalWrite, scope);
             let id = self.ops.insert(Op { step: Step::Rdma(Rdma::Get), mr, ..op });
             self.submit(id);
@@ -47,6 +59,17 @@ impl Engine {
             self.control(from, Control::Get { get, address: remote.address, len: into.len });
             id
         }
+    }
+
+    /// Whether a finished put may not yet be in its target's memory.
+    #[inline(always)]
+    pub fn needs_flush(&mut self) -> bool {
+        self.links.any_nic().is_some_and(|nic| nic.needs_flush())
+    }
+
+    /// Call until it no longer names a peer that is being flushed.
+    pub fn flush(&mut self, except: Option<usize>) -> Option<usize> {
+        self.links.nic().flush(except)
     }
 
     /// The bytes that a packet names, if peers may reach them. A region is freed only when no rank

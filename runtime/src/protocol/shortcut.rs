@@ -4,7 +4,7 @@
 use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
-use crate::transport::{Event, Header, Route};
+use crate::transport::{Event, Header, Network, Route};
 
 /// About a microsecond, during which nothing else is served.
 const PEEKS: usize = 2048;
@@ -32,9 +32,9 @@ impl Engine {
             Eager::whole(header, payload, context) == Some(tag) && payload.len <= into.len
         };
         let oversubscribed = self.liveness.oversubscribed;
-        let bytes = match self.links.routes[source] {
+        let bytes = match self.links.route(source) {
             Route::Shm(neighbour) => {
-                let mut ring = self.links.shm.incoming(neighbour as usize);
+                let mut ring = self.links.shm().incoming(neighbour as usize);
                 let next = (0..if oversubscribed { 1 } else { PEEKS }).find_map(|_| ring.peek());
                 let (_, payload) = next.filter(|&(header, payload)| fits(header, payload))?;
                 // SAFETY: the caller's promise; the payload is released only afterwards.
@@ -43,11 +43,11 @@ impl Engine {
                 payload.len
             }
             Route::Rdma => {
-                let verbs = self.links.nic();
+                let nic = self.links.nic();
                 let mut polls = if oversubscribed { 1 } else { NIC_POLLS };
                 let event = loop {
                     polls = polls.checked_sub(1)?;
-                    if let Some(event) = verbs.poll() {
+                    if let Some(event) = nic.poll() {
                         break event;
                     }
                 };
@@ -57,7 +57,7 @@ impl Engine {
                     {
                         // SAFETY: as above.
                         unsafe { into.fill_from(packet.payload) };
-                        verbs.release(&packet);
+                        nic.release(&packet);
                         packet.payload.len
                     }
                     other => {
@@ -82,7 +82,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn receive_run(&mut self, source: usize, neighbour: usize) {
         let Some(receives) = self.mailboxes[Context::User as usize].sole_receives(source) else { return };
-        let mut ring = self.links.shm.incoming(neighbour);
+        let mut ring = self.links.shm().incoming(neighbour);
         let mut count = 0;
         while !receives.is_empty()
             && let Some((header, payload)) = ring.peek()

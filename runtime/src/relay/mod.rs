@@ -6,21 +6,17 @@ use std::collections::VecDeque;
 
 pub use tree::{Family, HUB_CHUNK, Plan, Topology, Tree};
 
-use crate::collective::{Call, CallKind};
-use crate::job;
 use crate::memory::Span;
-use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, Engine, OpId, Pattern};
-use crate::transport::Route;
+use crate::protocol::{Context, Engine, OpId, Pattern};
 
 /// Chunks in flight on each edge. They live in the message itself and cost only a descriptor.
-const WINDOW: usize = 8;
+pub const WINDOW: usize = 8;
 
 pub struct Relay {
     pub family: Family,
     data: Span,
     /// Shared memory for a window of chunks. Each is copied there once, and the children fetch it.
-    stage: Option<Span>,
+    pub stage: Option<Span>,
     tag: u64,
     chunk: usize,
     /// Byte counts, each at most the one before.
@@ -33,19 +29,18 @@ pub struct Relay {
 
 /// Removes the finished operations at the front, and counts them.
 fn retire(engine: &mut Engine, ops: &mut VecDeque<OpId>) -> usize {
-    let finished = ops.iter().take_while(|&&id| engine.ops.is_finished(id)).count();
-    ops.drain(..finished).for_each(|id| engine.ops.detach(id));
+    let finished = ops.iter().take_while(|&&id| engine.ops().is_finished(id)).count();
+    ops.drain(..finished).for_each(|id| engine.ops().detach(id));
     finished
 }
 
 impl Relay {
     /// # Safety
     /// `data` stays valid, and no reference uses it, until the relay is done.
-    pub unsafe fn new(tree: &Tree, rank: usize, data: Span, tag: u64) -> Self {
-        let family = tree.family(rank);
+    pub unsafe fn new(family: Family, chunk: usize, data: Span, tag: u64) -> Self {
         let held = if family.parent.is_none() { data.len } else { 0 };
         let (receives, sends) = Default::default();
-        let chunk = tree.chunk().min(data.len);
+        let chunk = chunk.min(data.len);
         Self {
             family,
             data,
@@ -107,35 +102,5 @@ impl Relay {
             self.requested += chunk.len;
         }
         sent > 0 || before != (self.requested, self.arrived, self.forwarded)
-    }
-}
-
-impl Runtime {
-    pub fn broadcast(&mut self, tree: &Tree, data: &mut [u8]) {
-        let call = Call::new(CallKind::Broadcast, tree.root as u64, data.len());
-        self.collective(call.with(tree.topology as u8, tree.chunk() as u64), |runtime| {
-            let (rank, tag) = (runtime.engine.rank, runtime.agreement.data_tag());
-            // SAFETY: `data` stays borrowed until the relay is done.
-            let mut relay = unsafe { Relay::new(tree, rank, Span::of_mut(data), tag) };
-            relay.stage = tree.has_hub.then(|| runtime.stage_for(&relay)).flatten();
-            while !relay.is_done() {
-                if !relay.advance(&mut runtime.engine)
-                    && let Some(id) = relay.awaited()
-                {
-                    runtime.wait_until(Awaited::Op(id), |runtime| relay.advance(&mut runtime.engine));
-                }
-            }
-        });
-    }
-
-    fn stage_for(&mut self, relay: &Relay) -> Option<Span> {
-        let Engine { links, arena, .. } = &mut self.engine;
-        let &[child, _, ..] = &relay.family.children[..] else { return None };
-        let saves_copies =
-            matches!(links.routes[child], Route::Shm(_)) && arena.offset_of(relay.data).is_none();
-        // A tiny chunk's send leaves no operation behind, so the window would not protect its slot.
-        let fits = (HUB_CHUNK / 2..=HUB_CHUNK).contains(&relay.chunk);
-        let allocate = || arena.allocate_untouched(WINDOW * HUB_CHUNK).unwrap_or_else(|why| job::abort(why));
-        (saves_copies && fits).then(|| *self.broadcast_stage.get_or_insert_with(allocate))
     }
 }

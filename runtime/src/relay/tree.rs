@@ -77,6 +77,12 @@ pub struct Family {
     pub children: Vec<usize>,
 }
 
+impl Family {
+    pub fn renumbered(self, number: impl Fn(usize) -> usize) -> Self {
+        Self { parent: self.parent.map(&number), children: self.children.into_iter().map(number).collect() }
+    }
+}
+
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
         let suits_hub = hosts.one_oversubscribed && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;

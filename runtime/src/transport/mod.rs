@@ -1,16 +1,17 @@
 //! Moves bytes between ranks. Nothing here blocks, and nothing knows what a packet means.
 
 mod mpi;
+mod network;
 pub mod shm;
 mod types;
-#[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
-pub mod verbs;
+#[cfg(feature = "verbs")]
+mod verbs;
 
+pub use network::*;
 pub use types::*;
 
 use self::mpi::MpiLink;
 use self::shm::Shm;
-use self::verbs::Verbs;
 use crate::memory::Span;
 
 /// How many polls may pass before MPI is asked for connection requests, which is slow.
@@ -20,7 +21,7 @@ const POLLS_PER_LISTEN: u32 = 1024;
 pub enum Route {
     /// With the peer's number among the neighbours.
     Shm(u32),
-    Verbs,
+    Rdma,
     Mpi,
 }
 
@@ -28,7 +29,7 @@ impl Route {
     pub fn transport(self) -> Transport {
         match self {
             Self::Shm(_) => Transport::Shm,
-            Self::Verbs => Transport::Verbs,
+            Self::Rdma => Transport::Verbs,
             Self::Mpi => Transport::Mpi,
         }
     }
@@ -36,24 +37,24 @@ impl Route {
 
 /// Every link of this rank. Packets to one peer arrive in the order sent.
 pub struct Links {
-    pub routes: Box<[Route]>,
-    pub shm: Shm,
-    pub verbs: Option<Box<Verbs>>,
+    routes: Box<[Route]>,
+    shm: Shm,
+    nic: Option<Box<Nic>>,
     /// There whenever any rank of the job has a route other than shared memory.
     mpi: Option<MpiLink>,
     /// Atomics go through the target's NIC, from its neighbours and itself too.
-    pub nic_atomics: bool,
+    nic_atomics: bool,
     routes_by_mpi: bool,
     listens: bool,
     polls: u32,
 }
 
 impl Links {
-    /// `listens` says that peers may ask for a verbs connection at any time.
+    /// `listens` says that peers may ask for an RDMA connection at any time.
     pub fn new(
         routes: Box<[Route]>,
         shm: Shm,
-        verbs: Option<Box<Verbs>>,
+        nic: Option<Box<Nic>>,
         communicator: ::mpi::ffi::MPI_Comm,
         listens: bool,
         nic_atomics: bool,
@@ -61,11 +62,32 @@ impl Links {
         let routes_by_mpi = routes.contains(&Route::Mpi);
         let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
         let mpi = (!all_shared).then(|| MpiLink::new(communicator, routes.len()));
-        Self { routes, shm, verbs, mpi, nic_atomics, routes_by_mpi, listens, polls: 0 }
+        Self { routes, shm, nic, mpi, nic_atomics, routes_by_mpi, listens, polls: 0 }
     }
 
-    pub fn verbs(&mut self) -> &mut Verbs {
-        self.verbs.as_mut().expect("a verbs route has a device")
+    #[inline(always)]
+    pub fn route(&self, rank: usize) -> Route {
+        self.routes[rank]
+    }
+
+    #[inline(always)]
+    pub fn nic_atomics(&self) -> bool {
+        self.nic_atomics
+    }
+
+    #[inline(always)]
+    pub fn shm(&mut self) -> &mut Shm {
+        &mut self.shm
+    }
+
+    #[inline(always)]
+    pub fn any_nic(&mut self) -> Option<&mut Nic> {
+        self.nic.as_deref_mut()
+    }
+
+    #[inline(always)]
+    pub fn nic(&mut self) -> &mut Nic {
+        self.any_nic().expect("an RDMA route has a NIC")
     }
 
     fn mpi(&mut self) -> &mut MpiLink {
@@ -77,7 +99,7 @@ impl Links {
     pub fn fragment(&mut self, to: usize, total: usize) -> usize {
         match self.routes[to] {
             Route::Shm(_) => self.shm.fragment(total),
-            Route::Rdma => self.verbs().largest_payload(),
+            Route::Rdma => self.nic().largest_payload(),
             Route::Mpi => mpi::LARGEST_PAYLOAD,
         }
     }
@@ -92,7 +114,7 @@ impl Links {
         unsafe {
             match self.routes[to] {
                 Route::Shm(neighbour) => self.shm.try_send(neighbour as usize, header, payload),
-                Route::Rdma => self.verbs().try_send(to, header, payload),
+                Route::Rdma => self.nic().try_send(to, header, payload),
                 Route::Mpi => self.mpi().try_send(to, header, payload),
             }
         }
@@ -109,35 +131,35 @@ impl Links {
         // Taking turns to go first keeps a flood on one link from starving the other.
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(16) {
-            self.poll_mpi().or_else(|| self.poll_verbs()).or_else(|| self.shm.poll().map(Event::Packet))
+            self.poll_mpi().or_else(|| self.poll_nic()).or_else(|| self.shm.poll().map(Event::Packet))
         } else {
-            self.shm.poll().map(Event::Packet).or_else(|| self.poll_verbs()).or_else(|| self.poll_mpi())
+            self.shm.poll().map(Event::Packet).or_else(|| self.poll_nic()).or_else(|| self.poll_mpi())
         }
     }
 
     #[inline]
-    fn poll_verbs(&mut self) -> Option<Event> {
-        self.verbs.as_mut()?.poll()
+    fn poll_nic(&mut self) -> Option<Event> {
+        self.nic.as_mut()?.poll()
     }
 
     #[inline(never)]
     fn poll_mpi(&mut self) -> Option<Event> {
         let mpi = self.mpi.as_mut()?;
-        let connecting = self.verbs.as_ref().is_some_and(|verbs| verbs.connecting().is_some());
+        let connecting = self.nic.as_ref().is_some_and(|nic| nic.connecting().is_some());
         let listening = self.listens && self.polls.is_multiple_of(POLLS_PER_LISTEN);
         if !(self.routes_by_mpi || connecting || listening || mpi.is_sending()) {
             return None;
         }
         loop {
-            while let Some((peer, greeting)) = self.verbs.as_mut().and_then(|verbs| verbs.next_greeting()) {
+            while let Some((peer, greeting)) = self.nic.as_mut().and_then(|nic| nic.next_greeting()) {
                 // SAFETY: a greeting is a few dozen bytes, alive for the call.
                 unsafe { mpi.send(peer, Header::GREETING, Span::of(&greeting)) };
             }
             let packet = mpi.poll()?;
-            let Some(verbs) = self.verbs.as_mut().filter(|_| packet.header == Header::GREETING) else {
+            let Some(nic) = self.nic.as_mut().filter(|_| packet.header == Header::GREETING) else {
                 return Some(Event::Packet(packet));
             };
-            verbs.greet(&packet);
+            nic.greet(&packet);
             mpi.release(&packet);
         }
     }
@@ -146,7 +168,7 @@ impl Links {
     pub fn release(&mut self, packet: &Packet) {
         match self.routes[packet.source] {
             Route::Shm(neighbour) => self.shm.release(neighbour as usize, packet.payload),
-            Route::Rdma => self.verbs().release(packet),
+            Route::Rdma => self.nic().release(packet),
             Route::Mpi => self.mpi().release(packet),
         }
     }

@@ -124,35 +124,3 @@ impl RemoteAddress {
         Self { address: self.address + bytes as u64, ..self }
     }
 }
-
-/// What a NIC may do with registered memory. Each allows all that those before it do.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Access {
-    LocalRead,
-    LocalWrite,
-    RemoteWrite,
-    Everything,
-}
-
-/// What an RDMA request does.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rdma {
-    /// A write that nothing follows, so it may need a flush.
-    Put,
-    /// A write that a packet follows on the same connection.
-    Deliver,
-    Get,
-    /// For these two the local side holds two operands, and the old value replaces the first.
-    FetchAdd,
-    CompareSwap,
-}
-
-/// What a rank's NIC can do, as told to all ranks at start-up. All zero without one.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct NicInfo {
-    /// NICs reach each other if this is equal and not zero.
-    pub fabric: u32,
-    pub largest_message: u32,
-    pub atomics: u32,
-}

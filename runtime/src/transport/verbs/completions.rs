@@ -35,7 +35,7 @@ impl Verbs {
     }
 
     #[inline(always)]
-    pub fn poll(&mut self) -> Option<Event> {
+    pub(super) fn poll(&mut self) -> Option<Event> {
         loop {
             let mut completion = MaybeUninit::<ibv_wc>::zeroed();
             // SAFETY: the queue is alive, and a completion is plain integers.
@@ -99,7 +99,7 @@ impl Verbs {
     }
 
     #[inline(always)]
-    pub fn release(&mut self, packet: &Packet) {
+    pub(super) fn release(&mut self, packet: &Packet) {
         self.post_receive(self.held);
         let (peer, due) = (packet.source, self.window / 2);
         let connection = self.connection(peer);

@@ -15,7 +15,7 @@ use super::signalled::{SEND_QUEUE_DEPTH, SignalQueue};
 use super::{Verbs, registration};
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{RemoteAddress, Packet};
+use crate::transport::{Packet, RemoteAddress};
 
 pub const LARGEST_INLINE: usize = 216;
 /// NICs differ, and tell only by refusing.
@@ -69,9 +69,8 @@ pub struct Connection {
 }
 
 impl Verbs {
-    /// Starts to connect to `peer`, unless that is done or under way.
     #[cold]
-    pub fn connect(&mut self, peer: usize) {
+    pub(super) fn connect(&mut self, peer: usize) {
         if self.connections[peer].is_some() {
             return;
         }
@@ -99,18 +98,16 @@ impl Verbs {
         self.greetings.push_back((peer, bytemuck::bytes_of(&hello).into()));
     }
 
-    /// A peer whose connection is under way.
     #[inline]
-    pub fn connecting(&self) -> Option<usize> {
+    pub(super) fn connecting(&self) -> Option<usize> {
         self.connecting.first().copied()
     }
 
-    /// The next greeting to carry to a peer.
-    pub fn next_greeting(&mut self) -> Option<(usize, Vec<u8>)> {
+    pub(super) fn next_greeting(&mut self) -> Option<(usize, Vec<u8>)> {
         self.greetings.pop_front()
     }
 
-    pub fn greet(&mut self, greeting: &Packet) {
+    pub(super) fn greet(&mut self, greeting: &Packet) {
         let peer = greeting.source;
         self.connect(peer);
         if greeting.payload.len == 0 {

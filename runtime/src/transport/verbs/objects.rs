@@ -9,7 +9,7 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use crate::memory::Span;
-use crate::transport::Access;
+use crate::transport::{Access, MemoryRegion};
 
 pub struct Owned<T> {
     pub raw: *mut T,
@@ -67,48 +67,24 @@ impl Domain {
     }
 }
 
-/// Memory that the NIC can reach until this is dropped.
-pub struct MemoryRegion {
-    mr: Owned<ibv_mr>,
-    span: Span,
-    access: Access,
-    _domain: Rc<Domain>,
-}
-
-impl MemoryRegion {
-    pub fn new(domain: &Rc<Domain>, span: Span, access: Access) -> io::Result<Self> {
+impl Domain {
+    pub fn register(self: &Rc<Self>, span: Span, access: Access) -> io::Result<MemoryRegion> {
         let flags = match access {
             Access::LocalRead => ibv_access_flags(0),
             Access::LocalWrite => ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
             Access::RemoteWrite => {
                 ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
             }
-            Access::Everything => domain.full_access,
+            Access::Everything => self.full_access,
         };
         // SAFETY: the kernel checks the range, and registering touches no bytes.
         let mr = unsafe {
-            Owned::new(
-                ibv_reg_mr(domain.pd.raw, span.start.cast(), span.len, flags.0 as c_int),
-                ibv_dereg_mr,
-            )?
+            Owned::new(ibv_reg_mr(self.pd.raw, span.start.cast(), span.len, flags.0 as c_int), ibv_dereg_mr)?
         };
-        Ok(Self { mr, span, access, _domain: domain.clone() })
-    }
-
-    pub fn covers(&self, span: Span, access: Access) -> bool {
-        let within = (span.start as usize).checked_sub(self.span.start as usize);
-        access <= self.access && within.is_some_and(|within| within + span.len <= self.span.len)
-    }
-
-    #[inline]
-    pub fn local_key(&self) -> u32 {
         // SAFETY: the registration is alive.
-        unsafe { (*self.mr.raw).lkey }
-    }
-
-    pub fn remote_key(&self) -> u32 {
-        // SAFETY: the registration is alive.
-        unsafe { (*self.mr.raw).rkey }
+        let (lkey, rkey) = unsafe { ((*mr.raw).lkey, (*mr.raw).rkey) };
+        // A tuple drops in order, so the domain outlasts the registration.
+        Ok(MemoryRegion { span, access, lkey, rkey, _registration: Box::new((mr, self.clone())) })
     }
 }
 

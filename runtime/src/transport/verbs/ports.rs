@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use super::objects::{Owned, check};
-use crate::bootstrap::settings::Settings;
+use crate::transport::NicSettings;
 use crate::transport::RdmaPort;
 
 const ETHERNET: u8 = 2;
@@ -30,7 +30,7 @@ impl Port {
 }
 
 /// The host's ports, and the index of the one to use.
-pub fn find(settings: &Settings) -> (Vec<Port>, Result<usize, String>) {
+pub fn find(settings: &NicSettings) -> (Vec<Port>, Result<usize, String>) {
     let (ports, complaints) = list(settings.gid_index);
     let chosen = choose(&Vec::from_iter(ports.iter().map(|port| &port.facts)), complaints, settings);
     (ports, chosen)
@@ -134,7 +134,7 @@ fn best_gid(entries: impl Iterator<Item = (u8, Ipv6Addr, bool)>) -> Option<(u8, 
 }
 
 /// The index of the port to use, or why there is none.
-fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &Settings) -> Result<usize, String> {
+fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &NicSettings) -> Result<usize, String> {
     let label = |port: &RdmaPort| format!("{}:{}", port.device, port.number);
     let wanted = |port: &RdmaPort| {
         let named = |(name, number): &(String, Option<u8>)| {
@@ -210,7 +210,8 @@ mod tests {
             port("fast", true, 100.0, false),
         ];
         let pick = |name: Option<&str>| {
-            let settings = Settings { device: name.map(|name| (name.into(), None)), ..Settings::default() };
+            let settings =
+                NicSettings { device: name.map(|name| (name.into(), None)), ..NicSettings::default() };
             choose(&ports.each_ref(), Vec::new(), &settings)
         };
         assert_eq!(pick(None), Ok(3));

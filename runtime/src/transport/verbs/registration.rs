@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{MemoryRegion, Verbs};
+use super::Verbs;
 use crate::job;
 use crate::memory::{ByteCount, Span, resource_limit};
-use crate::transport::Access;
+use crate::transport::{Access, MemoryRegion};
 
 /// Below this, copying through the staging slots is cheaper than registering once.
 const REGISTER_FROM: usize = 256 << 10;
@@ -60,33 +60,41 @@ pub fn explain_registration(span: Span, cause: &io::Error) -> String {
 impl Verbs {
     fn register(&mut self, span: Span, access: Access) -> Result<Rc<MemoryRegion>, String> {
         let domain = &self.queues.domain;
-        let mr = MemoryRegion::new(domain, span, access).or_else(|_| {
+        let mr = domain.register(span, access).or_else(|_| {
             self.registrations.forget_lent();
-            MemoryRegion::new(domain, span, access)
+            domain.register(span, access)
         });
         mr.map(Rc::new).map_err(|cause| explain_registration(span, &cause))
     }
 
-    /// Registers a region or a buffer, and returns its remote key.
-    pub fn register_owned(&mut self, span: Span, access: Access) -> Result<u32, String> {
+    pub(super) fn register_owned(&mut self, span: Span, access: Access) -> Result<u32, String> {
         let mr = self.register(span, access)?;
-        let key = mr.remote_key();
+        let key = mr.rkey;
         self.registrations.owned.insert(span.start as usize, mr);
         Ok(key)
     }
 
-    pub fn deregister_owned(&mut self, start: *mut u8) {
+    pub(super) fn deregister_owned(&mut self, start: *mut u8) {
         self.registrations.owned.remove(&(start as usize));
     }
 
-    /// Makes lent memory reachable if that pays. `None` means that it should be staged.
     #[inline]
-    pub fn register_lent(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>> {
+    pub(super) fn register_lent(
+        &mut self,
+        span: Span,
+        access: Access,
+        scope: Option<u32>,
+    ) -> Option<Rc<MemoryRegion>> {
         // So little is copied faster than it is looked up.
         if span.len <= 256 { None } else { self.find_or_register(span, access, scope) }
     }
 
-    fn find_or_register(&mut self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>> {
+    fn find_or_register(
+        &mut self,
+        span: Span,
+        access: Access,
+        scope: Option<u32>,
+    ) -> Option<Rc<MemoryRegion>> {
         let registrations = &mut self.registrations;
         let owned = registrations.owned.range(..=span.start as usize).next_back().map(|(_, mr)| mr);
         let mut known = owned.into_iter().chain(registrations.lent.iter().map(|(_, mr)| mr));
@@ -116,7 +124,7 @@ impl Verbs {
         }
     }
 
-    pub fn end_scope(&mut self, scope: u32) {
+    pub(super) fn end_scope(&mut self, scope: u32) {
         self.registrations.lent.retain(|(lent_to, _)| *lent_to != scope);
     }
 }

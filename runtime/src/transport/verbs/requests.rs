@@ -10,14 +10,14 @@ use rdma_sys::ibv_wr_opcode::{
 };
 use rdma_sys::*;
 
+use super::Verbs;
 use super::connection::{Connection, LARGEST_INLINE};
 use super::objects::error_of;
 use super::signalled::{Outcome, Signalled};
 use super::slots::SLOT;
-use super::{MemoryRegion, Verbs};
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{RemoteAddress, Header, Rdma};
+use crate::transport::{Header, MemoryRegion, Rdma, RemoteAddress};
 
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
@@ -99,7 +99,12 @@ impl Connection {
             home.cast::<Prefix>().write(Prefix { origin, number: self.packets_sent, header });
             Span { start: home.add(PREFIX), len: payload.len }.fill_from(payload);
         }
-        Request::new(IBV_WR_SEND, Span { start: home, len: PREFIX + payload.len }, local, RemoteAddress::default())
+        Request::new(
+            IBV_WR_SEND,
+            Span { start: home, len: PREFIX + payload.len },
+            local,
+            RemoteAddress::default(),
+        )
     }
 
     #[inline(always)]
@@ -205,10 +210,8 @@ impl Verbs {
         Some((staged, Local::Staged(slot, self.slots.key)))
     }
 
-    /// # Safety
-    /// `payload` is valid and no longer than [`Self::largest_payload`].
     #[inline(always)]
-    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+    pub(super) unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
         let len = PREFIX + payload.len;
         let usual = |connection: &&mut Box<Connection>| {
             connection.room > 0 && connection.credits > 0 && len <= connection.inline
@@ -253,13 +256,8 @@ impl Verbs {
         true
     }
 
-    /// Posts the first part of a transfer and tells how many bytes that is. If it is all of
-    /// `local`, the completion will carry `token`.
-    ///
-    /// # Safety
-    /// `local` is not empty, and it and `mr`, which covers it, last until that completion.
     #[inline]
-    pub unsafe fn try_rdma(
+    pub(super) unsafe fn try_rdma(
         &mut self,
         peer: usize,
         kind: Rdma,
@@ -278,7 +276,7 @@ impl Verbs {
         let inline = connection.inline;
         let opcode = if kind == Rdma::Get { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
         let mut request = match (mr, kind) {
-            (Some(mr), _) => Request::new(opcode, piece, Local::Registered(mr.local_key()), remote),
+            (Some(mr), _) => Request::new(opcode, piece, Local::Registered(mr.lkey), remote),
             (None, Rdma::Get) => self.staged_read(piece, piece.len, remote)?,
             (None, Rdma::FetchAdd | Rdma::CompareSwap) => Request {
                 opcode: if kind == Rdma::FetchAdd {
@@ -310,12 +308,14 @@ impl Verbs {
         Some(piece.len)
     }
 
-    /// [`Self::try_rdma`] for a put, if it is so short that it fits inside its request.
-    ///
-    /// # Safety
-    /// `data` is valid and not empty.
     #[inline(always)]
-    pub unsafe fn try_inline_put(&mut self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool {
+    pub(super) unsafe fn try_inline_put(
+        &mut self,
+        peer: usize,
+        data: Span,
+        remote: RemoteAddress,
+        token: u32,
+    ) -> bool {
         let Some(connection) = &mut self.connections[peer] else { return false };
         if connection.room == 0 || self.signal_room == 0 || data.len > connection.inline {
             return false;
@@ -357,13 +357,13 @@ impl Verbs {
     }
 
     #[inline]
-    pub fn needs_flush(&self) -> bool {
+    pub(super) fn needs_flush(&self) -> bool {
         !self.to_flush.is_empty()
     }
 
     /// An acknowledged write may still be on its way to the target's memory; a read on the same
-    /// connection pushes it there. Call until it no longer names a peer that is being flushed.
-    pub fn flush(&mut self, except: Option<usize>) -> Option<usize> {
+    /// connection pushes it there.
+    pub(super) fn flush(&mut self, except: Option<usize>) -> Option<usize> {
         let mut peers = std::mem::take(&mut self.to_flush);
         peers.retain(|&peer| Some(peer) == except || self.keep_flushing(peer));
         self.to_flush = peers;

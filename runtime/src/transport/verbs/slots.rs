@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::objects::{Domain, MemoryRegion};
+use super::objects::Domain;
 use super::registration::explain_registration;
 use crate::memory::{Arena, Span};
-use crate::transport::Access;
+use crate::transport::{Access, MemoryRegion};
 
 pub const SLOT: usize = 8 << 10;
 pub const RECEIVE_SLOTS: usize = 256;
@@ -28,13 +28,13 @@ impl Slots {
     pub fn new(domain: &Rc<Domain>, arena: &mut Arena, ranks: usize) -> Result<Self, String> {
         let mut registered = |len: usize, access: Access| {
             let span = arena.allocate(len)?;
-            let mr = MemoryRegion::new(domain, span, access).map_err(|cause| explain_registration(span, &cause))?;
+            let mr = domain.register(span, access).map_err(|cause| explain_registration(span, &cause))?;
             Ok::<_, String>((span, mr))
         };
         let (memory, mr) = registered((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT, Access::LocalWrite)?;
         let (credit_bytes, credit_mr) = registered(ranks, Access::RemoteWrite)?;
         let vacant = (RECEIVE_SLOTS as u16..).take(STAGING_SLOTS).collect();
-        Ok(Self { memory, key: mr.local_key(), _mr: mr, vacant, credit_bytes, credit_mr })
+        Ok(Self { memory, key: mr.lkey, _mr: mr, vacant, credit_bytes, credit_mr })
     }
 
     /// The receive slots come first, then those for staging.
@@ -48,6 +48,6 @@ impl Slots {
     }
 
     pub fn credit_key(&self) -> u32 {
-        self.credit_mr.remote_key()
+        self.credit_mr.rkey
     }
 }
