@@ -6,14 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 /// What the programs are built from, relative to the workspace.
-const SOURCES: &[&str] = &[
-    "Cargo.lock",
-    "Cargo.toml",
-    "programs",
-    "runtime/Cargo.toml",
-    "runtime/build.rs",
-    "runtime/src",
-];
+const SOURCES: &[&str] =
+    &["Cargo.lock", "Cargo.toml", "programs", "runtime/Cargo.toml", "runtime/build.rs", "runtime/src"];
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

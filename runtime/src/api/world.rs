@@ -166,9 +166,8 @@ impl World {
         self.enter(|runtime| {
             runtime.flush_before_packet(to);
             // SAFETY: the send finishes before the borrow ends.
-            if let Some(id) =
-                unsafe { runtime.engine().send(Context::User, to, tag.into(), Span::of(data), None) }
-            {
+            let send = unsafe { runtime.engine().send(Context::User, to, tag.into(), Span::of(data), None) };
+            if let Some(id) = send {
                 runtime.complete(id)?;
             }
             runtime.send_replies();

@@ -29,10 +29,10 @@ fn cross_build() -> Option<(String, String)> {
 fn emulated_suite(route: Route, ranks: usize) {
     let Some((libraries, build)) = cross_build() else { return };
     let sockets = scratch();
-    // The emulator is a program of this host, so only what it runs may preload the double.
+    // The emulator is a program of this host, so only what it runs may preload the model.
     let mut job =
         route.job("qemu-aarch64", ranks, sockets.path()).env("LD_PRELOAD", "").args(["-L", &libraries]);
-    if matches!(route, Route::MixedDouble(_)) {
+    if matches!(route, Route::MixedModel(_)) {
         job = job.args(["-E", &format!("LD_PRELOAD={build}/libspmd_strict_verbs.so")]);
     }
     let words = "STRICT_VERBS_MAX_MSG_SZ=65536 --effort brief standard";
@@ -54,6 +54,6 @@ fn mpi() {
 
 #[test]
 #[ignore = "cross-builds, and runs under emulation"]
-fn mixed_double() {
-    emulated_suite(Route::MixedDouble(2), 3);
+fn mixed_model() {
+    emulated_suite(Route::MixedModel(2), 3);
 }

@@ -11,8 +11,8 @@ use spmd_harness::{Outcome, scratch, skip};
 
 const COSTS: &str = env!("CARGO_BIN_EXE_costs");
 
-/// Gives the double the limits of a common card.
-const CARD: &[(&str, &str)] = &[
+/// Gives the model the limits of a common NIC.
+const NIC: &[(&str, &str)] = &[
     ("STRICT_VERBS_COUNTS", "1"),
     ("STRICT_VERBS_MAX_QP_WR", "256"),
     ("STRICT_VERBS_MAX_SRQ_WR", "4096"),
@@ -25,7 +25,7 @@ const CARD: &[(&str, &str)] = &[
 fn run_in(folder: &Path, route: Route, ranks: usize, connect: &str, command: &[&str]) -> Outcome {
     let sockets = scratch();
     let job = route.job(command[0], ranks, sockets.path()).args(&command[1..]).dir(folder);
-    let job = CARD.iter().fold(job, |job, (name, value)| job.env(name, value));
+    let job = NIC.iter().fold(job, |job, (name, value)| job.env(name, value));
     let outcome = job.env("SPMD_CONNECT", connect).run();
     outcome.assert_success();
     outcome
@@ -72,7 +72,7 @@ fn has(tool: &str) -> bool {
     found
 }
 
-/// A queue may reach a new length, or a peer stall, in any one stretch. A cost of the operation
+/// A queue may reach a new length, or a peer stall, in any one range. A cost of the operation
 /// itself shows in all of them.
 fn assert_each_has_a_free_stretch(what: &str, stretches: &Figures) {
     for (name, counts) in stretches {
@@ -192,11 +192,11 @@ fn idle_peers_are_cheap_on_shm() {
 }
 
 #[cfg(feature = "verbs")]
-mod double {
+mod model {
     use super::*;
 
     fn work_requests(operation: &str, count: usize) -> f64 {
-        let outcome = run(Route::Double, 2, "eager", &format!("repeat {operation} {count}"));
+        let outcome = run(Route::Model, 2, "eager", &format!("repeat {operation} {count}"));
         assert_eq!(outcome.stderr.matches("strict-verbs counts:").count(), 2);
         let counts = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
         let requests =
@@ -215,18 +215,18 @@ mod double {
 
     #[test]
     fn small_operations_do_not_allocate() {
-        let outcome = run(Route::Double, 2, "eager", "allocations 300");
+        let outcome = run(Route::Model, 2, "eager", "allocations 300");
         assert_each_has_a_free_stretch("allocations", &figures(&outcome));
     }
 
     #[test]
     fn idle_peers_are_cheap() {
-        assert_idle_peers_are_cheap(Route::Double);
+        assert_idle_peers_are_cheap(Route::Model);
     }
 
     /// The connections that rank 0 has after a barrier.
     fn connections(ranks: usize, connect: &str) -> usize {
-        let growth = &figures(&run(Route::Double, ranks, connect, "connections"))["growth"];
+        let growth = &figures(&run(Route::Model, ranks, connect, "connections"))["growth"];
         let count = growth.iter().filter(|&&bytes| bytes < 1024.0).count();
         println!("{ranks} ranks, {connect}: {count} connections; heap for a send to each peer: {growth:?}");
         count
@@ -244,7 +244,7 @@ mod double {
         assert!((4..=2 * 4).contains(&connections(16, "lazy")));
     }
 
-    /// Sums callgrind's profiles below `root`, without the double and what it calls. Returns the
+    /// Sums callgrind's profiles below `root`, without the model and what it calls. Returns the
     /// instructions of each function, and the number of polls of the completion queue.
     fn profile(profiles: &[String], root: &str) -> (BTreeMap<String, f64>, f64) {
         let (mut instructions, mut polls) = (BTreeMap::new(), 0.0);
@@ -284,7 +284,7 @@ mod double {
         let callgrind = "valgrind --tool=callgrind --toggle-collect=costs::instructions::measured_* \
                          --separate-callers=40 --compress-strings=no --compress-pos=no";
         let command = Vec::from_iter(callgrind.split(' ').chain([COSTS, "instructions", &rounds, "."]));
-        run_in(folder.path(), Route::Double, 2, "eager", &command);
+        run_in(folder.path(), Route::Model, 2, "eager", &command);
         let profiles = texts(folder.path(), "callgrind.out");
         let [put, send, receive] = ["measured_put", "measured_send", "measured_receive"].map(|root| {
             let (functions, polls) = profile(&profiles, root);

@@ -30,10 +30,10 @@ faults! { shm, Route::Shm =>
 faults! { mpi, Route::Mpi => error exit_zero kill error_in_scope panic_in_scope other_collective }
 
 #[cfg(feature = "verbs")]
-faults! { double, Route::Double => error exit_zero kill error_in_scope panic_in_scope other_collective }
+faults! { model, Route::Model => error exit_zero kill error_in_scope panic_in_scope other_collective }
 
 #[cfg(feature = "verbs")]
-faults! { mixed_double, Route::MixedDouble(2) => kill caught_panic_in_scope other_collective }
+faults! { mixed_model, Route::MixedModel(2) => kill caught_panic_in_scope other_collective }
 
 #[test]
 fn data_never_reaches_another_collective() {
@@ -48,7 +48,7 @@ mod faulty_device {
     /// The repeats take receive slots that no credit stands for.
     fn repeats(packets: &str) {
         let variables = [("STRICT_VERBS_REPEAT", packets), ("STRICT_VERBS_ALLOW_RNR", "1")];
-        assert_ends_the_job_with(Route::Double, 2, "repeated-packets", &variables);
+        assert_ends_the_job_with(Route::Model, 2, "repeated-packets", &variables);
     }
 
     #[test]
@@ -64,7 +64,7 @@ mod faulty_device {
     #[test]
     fn a_stray_completion_does_not_unwind_a_blocking_call() {
         assert_ends_the_job_with(
-            Route::Double,
+            Route::Model,
             2,
             "stray-completion",
             &[("STRICT_VERBS_STRAY_COMPLETION", "1")],

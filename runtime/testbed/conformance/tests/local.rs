@@ -1,10 +1,11 @@
-//! The suite on one host: over shared memory, MPI, and verbs on the strict double of a card.
+//! The suite on one host: over shared memory, MPI, and verbs on the strict model of a NIC.
 
 mod common;
 
 use common::{Route, assert_passed, conform, suite};
 
 /// One module for each row, with a test for each way of connecting.
+#[cfg(feature = "verbs")]
 macro_rules! suites {
     ($($name:ident: $route:ident $(($hosts:expr))?, $ranks:expr, eager $eager:expr, lazy $lazy:expr;)*) => {$(
         mod $name {
@@ -23,42 +24,52 @@ macro_rules! suites {
     )*};
 }
 
-suites! {
-    shm_1: Shm, 1, eager "--effort full", lazy "--effort brief";
-    shm_2: Shm, 2, eager "--effort full limit", lazy "--effort medium";
-    shm_3: Shm, 3, eager "--effort medium", lazy "--effort brief";
-    shm_5: Shm, 5, eager "--effort brief", lazy "--effort medium";
-    shm_8: Shm, 8, eager "--effort brief", lazy "--effort brief";
-    mpi_1: Mpi, 1, eager "--effort brief", lazy "--effort brief";
-    mpi_2: Mpi, 2, eager "--effort full limit", lazy "--effort brief";
-    mpi_3: Mpi, 3, eager "--effort brief", lazy "--effort medium";
-    mpi_5: Mpi, 5, eager "--effort brief", lazy "--effort brief";
-    mpi_8: Mpi, 8, eager "--effort brief", lazy "--effort brief";
+/// These routes make no connections, so one test serves each row.
+macro_rules! unconnected_suites {
+    ($($name:ident: $route:ident, $ranks:expr, $words:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            suite(Route::$route, $ranks, "auto", $words);
+        }
+    )*};
+}
+
+unconnected_suites! {
+    shm_1: Shm, 1, "--effort full";
+    shm_2: Shm, 2, "--effort full limit";
+    shm_3: Shm, 3, "--effort medium";
+    shm_5: Shm, 5, "--effort medium";
+    shm_8: Shm, 8, "--effort brief";
+    mpi_1: Mpi, 1, "--effort brief";
+    mpi_2: Mpi, 2, "--effort full limit";
+    mpi_3: Mpi, 3, "--effort medium";
+    mpi_5: Mpi, 5, "--effort brief";
+    mpi_8: Mpi, 8, "--effort brief";
 }
 
 #[cfg(feature = "verbs")]
-mod double {
+mod model {
     use super::*;
 
-    // The double's own message limit is 1 KiB. The larger jobs raise it, to save time.
+    // The model's own message limit is 1 KiB. The larger jobs raise it, to save time.
     suites! {
-        verbs_1: Double, 1, eager "--effort brief", lazy "--effort brief";
-        verbs_2: Double, 2,
+        verbs_1: Model, 1, eager "--effort brief", lazy "--effort brief";
+        verbs_2: Model, 2,
             eager "--effort medium --message-limit 1024 limit",
             lazy "--effort brief STRICT_VERBS_MAX_INLINE=0 STRICT_VERBS_MAX_MSG_SZ=5000";
-        verbs_3: Double, 3,
+        verbs_3: Model, 3,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=16384 STRICT_VERBS_ATOMICS=0",
             lazy "--effort brief";
-        verbs_5: Double, 5,
+        verbs_5: Model, 5,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_QP_WR=256";
-        verbs_8: Double, 8,
+        verbs_8: Model, 8,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_SRQ_WR=4096",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
-        mixed_4_on_2_hosts: MixedDouble(2), 4,
+        mixed_4_on_2_hosts: MixedModel(2), 4,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_ATOMICS=0";
-        mixed_5_on_3_hosts: MixedDouble(3), 5,
+        mixed_5_on_3_hosts: MixedModel(3), 5,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_ATOMICS=0",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
     }
@@ -67,13 +78,13 @@ mod double {
     #[test]
     fn overbooked_receive_slots() {
         let words = "STRICT_VERBS_MAX_SRQ_WR=4 STRICT_VERBS_ALLOW_RNR=1 STRICT_VERBS_MAX_MSG_SZ=65536";
-        suite(Route::Double, 4, "eager", &format!("--effort brief {words}"));
-        flood(Route::Double, 4, &format!("--flood 3000 {words}"));
+        suite(Route::Model, 4, "eager", &format!("--effort brief {words}"));
+        flood(Route::Model, 4, &format!("--flood 3000 {words}"));
     }
 
     /// Writes stay hidden for so long that a missing flush shows on a busy host too.
     fn with_slow_writes(case: &str) {
-        assert_passed(&conform(Route::Double, 3, &format!("STRICT_VERBS_HIDE_US=200000 {case}")), case);
+        assert_passed(&conform(Route::Model, 3, &format!("STRICT_VERBS_HIDE_US=200000 {case}")), case);
     }
 
     #[test]
@@ -88,17 +99,17 @@ mod double {
 
     #[test]
     fn fast_receives_return_credit() {
-        credit_returns(Route::Double);
+        credit_returns(Route::Model);
     }
 
     #[test]
     fn flood_of_one_sender() {
-        flood(Route::Double, 2, "--flood 20000");
+        flood(Route::Model, 2, "--flood 20000");
     }
 
     #[test]
     fn flood_of_four_senders() {
-        flood(Route::Double, 5, "--flood 10000 STRICT_VERBS_MAX_MSG_SZ=65536");
+        flood(Route::Model, 5, "--flood 10000 STRICT_VERBS_MAX_MSG_SZ=65536");
     }
 }
 

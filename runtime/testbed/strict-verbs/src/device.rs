@@ -2,7 +2,7 @@
 //!
 //! Pointer arguments must be valid, as for libibverbs.
 
-use crate::card::{Counts, card};
+use crate::nic::{Counts, nic};
 use crate::settings::SETTINGS;
 use crate::verbs::{self, allocate};
 use libc::{EINVAL, c_char, c_int, c_void};
@@ -75,7 +75,7 @@ extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(_: Box<ibv_context>) -> c_int {
-    let shared = &mut card().shared;
+    let shared = &mut nic().shared;
     let counts = std::mem::take(&mut shared.counts);
     if SETTINGS.counts && counts != Counts::default() {
         let Counts { send, write, read, fetch_add, cmp_swap, signalled, registrations } = counts;
@@ -91,7 +91,7 @@ extern "C" fn ibv_close_device(_: Box<ibv_context>) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_device(_: &ibv_context, out: *mut ibv_device_attr) -> c_int {
     let mut attr = ibv_device_attr {
-        node_guid: u64::from(card().shared.wire.lid).to_be(),
+        node_guid: u64::from(nic().shared.wire.lid).to_be(),
         max_mr_size: u64::MAX,
         page_size_cap: 4096,
         max_qp: 1 << 16,
@@ -132,7 +132,7 @@ unsafe extern "C" fn ibv_query_port(_: &ibv_context, port: u8, out: *mut ibv_por
         gid_tbl_len: 1,
         max_msg_sz: SETTINGS.max_msg_sz,
         pkey_tbl_len: 1,
-        lid: card().shared.wire.lid,
+        lid: nic().shared.wire.lid,
         // One lane at the lowest speed, with the link up.
         active_width: 1,
         active_speed: 1,
@@ -150,7 +150,7 @@ unsafe extern "C" fn ibv_query_port(_: &ibv_context, port: u8, out: *mut ibv_por
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_gid(_: &ibv_context, port: u8, index: c_int, gid: &mut [u8; 16]) -> c_int {
-    *gid = ((0xfe80 << 112) | u128::from(card().shared.wire.lid)).to_be_bytes();
+    *gid = ((0xfe80 << 112) | u128::from(nic().shared.wire.lid)).to_be_bytes();
     if (port, index) == (1, 0) { 0 } else { -1 }
 }
 

@@ -1,7 +1,7 @@
 //! What a faulty device does, if a setting asks for it.
 
-use crate::card::Shared;
 use crate::completion::{Completion, Frees};
+use crate::nic::Shared;
 use crate::queue_pair::QueuePair;
 use crate::settings::SETTINGS;
 use crate::wire::Packet;

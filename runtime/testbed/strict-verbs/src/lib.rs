@@ -1,11 +1,11 @@
-//! A strict test double of an RDMA card: it does what hardware may do and Soft-RoCE hides.
+//! A strict test double of an RDMA NIC: it does what hardware may do and Soft-RoCE hides.
 //!
 //! Name this crate as a dev-dependency, and `cargo test` puts `libspmd_strict_verbs.so` beside the
 //! test executable. Start each rank with `LD_PRELOAD` set to that file. Never `use` the crate: that
 //! would link its `ibv_*` symbols into the program, in front of the real ones.
 //!
 //! Each process sees one InfiniBand device, `strict0`, with a LID of its own. Shared libraries see
-//! none, which keeps MPI off it. A thread plays the card, so a sleeping process still answers.
+//! none, which keeps MPI off it. A thread plays the NIC, so a sleeping process still answers.
 //!
 //! # Behaviour
 //!
@@ -26,7 +26,7 @@
 //!
 //! | `STRICT_VERBS_` | Default | Meaning |
 //! |---|---|---|
-//! | `DIR` | required | An empty folder with a short path, private to the job, for the cards' sockets |
+//! | `DIR` | required | An empty folder with a short path, private to the job, for the NICs' sockets |
 //! | `SEED` | 1 | Seeds the delays and reorderings; thread scheduling still varies |
 //! | `MAX_QP_WR` | 4 | Send queue depth |
 //! | `MAX_SRQ_WR` | 64 | Shared receive queue depth |
@@ -64,12 +64,12 @@ macro_rules! require {
     };
 }
 
-mod card;
 mod completion;
 mod device;
 mod faults;
 mod hosts;
 mod memory;
+mod nic;
 mod queue_pair;
 mod requester;
 mod responder;

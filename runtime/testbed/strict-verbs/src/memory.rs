@@ -1,4 +1,4 @@
-//! Registered memory, and the card's access to it.
+//! Registered memory, and the NIC's access to it.
 
 use crate::settings::SETTINGS;
 use rdma_sys::{ibv_access_flags as Access, ibv_sge};

@@ -1,8 +1,8 @@
 //! The sending half of a queue pair: post, transmit, complete.
 
-use crate::card::Shared;
 use crate::completion::{Completion, Frees};
 use crate::memory::{self, LOCAL_READ, LOCAL_WRITE};
+use crate::nic::Shared;
 use crate::queue_pair::QueuePair;
 use crate::settings::SETTINGS;
 use crate::wire::{GONE, Header, Packet};
@@ -11,7 +11,7 @@ use rdma_sys::{ibv_send_flags as Flags, ibv_send_wr, ibv_sge};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// How long a card keeps trying a peer that is gone.
+/// How long a NIC keeps trying a peer that is gone.
 const RETRY_TIME: Duration = Duration::from_millis(200);
 
 struct Request {

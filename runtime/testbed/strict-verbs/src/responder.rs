@@ -1,8 +1,8 @@
 //! The receiving half of a queue pair: carries out the peer's requests.
 
-use crate::card::Shared;
 use crate::completion::{Completion, Frees};
 use crate::memory::{self, LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
+use crate::nic::Shared;
 use crate::queue_pair::QueuePair;
 use crate::requester::{is_atomic, is_fetch};
 use crate::settings::SETTINGS;

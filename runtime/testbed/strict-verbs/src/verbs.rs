@@ -2,9 +2,9 @@
 //!
 //! Pointer arguments must be valid, as for libibverbs.
 
-use crate::card::{card, ring_doorbell};
 use crate::completion::{CompletionQueue, Frees, Receive, ReceiveQueue};
 use crate::memory::{LOCAL_WRITE, RKEY_BIT, Region};
+use crate::nic::{nic, ring_doorbell};
 use crate::queue_pair::QueuePair;
 use crate::settings::SETTINGS;
 use libc::{EINVAL, ENOMEM, c_int, c_void};
@@ -28,37 +28,37 @@ fn fail<T>(errno: c_int) -> *mut T {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    allocate(ibv_pd { context, handle: card().new_handle() })
+    allocate(ibv_pd { context, handle: nic().new_handle() })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dealloc_pd(pd: Box<ibv_pd>) -> c_int {
-    let card = card();
-    let mut users = (card.qps.values().map(|qp| qp.pd))
-        .chain(card.shared.srqs.values().map(|srq| srq.pd))
-        .chain(card.shared.memory.regions.values().map(|region| region.pd));
+    let nic = nic();
+    let mut users = (nic.qps.values().map(|qp| qp.pd))
+        .chain(nic.shared.srqs.values().map(|srq| srq.pd))
+        .chain(nic.shared.memory.regions.values().map(|region| region.pd));
     require!(users.all(|user| user != pd.handle), "deallocating a PD that is in use");
     0
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_reg_mr(pd: &mut ibv_pd, addr: *mut c_void, length: usize, access: u32) -> *mut ibv_mr {
-    let mut card = card();
-    let (lkey, start) = (card.new_handle(), addr as u64);
+    let mut nic = nic();
+    let (lkey, start) = (nic.new_handle(), addr as u64);
     let region = Region { pd: pd.handle, start, end: start.saturating_add(length as u64), access };
-    if !card.shared.memory.register(lkey, region) {
-        drop(card);
+    if !nic.shared.memory.register(lkey, region) {
+        drop(nic);
         return fail(ENOMEM);
     }
-    card.shared.counts.registrations += 1;
+    nic.shared.counts.registrations += 1;
     allocate(ibv_mr { context: pd.context, pd, addr, length, handle: lkey, lkey, rkey: lkey ^ RKEY_BIT })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dereg_mr(mr: Box<ibv_mr>) -> c_int {
-    let card = &mut *card();
-    for qp in card.qps.values_mut() {
-        let mut receives = card.shared.srq(qp.srq).posted.iter().flat_map(|receive| &receive.buffers);
+    let nic = &mut *nic();
+    for qp in nic.qps.values_mut() {
+        let mut receives = nic.shared.srq(qp.srq).posted.iter().flat_map(|receive| &receive.buffers);
         require!(
             !qp.sends.uses(mr.lkey) && receives.all(|buffer| buffer.lkey != mr.lkey),
             "deregistering memory at {:?} with a request in flight",
@@ -68,7 +68,7 @@ extern "C" fn ibv_dereg_mr(mr: Box<ibv_mr>) -> c_int {
             qp.responder.reveal_writes();
         }
     }
-    require!(card.shared.memory.regions.remove(&mr.lkey).is_some(), "deregistering memory twice");
+    require!(nic.shared.memory.regions.remove(&mr.lkey).is_some(), "deregistering memory twice");
     0
 }
 
@@ -83,19 +83,19 @@ extern "C" fn ibv_create_cq(
     if !(1..=SETTINGS.max_cqe).contains(&cqe) || !channel.is_null() || vector != 0 {
         return fail(EINVAL);
     }
-    let mut card = card();
-    let handle = card.new_handle();
-    card.shared.cqs.insert(handle, CompletionQueue { capacity: cqe as usize, entries: Default::default() });
+    let mut nic = nic();
+    let handle = nic.new_handle();
+    nic.shared.cqs.insert(handle, CompletionQueue { capacity: cqe as usize, entries: Default::default() });
     // SAFETY: all zeros is valid for the other fields.
     allocate(ibv_cq { context, cq_context, handle, cqe, ..unsafe { zeroed() } })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_cq(cq: Box<ibv_cq>) -> c_int {
-    let mut card = card();
-    let mut users = card.qps.values().flat_map(|qp| [qp.send_cq, qp.receive_cq]);
+    let mut nic = nic();
+    let mut users = nic.qps.values().flat_map(|qp| [qp.send_cq, qp.receive_cq]);
     require!(users.all(|user| user != cq.handle), "destroying a CQ that a QP uses");
-    card.shared.cqs.remove(&cq.handle);
+    nic.shared.cqs.remove(&cq.handle);
     0
 }
 
@@ -105,9 +105,9 @@ extern "C" fn ibv_create_srq(pd: &mut ibv_pd, init: &ibv_srq_init_attr) -> *mut 
     if !(1..=SETTINGS.max_srq_wr).contains(&free_slots) || max_sge > SETTINGS.max_sge {
         return fail(EINVAL);
     }
-    let mut card = card();
-    let handle = card.new_handle();
-    card.shared
+    let mut nic = nic();
+    let handle = nic.new_handle();
+    nic.shared
         .srqs
         .insert(handle, ReceiveQueue { pd: pd.handle, max_sge, free_slots, posted: Default::default() });
     // SAFETY: all zeros is valid for the other fields.
@@ -122,9 +122,9 @@ extern "C" fn ibv_create_srq(pd: &mut ibv_pd, init: &ibv_srq_init_attr) -> *mut 
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_srq(srq: Box<ibv_srq>) -> c_int {
-    let mut card = card();
-    require!(card.qps.values().all(|qp| qp.srq != srq.handle), "destroying an SRQ that a QP uses");
-    card.shared.srqs.remove(&srq.handle);
+    let mut nic = nic();
+    require!(nic.qps.values().all(|qp| qp.srq != srq.handle), "destroying an SRQ that a QP uses");
+    nic.shared.srqs.remove(&srq.handle);
     0
 }
 
@@ -138,8 +138,8 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
     {
         return fail(EINVAL);
     }
-    let mut card = card();
-    let number = card.new_handle();
+    let mut nic = nic();
+    let number = nic.new_handle();
     // SAFETY: the caller passes live queues.
     let handles = unsafe { ((*send_cq).handle, (*recv_cq).handle, (*srq).handle) };
     let qp = QueuePair {
@@ -155,7 +155,7 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
         responder: Default::default(),
         faults: Default::default(),
     };
-    card.qps.insert(number, qp);
+    nic.qps.insert(number, qp);
     allocate(ibv_qp {
         context: pd.context,
         qp_context,
@@ -172,17 +172,17 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(qp: &mut ibv_qp, attr: &ibv_qp_attr, mask: u32) -> c_int {
-    let mut card = card();
-    card.qp(qp.qp_num).0.connection.modify(attr, ibv_qp_attr_mask(mask));
+    let mut nic = nic();
+    nic.qp(qp.qp_num).0.connection.modify(attr, ibv_qp_attr_mask(mask));
     qp.state = attr.qp_state;
-    ring_doorbell(card);
+    ring_doorbell(nic);
     0
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_qp(qp: Box<ibv_qp>) -> c_int {
-    let (mut card, number) = (card(), qp.qp_num);
-    let (qp, shared) = card.qp(number);
+    let (mut nic, number) = (nic(), qp.qp_num);
+    let (qp, shared) = nic.qp(number);
     qp.responder.shut_down(shared);
     // Drivers purge a destroyed QP's completions.
     let mut receives = 0;
@@ -194,9 +194,9 @@ extern "C" fn ibv_destroy_qp(qp: Box<ibv_qp>) -> c_int {
         });
     }
     shared.srq(qp.srq).free_slots += receives;
-    card.qps.remove(&number);
-    card.destroyed_qps.insert(number);
-    ring_doorbell(card);
+    nic.qps.remove(&number);
+    nic.destroyed_qps.insert(number);
+    ring_doorbell(nic);
     0
 }
 
@@ -214,16 +214,16 @@ pub unsafe extern "C" fn post_send(
     bad_wr: *mut *mut ibv_send_wr,
 ) -> c_int {
     require!(!bad_wr.is_null(), "null bad_wr");
-    let mut card = card();
+    let mut nic = nic();
     // SAFETY: the caller passes a live QP and a valid chain.
     unsafe {
-        let (qp, shared) = card.qp((*qp).qp_num);
+        let (qp, shared) = nic.qp((*qp).qp_num);
         while let Some(wr) = next.as_ref() {
             qp.post(wr, buffers(wr.sg_list, wr.num_sge, qp.cap.max_send_sge), shared);
             next = wr.next;
         }
     }
-    ring_doorbell(card);
+    ring_doorbell(nic);
     0
 }
 
@@ -233,21 +233,21 @@ pub unsafe extern "C" fn post_srq_recv(
     bad_wr: *mut *mut ibv_recv_wr,
 ) -> c_int {
     require!(!bad_wr.is_null(), "null bad_wr");
-    let mut card = card();
+    let mut nic = nic();
     // SAFETY: the caller passes a live SRQ and a valid chain.
     unsafe {
         while let Some(wr) = next.as_ref() {
-            let queue = card.shared.srq((*srq).handle);
+            let queue = nic.shared.srq((*srq).handle);
             require!(queue.free_slots > 0, "receive queue overflow");
             queue.free_slots -= 1;
             let (pd, buffers) = (queue.pd, buffers(wr.sg_list, wr.num_sge, queue.max_sge));
-            card.shared.memory.check_local(pd, &buffers, LOCAL_WRITE);
-            card.shared.srq((*srq).handle).posted.push_back(Receive { wr_id: wr.wr_id, buffers });
+            nic.shared.memory.check_local(pd, &buffers, LOCAL_WRITE);
+            nic.shared.srq((*srq).handle).posted.push_back(Receive { wr_id: wr.wr_id, buffers });
             next = wr.next;
         }
     }
     if SETTINGS.allow_rnr {
-        ring_doorbell(card);
+        ring_doorbell(nic);
     }
     0
 }
@@ -255,11 +255,11 @@ pub unsafe extern "C" fn post_srq_recv(
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
     // SAFETY: the caller passes a live CQ.
     let handle = unsafe { (*cq).handle };
-    let (mut card, now, mut count) = (card(), Instant::now(), 0);
+    let (mut nic, now, mut count) = (nic(), Instant::now(), 0);
     while count < room
-        && let Some(completion) = card.shared.cq(handle).pop(now)
+        && let Some(completion) = nic.shared.cq(handle).pop(now)
     {
-        let (qp, shared) = card.qp(completion.entry.qp_num);
+        let (qp, shared) = nic.qp(completion.entry.qp_num);
         match completion.frees {
             Frees::SendSlotsThrough(sequence) => qp.sends.free_through(sequence),
             Frees::ReceiveSlot => shared.srq(qp.srq).free_slots += 1,
@@ -269,9 +269,9 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc)
         unsafe { out.add(count as usize).write(completion.entry) };
         count += 1;
     }
-    drop(card);
+    drop(nic);
     if count == 0 {
-        // Unlike a real card, this one needs the CPU that a polling loop would keep.
+        // Unlike a real NIC, this one needs the CPU that a polling loop would keep.
         std::thread::yield_now();
     }
     count

@@ -1,4 +1,4 @@
-//! Packets between cards, over unix sockets. Nothing blocks on a full socket, so floods can't deadlock.
+//! Packets between NICs, over unix sockets. Nothing blocks on a full socket, so floods can't deadlock.
 
 use bytemuck::{Pod, Zeroable};
 use std::io::{ErrorKind, Read, Write};
@@ -82,7 +82,7 @@ impl Wire {
                 Some(Outgoing { stream, bytes: Vec::new() })
             }
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
-            Err(error) => violation!("no card has LID {lid}: {error}"),
+            Err(error) => violation!("no nic has LID {lid}: {error}"),
         };
         if let Some(link) = self.outgoing.entry(lid).or_insert_with(connect) {
             link.bytes.extend(bytemuck::bytes_of(header));

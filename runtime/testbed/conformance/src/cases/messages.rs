@@ -62,7 +62,7 @@ fn to_oneself(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// A card refuses to register such memory for writing.
+/// A NIC refuses to register such memory for writing.
 fn from_read_only_memory(cx: &Context) -> Result<()> {
     for batch in layout::batches(&PER_PROTOCOL) {
         let pattern = cx.fresh_pattern();

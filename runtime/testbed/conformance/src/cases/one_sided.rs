@@ -63,7 +63,7 @@ fn to_oneself(cx: &Context) -> Result<()> {
     put_and_get(cx, 0, Near::View(Memory::Region), &HANDLES[2..], &PER_PROTOCOL)
 }
 
-/// A card refuses to register such memory for writing.
+/// A NIC refuses to register such memory for writing.
 fn from_read_only_memory(cx: &Context) -> Result<()> {
     for batch in layout::batches(&PER_PROTOCOL) {
         let (pattern, far) = (cx.fresh_pattern(), cx.world.region(batch.len)?);

@@ -14,11 +14,11 @@ use spmd_harness::{Bed, Job, Outcome, scratch};
 pub enum Route {
     Shm,
     Mpi,
-    /// Verbs on one host, through the strict double of a card.
-    Double,
+    /// Verbs on one host, through the strict model of a NIC.
+    Model,
     /// This machine as so many hosts of one name, each with a block of ranks: shared memory within
-    /// each, and the strict double between them.
-    MixedDouble(usize),
+    /// each, and the strict model between them.
+    MixedModel(usize),
     /// Verbs for every pair, over two guests.
     SoftRoce,
     /// The runtime's own choice over two guests: shared memory within each, verbs between them.
@@ -30,7 +30,7 @@ pub enum Route {
 impl Route {
     fn bed(self) -> Bed {
         match self {
-            Self::Shm | Self::Mpi | Self::Double | Self::MixedDouble(_) => Bed::Local,
+            Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) => Bed::Local,
             Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Bed::SoftRoce,
         }
     }
@@ -39,8 +39,8 @@ impl Route {
         match self {
             Self::Shm => "shm",
             Self::Mpi | Self::MpiOverGuests => "mpi",
-            Self::Double | Self::SoftRoce => "verbs",
-            Self::Mixed | Self::MixedDouble(_) => "mixed",
+            Self::Model | Self::SoftRoce => "verbs",
+            Self::Mixed | Self::MixedModel(_) => "mixed",
         }
     }
 
@@ -48,7 +48,7 @@ impl Route {
         // The timeout turns a deadlock into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.bed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
-        let with_double = |job: Job| {
+        let with_model = |job: Job| {
             let test = std::env::current_exe().unwrap();
             job.env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so"))
                 .env("STRICT_VERBS_DIR", folder)
@@ -57,15 +57,15 @@ impl Route {
         match self {
             Self::Shm | Self::Mixed => job,
             Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => job.env("SPMD_TRANSPORT", self.name()),
-            Self::Double => with_double(job).env("SPMD_TRANSPORT", self.name()),
-            Self::MixedDouble(hosts) => with_double(job).env("STRICT_VERBS_HOSTS", hosts.to_string()),
+            Self::Model => with_model(job).env("SPMD_TRANSPORT", self.name()),
+            Self::MixedModel(hosts) => with_model(job).env("STRICT_VERBS_HOSTS", hosts.to_string()),
         }
     }
 
     fn hosts(self, ranks: usize) -> usize {
         match self {
-            Self::Shm | Self::Mpi | Self::Double => 1,
-            Self::MixedDouble(hosts) => ranks.min(hosts),
+            Self::Shm | Self::Mpi | Self::Model => 1,
+            Self::MixedModel(hosts) => ranks.min(hosts),
             Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => ranks.min(2),
         }
     }
@@ -83,7 +83,7 @@ pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
 pub fn conform_in(job: Job, route: Route, ranks: usize, words: &str) -> Outcome {
     let (signals, hosts) = (scratch(), route.hosts(ranks));
     let mut job = job
-        .args(matches!(route, Route::MixedDouble(_)).then_some("--one-name"))
+        .args(matches!(route, Route::MixedModel(_)).then_some("--one-name"))
         .args(["--routes", route.name(), "--hosts", &hosts.to_string()])
         .args([Path::new("--scratch"), signals.path()])
         .args(["routes"]);

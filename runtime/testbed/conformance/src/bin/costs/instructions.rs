@@ -8,7 +8,7 @@ use spmd_conformance::outside::{await_signal, signal};
 
 use crate::operations::Operation;
 
-/// Long enough for the double to complete a message that has been sent.
+/// Long enough for the model to complete a message that has been sent.
 const FLIGHT: Duration = Duration::from_millis(10);
 
 #[inline(never)]

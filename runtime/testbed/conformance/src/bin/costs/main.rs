@@ -19,7 +19,7 @@ use crate::operations::Operation;
 /// Measures what the runtime costs on the ranks of this job.
 #[derive(Parser)]
 enum Measurement {
-    /// Repeats one operation between two ranks, for the card to count
+    /// Repeats one operation between two ranks, for the NIC to count
     Repeat { operation: Operation, count: usize },
     /// Counts the allocations of every operation between two ranks
     Allocations { count: usize },

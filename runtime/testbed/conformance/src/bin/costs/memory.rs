@@ -1,4 +1,4 @@
-//! The runtime's memory, in bytes. The heap is Rust's alone: not MPI's, and not the card's driver's.
+//! The runtime's memory, in bytes. The heap is Rust's alone: not MPI's, and not the NIC's driver's.
 
 use std::alloc::System;
 use std::error::Error;

@@ -68,7 +68,7 @@ pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
     region.free()
 }
 
-/// Calls `observe` with the work of each operation in turn, `stretches` times after a warm-up.
+/// Calls `observe` with the work of each operation in turn, `ranges` times after a warm-up.
 fn in_stretches(
     world: &World,
     (stretches, count): (usize, usize),

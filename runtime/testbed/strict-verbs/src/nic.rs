@@ -1,4 +1,4 @@
-//! The process's one card: its state, under one lock, and the thread that drives it.
+//! The process's one NIC: its state, under one lock, and the thread that drives it.
 
 use crate::completion::{CompletionQueue, ReceiveQueue};
 use crate::memory::Memory;
@@ -44,7 +44,7 @@ impl Shared {
         Instant::now() + Duration::from_micros(self.random.u64(..=longest))
     }
 
-    /// Whether the time has come. If not, the card will wake for it.
+    /// Whether the time has come. If not, the NIC will wake for it.
     pub fn has_come(&mut self, time: Instant) -> bool {
         let come = time <= Instant::now();
         if !come {
@@ -62,7 +62,7 @@ impl Shared {
     }
 }
 
-pub struct Card {
+pub struct Nic {
     pub shared: Shared,
     pub qps: BTreeMap<u32, QueuePair>,
     pub destroyed_qps: BTreeSet<u32>,
@@ -70,7 +70,7 @@ pub struct Card {
     doorbell_rung: bool,
 }
 
-static CARD: LazyLock<Mutex<Card>> = LazyLock::new(|| {
+static NIC: LazyLock<Mutex<Nic>> = LazyLock::new(|| {
     let wire = Wire::join();
     let lid = wire.lid;
     let shared = Shared {
@@ -84,30 +84,30 @@ static CARD: LazyLock<Mutex<Card>> = LazyLock::new(|| {
     };
     std::thread::spawn(|| {
         let _ = std::panic::catch_unwind(run);
-        violation!("the card's thread panicked")
+        violation!("the nic's thread panicked")
     });
-    Mutex::new(Card {
+    Mutex::new(Nic {
         shared,
         qps: BTreeMap::new(),
         destroyed_qps: BTreeSet::new(),
-        // Numbers differ between cards, so that using another rank's key or QP number shows.
+        // Numbers differ between NICs, so that using another rank's key or QP number shows.
         last_handle: u32::from(lid) << 16,
         doorbell_rung: false,
     })
 });
 
-/// The program's end, and the card's.
+/// The program's end, and the NIC's.
 static DOORBELL: LazyLock<(UnixDatagram, UnixDatagram)> =
     LazyLock::new(|| UnixDatagram::pair().expect("a socket pair"));
 
-pub fn card() -> MutexGuard<'static, Card> {
-    CARD.lock().unwrap_or_else(|_| violation!("the card's thread panicked"))
+pub fn nic() -> MutexGuard<'static, Nic> {
+    NIC.lock().unwrap_or_else(|_| violation!("the nic's thread panicked"))
 }
 
-/// Releases the card and wakes its thread.
-pub fn ring_doorbell(mut card: MutexGuard<Card>) {
-    let already_rung = std::mem::replace(&mut card.doorbell_rung, true);
-    drop(card);
+/// Releases the NIC and wakes its thread.
+pub fn ring_doorbell(mut nic: MutexGuard<Nic>) {
+    let already_rung = std::mem::replace(&mut nic.doorbell_rung, true);
+    drop(nic);
     if !already_rung {
         DOORBELL.0.send(&[0]).expect("ringing the doorbell");
     }
@@ -118,15 +118,15 @@ fn run() {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 5000 as libc::c_ulong) };
     let mut polled = vec![wire::interest(&DOORBELL.1, libc::POLLIN)];
     loop {
-        let mut card = card();
+        let mut nic = nic();
         if polled[0].revents != 0 {
             DOORBELL.1.recv(&mut [0]).expect("hearing the doorbell");
-            card.doorbell_rung = false;
+            nic.doorbell_rung = false;
         }
-        for packet in card.shared.wire.receive(&polled) {
-            card.route(packet);
+        for packet in nic.shared.wire.receive(&polled) {
+            nic.route(packet);
         }
-        let Card { shared, qps, .. } = &mut *card;
+        let Nic { shared, qps, .. } = &mut *nic;
         for qp in qps.values_mut() {
             qp.advance_sends(shared);
             qp.serve(shared);
@@ -136,12 +136,12 @@ fn run() {
         polled = vec![wire::interest(&DOORBELL.1, libc::POLLIN)];
         polled.extend(shared.wire.interests());
         let alarm = shared.alarm.take();
-        drop(card);
+        drop(nic);
         wire::wait(&mut polled, alarm.map(|time| time.saturating_duration_since(Instant::now())));
     }
 }
 
-impl Card {
+impl Nic {
     pub fn new_handle(&mut self) -> u32 {
         self.last_handle += 1;
         self.last_handle

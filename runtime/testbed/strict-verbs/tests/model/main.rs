@@ -1,4 +1,4 @@
-//! The double catches what it should, and reorders what it says.
+//! The model catches what it should, and reorders what it says.
 
 mod rig;
 
@@ -68,7 +68,7 @@ fn violations_abort_with_their_cause() {
         // SAFETY: only turns off this process's core dump.
         unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong) };
         VIOLATIONS.iter().find(|(message, _)| *message == case).unwrap().1();
-        // The card may be the one to notice.
+        // The NIC may be the one to notice.
         return thread::sleep(Duration::from_secs(30));
     }
     for (message, _) in VIOLATIONS {

@@ -1,4 +1,4 @@
-//! A minimal verbs program, and the means to run it on the double.
+//! A minimal verbs program, and the means to run it on the model.
 
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
 use std::process::{Command, Output};
@@ -13,7 +13,7 @@ pub fn case() -> Option<String> {
     env::var("DOUBLE_CASE").ok()
 }
 
-/// A command that runs the calling test again, on the double.
+/// A command that runs the calling test again, on the model.
 pub fn rerun(folder: &Path, case: &str, settings: &[(&str, &str)]) -> Command {
     let program = env::current_exe().unwrap();
     let mut command = Command::new(&program);
@@ -34,7 +34,7 @@ pub fn stderr_of_success(output: Output) -> String {
     stderr
 }
 
-/// Runs the body on the double, with a QP connected to itself. The parent gets its stderr.
+/// Runs the body on the model, with a QP connected to itself. The parent gets its stderr.
 pub fn on_double(settings: &[(&str, &str)], body: impl FnOnce(&Rig)) -> Option<String> {
     if case().is_some() {
         body(&Rig::looped());
