@@ -74,19 +74,19 @@ fn has(tool: &str) -> bool {
 
 /// A queue may reach a new length, or a peer stall, in any one range. A cost of the operation
 /// itself shows in all of them.
-fn assert_each_has_a_free_stretch(what: &str, stretches: &Figures) {
-    for (name, counts) in stretches {
-        println!("{what} in each stretch of {name}: {counts:?}");
+fn assert_each_has_a_free_batch(what: &str, batches: &Figures) {
+    for (name, counts) in batches {
+        println!("{what} in each batch of {name}: {counts:?}");
     }
-    assert_eq!(stretches.len(), 14, "there are seven operations on two ranks");
-    let costly = Vec::from_iter(stretches.iter().filter(|(_, counts)| least(counts) > 0.0));
+    assert_eq!(batches.len(), 14, "there are seven operations on two ranks");
+    let costly = Vec::from_iter(batches.iter().filter(|(_, counts)| least(counts) > 0.0));
     assert!(costly.is_empty(), "{what} in steady state: {costly:?}");
 }
 
 #[test]
 fn small_operations_do_not_allocate_on_shm() {
     let outcome = run(Route::Shm, 2, "auto", "allocations 10000");
-    assert_each_has_a_free_stretch("allocations", &figures(&outcome));
+    assert_each_has_a_free_batch("allocations", &figures(&outcome));
 }
 
 #[test]
@@ -98,15 +98,15 @@ fn small_operations_make_no_system_call_on_shm() {
     let folder = scratch();
     let command = ["strace", "-ff", "-o", "trace", COSTS, "system-calls", "20000"];
     run_in(folder.path(), Route::Shm, 2, "auto", &command);
-    let mut stretches = Figures::new();
+    let mut batches = Figures::new();
     for trace in texts(folder.path(), "trace") {
-        for stretch in trace.split("costs-begin:").skip(1) {
-            let name = stretch.split('"').next().unwrap();
-            let calls = stretch.lines().skip(1).position(|line| line.contains("costs-end")).unwrap();
-            stretches.entry(name.into()).or_default().push(calls as f64);
+        for batch in trace.split("costs-begin:").skip(1) {
+            let name = batch.split('"').next().unwrap();
+            let calls = batch.lines().skip(1).position(|line| line.contains("costs-end")).unwrap();
+            batches.entry(name.into()).or_default().push(calls as f64);
         }
     }
-    assert_each_has_a_free_stretch("system calls", &stretches);
+    assert_each_has_a_free_batch("system calls", &batches);
 }
 
 /// The best time for one receive with `many` in the queues must be within `limit` of that with `few`.
@@ -216,7 +216,7 @@ mod model {
     #[test]
     fn small_operations_do_not_allocate() {
         let outcome = run(Route::Model, 2, "eager", "allocations 300");
-        assert_each_has_a_free_stretch("allocations", &figures(&outcome));
+        assert_each_has_a_free_batch("allocations", &figures(&outcome));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A strict test double of an RDMA NIC: it does what hardware may do and Soft-RoCE hides.
+//! A strict model of an RDMA NIC: it does what hardware may do and Soft-RoCE hides.
 //!
 //! Name this crate as a dev-dependency, and `cargo test` puts `libspmd_strict_verbs.so` beside the
 //! test executable. Start each rank with `LD_PRELOAD` set to that file. Never `use` the crate: that

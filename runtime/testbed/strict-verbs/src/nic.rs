@@ -84,7 +84,7 @@ static NIC: LazyLock<Mutex<Nic>> = LazyLock::new(|| {
     };
     std::thread::spawn(|| {
         let _ = std::panic::catch_unwind(run);
-        violation!("the nic's thread panicked")
+        violation!("the NIC's thread panicked")
     });
     Mutex::new(Nic {
         shared,
@@ -101,7 +101,7 @@ static DOORBELL: LazyLock<(UnixDatagram, UnixDatagram)> =
     LazyLock::new(|| UnixDatagram::pair().expect("a socket pair"));
 
 pub fn nic() -> MutexGuard<'static, Nic> {
-    NIC.lock().unwrap_or_else(|_| violation!("the nic's thread panicked"))
+    NIC.lock().unwrap_or_else(|_| violation!("the NIC's thread panicked"))
 }
 
 /// Releases the NIC and wakes its thread.

@@ -82,7 +82,7 @@ impl Wire {
                 Some(Outgoing { stream, bytes: Vec::new() })
             }
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
-            Err(error) => violation!("no nic has LID {lid}: {error}"),
+            Err(error) => violation!("no NIC has LID {lid}: {error}"),
         };
         if let Some(link) = self.outgoing.entry(lid).or_insert_with(connect) {
             link.bytes.extend(bytemuck::bytes_of(header));

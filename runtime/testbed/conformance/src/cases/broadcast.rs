@@ -18,7 +18,7 @@ pub const CASES: &[Case] = &[
 /// Plans with the sizes to try on each: either side of multiples of its chunk.
 fn trials(cx: &Context) -> Vec<(Plan, usize)> {
     let mut trials = vec![(Plan::default(), 0), (Plan::default(), 1), (Plan::default(), LONG)];
-    // On a crowded host this takes more than one lap of the shared stage.
+    // On an oversubscribed host this takes more than one lap of the shared stage.
     trials.extend(cx.by_effort(None, Some((Plan::default(), 2_500_001)), Some((Plan::default(), 2_500_001))));
     let chunks: &[usize] = cx.by_effort(&[700], &[7, 8196], &[1, 40, 8196, 65_536, 200_000]);
     for topology in [Topology::Hypercube, Topology::Linear, Topology::Auto] {

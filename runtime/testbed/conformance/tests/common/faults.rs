@@ -66,7 +66,7 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
     expect(outcome.code.is_some_and(|code| code != 0), "the exit code is not a failure");
     expect(took < PROMISED, &format!("the job lived for another {took:.1?}"));
     expect(!output.contains("carried on"), "a rank carried on");
-    expect(!output.contains("strict-verbs:"), "the nic was misused");
+    expect(!output.contains("strict-verbs:"), "the NIC was misused");
     // MPICH's launcher reports a signal on stdout. The runtime reports on stderr.
     let report = if fault == "kill" { &output } else { &outcome.stderr }.to_lowercase();
     for choices in cause(fault) {

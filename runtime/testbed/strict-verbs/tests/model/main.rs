@@ -7,7 +7,7 @@ use rdma_sys::ibv_wr_opcode::{
     IBV_WR_SEND_WITH_IMM as SEND,
 };
 use rdma_sys::{ibv_qp_state::*, ibv_wc_status::*, *};
-use rig::{ALL_ACCESS, Rig, SIGNALLED, WORDS, case, on_double, rerun, stderr_of_success};
+use rig::{ALL_ACCESS, Rig, SIGNALLED, WORDS, case, on_model, rerun, stderr_of_success};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, process::Stdio, ptr, thread, time::Duration};
@@ -87,7 +87,7 @@ fn happens(attempt: impl FnMut(u64) -> bool) {
 
 #[test]
 fn an_acknowledged_write_is_invisible_until_pushed() {
-    on_double(&[("HIDE_US", "1000000000")], |rig| {
+    on_model(&[("HIDE_US", "1000000000")], |rig| {
         rig.word(0).store(7, SeqCst);
         rig.post_receive(9, 1);
         for (target, push) in [(1, READ), (2, ADD), (3, SEND)] {
@@ -101,7 +101,7 @@ fn an_acknowledged_write_is_invisible_until_pushed() {
 
 #[test]
 fn the_end_of_a_write_lands_before_its_start() {
-    on_double(&[], |rig| {
+    on_model(&[], |rig| {
         happens(|round| {
             (0..128).for_each(|index| rig.word(index).store(round, SeqCst));
             rig.run(WRITE, 0, 128, 128);
@@ -115,7 +115,7 @@ fn the_end_of_a_write_lands_before_its_start() {
 
 #[test]
 fn a_write_overtakes_a_read_unless_fenced() {
-    on_double(&[], |rig| {
+    on_model(&[], |rig| {
         let overtakes = |round, flags| {
             rig.word(0).store(round, SeqCst);
             rig.post(READ, 2, 1, 1, 0);
@@ -130,7 +130,7 @@ fn a_write_overtakes_a_read_unless_fenced() {
 
 #[test]
 fn a_source_is_read_late_unless_inline() {
-    on_double(&[], |rig| {
+    on_model(&[], |rig| {
         let read_late = |round, flags| {
             rig.word(0).store(0, SeqCst);
             rig.post(WRITE, 0, 1, 1, flags);
@@ -145,7 +145,7 @@ fn a_source_is_read_late_unless_inline() {
 
 #[test]
 fn atomics_lose_updates_only_against_the_cpu() {
-    on_double(&[], |rig| {
+    on_model(&[], |rig| {
         for count in 0..100 {
             rig.run(ADD, 0, 1, 1);
             assert_eq!(rig.word(0).load(SeqCst), count);
@@ -166,7 +166,7 @@ fn atomics_lose_updates_only_against_the_cpu() {
 #[test]
 fn settings_allow_waiting_sends_limit_pinning_and_count() {
     let settings = [("ALLOW_RNR", "1"), ("PIN_LIMIT", "1500000"), ("COUNTS", "1")];
-    let stderr = on_double(&settings, |rig| {
+    let stderr = on_model(&settings, |rig| {
         rig.word(0).store(7, SeqCst);
         rig.post(SEND, 0, 0, 1, 0);
         thread::sleep(Duration::from_millis(20));
@@ -189,7 +189,7 @@ fn settings_allow_waiting_sends_limit_pinning_and_count() {
 
 #[test]
 fn a_destroyed_peer_gives_retry_exceeded_and_then_flushes() {
-    on_double(&[], |other| {
+    on_model(&[], |other| {
         // SAFETY: the QP is live, and not used again.
         unsafe { ibv_destroy_qp(other.qp) };
         let rig = Rig::new().connected_to(Some(other.own));

@@ -10,7 +10,7 @@ pub const WORDS: usize = 1 << 17;
 
 /// The case that this process was started to play, if any.
 pub fn case() -> Option<String> {
-    env::var("DOUBLE_CASE").ok()
+    env::var("MODEL_CASE").ok()
 }
 
 /// A command that runs the calling test again, on the model.
@@ -22,7 +22,7 @@ pub fn rerun(folder: &Path, case: &str, settings: &[(&str, &str)]) -> Command {
         .current_dir(folder)
         .env("LD_PRELOAD", program.with_file_name("libspmd_strict_verbs.so"))
         .env("STRICT_VERBS_DIR", folder)
-        .env("DOUBLE_CASE", case)
+        .env("MODEL_CASE", case)
         .envs(settings.iter().map(|(name, value)| (format!("STRICT_VERBS_{name}"), value)));
     command
 }
@@ -35,7 +35,7 @@ pub fn stderr_of_success(output: Output) -> String {
 }
 
 /// Runs the body on the model, with a QP connected to itself. The parent gets its stderr.
-pub fn on_double(settings: &[(&str, &str)], body: impl FnOnce(&Rig)) -> Option<String> {
+pub fn on_model(settings: &[(&str, &str)], body: impl FnOnce(&Rig)) -> Option<String> {
     if case().is_some() {
         body(&Rig::looped());
         return None;

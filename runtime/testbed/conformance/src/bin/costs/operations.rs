@@ -69,16 +69,16 @@ pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
 }
 
 /// Calls `observe` with the work of each operation in turn, `ranges` times after a warm-up.
-fn in_stretches(
+fn in_batches(
     world: &World,
-    (stretches, count): (usize, usize),
+    (batches, count): (usize, usize),
     observe: impl Fn(Operation, &dyn Fn() -> Result<()>) -> Result<()>,
 ) -> Result<()> {
     let region = world.region(2)?;
     for &operation in Operation::value_variants() {
         let work = || operation.run(world, &region, count);
         work()?;
-        for _ in 0..stretches {
+        for _ in 0..batches {
             world.barrier()?;
             observe(operation, &work)?;
         }
@@ -87,7 +87,7 @@ fn in_stretches(
 }
 
 pub fn count_allocations(world: &World, count: usize) -> Result<()> {
-    in_stretches(world, (4, count), |operation, work| {
+    in_batches(world, (4, count), |operation, work| {
         let before = memory::allocations();
         work()?;
         let made = memory::allocations() - before;
@@ -98,7 +98,7 @@ pub fn count_allocations(world: &World, count: usize) -> Result<()> {
 
 /// A mark is a look at a file that does not exist, whose name shows in the trace.
 pub fn mark_for_strace(world: &World, count: usize) -> Result<()> {
-    in_stretches(world, (10, count), |operation, work| {
+    in_batches(world, (10, count), |operation, work| {
         let begin = format!("costs-begin:{operation:?}/{}", world.rank());
         _ = Path::new(&begin).exists();
         work()?;
