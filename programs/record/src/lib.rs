@@ -6,6 +6,7 @@
 mod cell;
 mod error;
 mod lines;
+mod numbers;
 mod reader;
 mod row;
 mod sidecar;
@@ -13,6 +14,7 @@ mod table;
 mod writer;
 
 pub use error::{Error, Result};
+pub use numbers::{Size, median, median_low, scaled, three_digits};
 pub use reader::{Run, read, read_rows, read_sidecar};
 pub use row::{COMMON_COLUMNS, Row};
 pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, sidecar_path};
