@@ -9,9 +9,12 @@ const FALSE: [&str; 5] = ["false", "falsch", "faux", "falso", "onwaar"];
 /// A value, or what is wrong with its cell.
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
+/// The decimal mark that the numbers of a table have shown so far.
+pub(crate) type Mark = Option<char>;
+
 pub(crate) trait Cell: Sized {
     fn to_cell(&self) -> String;
-    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self>;
+    fn from_cell(cell: &str, mark: &mut Mark) -> Parsed<Self>;
 
     fn is_unknown(cell: &str) -> bool {
         is_among(cell, &UNKNOWN)
@@ -22,30 +25,8 @@ fn is_among(cell: &str, words: &[&str]) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
 }
 
-/// What the numbers of a table have shown of its decimal mark.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Notation {
-    #[default]
-    Unseen,
-    Point,
-    Comma,
-}
-
-impl Notation {
-    fn number(&mut self, cell: &str) -> Parsed<f64> {
-        let cell = cell.trim();
-        let (mark, number) = match cell.contains(',') {
-            true => (Self::Comma, cell.replace(',', ".").parse::<f64>()),
-            false => (if cell.contains('.') { Self::Point } else { *self }, cell.parse()),
-        };
-        let number = number.ok().filter(|number| number.is_finite());
-        let number = number.ok_or("is not a plain number. Save numbers without separators or units")?;
-        if ![Self::Unseen, mark].contains(self) {
-            return Err("is ambiguous, since earlier numbers have another decimal mark. Use one throughout");
-        }
-        *self = mark;
-        Ok(number)
-    }
+fn truth(cell: &str) -> Option<bool> {
+    (is_among(cell, &TRUE) || is_among(cell, &FALSE)).then(|| is_among(cell, &TRUE))
 }
 
 /// Whether a spreadsheet would run `text`. Apostrophes are skipped so that text which only looks
@@ -61,7 +42,7 @@ impl Cell for String {
         format!("{guard}{self}")
     }
 
-    fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
+    fn from_cell(cell: &str, _: &mut Mark) -> Parsed<Self> {
         let unguarded = cell.strip_prefix('\'').filter(|text| needs_guard(text));
         Ok(unguarded.unwrap_or(cell).into())
     }
@@ -80,13 +61,11 @@ pub(crate) fn own_cell(value: &String) -> String {
 }
 
 /// The value of an own column, with truth values and decimal marks as the programs write them.
-pub(crate) fn own_value(cell: &str, mut notation: Notation) -> Option<String> {
-    if is_among(cell, &TRUE) || is_among(cell, &FALSE) {
-        Some(is_among(cell, &TRUE).to_string())
-    } else if cell.contains(',') && notation.number(cell).is_ok() {
-        Some(cell.replace(',', "."))
-    } else {
-        String::from_cell(cell, &mut notation).ok().filter(|_| !is_among(cell, &UNKNOWN))
+pub(crate) fn own_value(cell: &str, mut mark: Mark) -> Option<String> {
+    match truth(cell) {
+        Some(truth) => Some(truth.to_string()),
+        None if cell.contains(',') && f64::from_cell(cell, &mut mark).is_ok() => Some(cell.replace(',', ".")),
+        None => String::from_cell(cell, &mut mark).ok().filter(|_| !is_among(cell, &UNKNOWN)),
     }
 }
 
@@ -95,8 +74,16 @@ impl Cell for f64 {
         if self.is_finite() { format!("{self:.3}") } else { String::new() }
     }
 
-    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self> {
-        notation.number(cell)
+    fn from_cell(cell: &str, mark: &mut Mark) -> Parsed<Self> {
+        let found = [',', '.'].into_iter().find(|&mark| cell.contains(mark));
+        let number =
+            if found == Some(',') { cell.trim().replace(',', ".").parse() } else { cell.trim().parse() };
+        let number = number.ok().filter(|number: &f64| number.is_finite());
+        let number = number.ok_or("is not a plain number. Save numbers without separators or units")?;
+        if found.is_some_and(|found| *mark.get_or_insert(found) != found) {
+            return Err("is ambiguous, since earlier numbers have another decimal mark. Use one throughout");
+        }
+        Ok(number)
     }
 }
 
@@ -105,23 +92,22 @@ impl Cell for bool {
         self.to_string()
     }
 
-    fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
+    fn from_cell(cell: &str, _: &mut Mark) -> Parsed<Self> {
         match cell.trim() {
             "1" | "1.0" => Ok(true),
             "0" | "0.0" => Ok(false),
-            _ if is_among(cell, &TRUE) => Ok(true),
-            _ if is_among(cell, &FALSE) => Ok(false),
-            _ => Err("is neither true nor false"),
+            _ => truth(cell).ok_or("is neither true nor false"),
         }
     }
 }
 
-/// pandas writes `8.0` in a column with gaps, and spreadsheets write `1E+12`.
-fn whole_number(cell: &str) -> Parsed<u64> {
+/// A count from its cell, or what is wrong with the cell. pandas writes `8.0` in a column with gaps,
+/// and spreadsheets write `1E+12`.
+pub fn whole_number(cell: &str) -> Result<u64, &'static str> {
     if let Ok(number) = cell.trim().parse() {
         return Ok(number);
     }
-    let number = Notation::default().number(cell)?;
+    let number = f64::from_cell(cell, &mut None)?;
     let grouped = |(before, after): (&str, &str)| before.len() <= 3 && after.len() == 3 && number >= 1.0;
     if cell.trim().split_once(['.', ',']).is_some_and(grouped) {
         Err("is ambiguous: its mark may group thousands. Save numbers without separators")
@@ -139,7 +125,7 @@ macro_rules! integer_cells {
                 self.to_string()
             }
 
-            fn from_cell(cell: &str, _: &mut Notation) -> Parsed<Self> {
+            fn from_cell(cell: &str, _: &mut Mark) -> Parsed<Self> {
                 whole_number(cell)?.try_into().map_err(|_| "is too large")
             }
         }
@@ -152,8 +138,8 @@ impl<T: Cell> Cell for Option<T> {
         self.as_ref().map(T::to_cell).unwrap_or_default()
     }
 
-    fn from_cell(cell: &str, notation: &mut Notation) -> Parsed<Self> {
-        if T::is_unknown(cell) { Ok(None) } else { T::from_cell(cell, notation).map(Some) }
+    fn from_cell(cell: &str, mark: &mut Mark) -> Parsed<Self> {
+        if T::is_unknown(cell) { Ok(None) } else { T::from_cell(cell, mark).map(Some) }
     }
 }
 
@@ -176,7 +162,7 @@ mod tests {
             ("'=1", "''=1"),
         ] {
             assert_eq!(text.to_string().to_cell(), cell);
-            assert_eq!(String::from_cell(cell, &mut Notation::Unseen).unwrap(), text);
+            assert_eq!(String::from_cell(cell, &mut None).unwrap(), text);
         }
     }
 

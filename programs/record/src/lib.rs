@@ -5,7 +5,6 @@
 
 mod cell;
 mod error;
-mod lines;
 mod numbers;
 mod reader;
 mod row;
@@ -13,11 +12,12 @@ mod sidecar;
 mod table;
 mod writer;
 
+pub use cell::whole_number;
 pub use error::{Error, Result};
 pub use numbers::{Size, median, median_low, scaled, three_digits};
-pub use reader::{Run, read, read_rows, read_sidecar};
+pub use reader::{Run, read, read_rows};
 pub use row::{COMMON_COLUMNS, Row};
-pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, sidecar_path};
+pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, read_sidecar, sidecar_path};
 pub use writer::Writer;
 
 /// The version of the files. Adding a column or a key keeps it; changing a meaning raises it.

@@ -1,16 +1,20 @@
-//! Reads a record back, also after a spreadsheet, pandas or `cat` has been at it.
+//! Reads a CSV back, also after a spreadsheet, pandas or `cat` has been at it.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{BufReader, Bytes, Read};
+use std::iter::Peekable;
 use std::path::Path;
 
-use crate::lines::{LONGEST_LINE, Lines};
-use crate::table::{SEPARATORS, Table};
-use crate::{Error, Result, Row, Sidecar, check_format, sidecar_path};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+
+use crate::table::Table;
+use crate::{Error, Result, Row, Sidecar, read_sidecar};
 
 /// How far a title may reach before the file counts as someone else's.
 const MOST_TITLE_LINES: u64 = 1000;
-const LARGEST_SIDECAR: u64 = 256 << 20;
+/// Far above the longest label that a command line can hold.
+const LONGEST_LINE: usize = 1 << 20;
+const OPEN_QUOTE: &str = "a quote is opened and never closed";
 
 /// What a run left.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,11 +34,10 @@ pub struct Run {
 pub fn read(path: &Path) -> Result<Run> {
     let mut rows = Vec::new();
     let file = File::open(path).map_err(|cause| Error::Read(path.into(), cause))?;
-    let run = Reader::new(path, file, |row| {
+    let run = Reader::read(path, file, |row| {
         rows.push(row);
         Ok(())
-    })
-    .read()?;
+    })?;
     Ok(Run { rows, sidecar: read_sidecar(path)?, ..run })
 }
 
@@ -45,188 +48,132 @@ pub fn read_rows(
     source: impl Read,
     take: impl FnMut(Row) -> std::result::Result<(), String>,
 ) -> Result<Vec<String>> {
-    Ok(Reader::new(path, source, take).read()?.warnings)
+    Ok(Reader::read(path, source, take)?.warnings)
 }
 
-/// Reads the sidecar beside the CSV at `csv`, if there is one.
-pub fn read_sidecar(csv: &Path) -> Result<Option<Sidecar>> {
-    let path = sidecar_path(csv);
-    let mut json = String::new();
-    match File::open(&path).and_then(|file| file.take(LARGEST_SIDECAR).read_to_string(&mut json)) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(Error::Read(path, cause)),
-        Ok(_) => parse_sidecar(&json).map(Some).map_err(|why| Error::Format(path, why)),
-    }
-}
-
-fn parse_sidecar(json: &str) -> std::result::Result<Sidecar, String> {
-    #[derive(serde::Deserialize)]
-    struct Version {
-        format: u32,
-    }
-    let json = json.trim_start_matches('\u{feff}');
-    check_format(serde_json::from_str::<Version>(json).map_err(|cause| cause.to_string())?.format)?;
-    serde_json::from_str(json).map_err(|cause| cause.to_string())
-}
-
-struct Reader<'p, R, F> {
+/// Goes line by line, because each file in a `cat` may have its own separator.
+struct Reader<'p, R: Read, F> {
     path: &'p Path,
-    lines: Lines<R>,
+    bytes: Peekable<Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>>,
+    /// Of the latest line, from 1.
+    number: u64,
     take: F,
     run: Run,
-    /// The operation and the last cell of the latest row.
-    latest: (String, Vec<u8>),
-    /// The first and last of some lines that are no rows, and why. They are harmless at the end of
-    /// a table, and damage in its middle.
-    strays: Option<(u64, u64, String)>,
 }
 
 impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R, F> {
-    fn new(path: &'p Path, source: R, take: F) -> Self {
-        let lines = Lines::new(source);
-        Self { path, lines, take, run: Run::default(), latest: Default::default(), strays: None }
-    }
-
-    fn read(mut self) -> Result<Run> {
-        let mut table = Some(self.first_header()?);
-        while let Some(mut current) = table {
-            for column in &current.own_columns {
-                if !self.run.own_columns.contains(column) {
-                    self.run.own_columns.push(column.clone());
-                }
+    fn read(path: &'p Path, source: R, take: F) -> Result<Run> {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let bytes = BufReader::new(text).bytes().peekable();
+        let mut reader = Self { path, bytes, number: 0, take, run: Run::default() };
+        let mut next = None;
+        while next.is_none() {
+            let mut line = Vec::new();
+            if !reader.append_line(&mut line)?
+                || line.len() > LONGEST_LINE
+                || reader.number > MOST_TITLE_LINES
+            {
+                return Err(Error::Foreign(path.into()));
             }
-            table = self.rows_under(&mut current)?;
-            match self.strays.take() {
-                Some((first, last, _)) if first == last => {
-                    self.warn(first, "is no whole row, and is left out")
-                }
-                Some((first, last, _)) => {
-                    self.warn(first, &format!("to {last} are no rows, and are left out"))
-                }
-                None => {}
-            }
+            next = Table::under(&line, reader.number);
         }
-        Ok(self.run)
-    }
-
-    fn first_header(&mut self) -> Result<Table> {
-        let mut line = Vec::new();
-        while self.lines.number < MOST_TITLE_LINES && line.len() <= LONGEST_LINE {
-            line.clear();
-            if !self.lines.append_to(&mut line).map_err(|cause| Error::Read(self.path.into(), cause))? {
-                break;
-            }
-            if let Some(table) = Table::under(&line, self.lines.number) {
-                return Ok(table);
-            }
+        while let Some(mut table) = next {
+            next = reader.rows_under(&mut table)?;
+            table.own_columns.retain(|column| !reader.run.own_columns.contains(column));
+            reader.run.own_columns.extend(table.own_columns);
         }
-        Err(Error::Foreign(self.path.into()))
+        Ok(reader.run)
     }
 
     /// Returns the next table, if one follows.
     fn rows_under(&mut self, table: &mut Table) -> Result<Option<Table>> {
-        let mut line = Vec::new();
-        loop {
-            line.clear();
-            if !self.append_line(&mut line)? {
-                return Ok(None);
-            }
-            let number = self.lines.number;
-            let mut closed = table.cells.split(&line);
-            while !closed && glued_header(&line, number).is_none() {
-                let known = line.len();
-                if !self.append_line(&mut line).map_err(|_| self.open_quote(number))? {
+        // Lines that are no rows are harmless at the end of a table, and damage in its middle.
+        let mut strays: Option<(u64, u64, String)> = None;
+        let (mut next, mut line) = (None, Vec::new());
+        while next.is_none() && self.append_line(&mut line)? {
+            let (number, mut last_line) = (self.number, 0);
+            let mut is_closed = table.split(&line);
+            while !is_closed && Table::glued(&line, last_line, number).is_none() {
+                last_line = line.len();
+                if !self.append_line(&mut line)? {
                     break;
                 }
-                closed = line[known..].contains(&b'"') && table.cells.split(&line);
+                is_closed = line[last_line..].contains(&b'"') && table.split(&line);
             }
-            let ended = line.ends_with(b"\n") || line.ends_with(b"\r");
-            let row = match closed {
-                true if table.cells.filled().next().is_none() => continue,
-                true if ended => table.row(),
-                _ => Err(String::new()),
-            };
-            let why = match row {
-                Ok(row) => {
-                    self.latest = (row.operation.clone(), table.last_cell().to_ascii_lowercase());
-                    self.deliver(row, number)?;
-                    continue;
-                }
-                Err(why) => why,
-            };
-
-            if let Some((start, next)) = glued_header(&line, self.lines.number) {
-                self.unended_row(table, &line[..start], number)?;
-                return Ok(Some(next));
-            } else if !ended {
-                self.unended_row(table, &line, number)?;
-            } else if !closed {
-                return Err(self.open_quote(number));
-            } else if let Some(next) = Table::under(&line, number) {
-                return Ok(Some(next));
-            } else if table.is_short() || table.is_sparse() || table.stops_early() {
-                self.strays.get_or_insert((number, number, why)).1 = number;
-            } else {
-                return Err(self.fault(number, &why));
+            if line.len() > LONGEST_LINE {
+                let why = if is_closed { "it is longer than the limit of 1 MiB" } else { OPEN_QUOTE };
+                return Err(self.fault(number, why));
             }
+            let is_ended = matches!(line.last(), Some(b'\n' | b'\r'));
+            let parsed = if is_closed && is_ended { table.row() } else { Err(OPEN_QUOTE.into()) };
+            let row = match parsed {
+                Ok(row) => Some(row),
+                Err(_) if is_closed && table.filled().next().is_none() => None,
+                Err(why) => match Table::glued(&line, last_line, self.number) {
+                    Some((row, header)) => {
+                        next = Some(header);
+                        self.unended_row(table, row, number)?
+                    }
+                    None if !is_ended => self.unended_row(table, &line, number)?,
+                    None => {
+                        next = Table::under(&line, number);
+                        if next.is_none() && is_closed && table.is_stray() {
+                            strays.get_or_insert((number, number, why)).1 = number;
+                        } else if next.is_none() {
+                            return Err(self.fault(number, &why));
+                        }
+                        None
+                    }
+                },
+            };
+            match (row, &strays) {
+                (None, _) => {}
+                (Some(_), Some((first, _, why))) => return Err(self.fault(*first, why)),
+                (Some(row), None) => (self.take)(row).map_err(|why| self.fault(number, &why))?,
+            }
+            line.clear();
         }
+        match strays {
+            Some((first, last, _)) if first == last => self.warn(first, "is no whole row, and is left out"),
+            Some((first, last, _)) => self.warn(first, &format!("to {last} are no rows, and are left out")),
+            None => {}
+        }
+        Ok(next)
     }
 
-    /// A killed job leaves no line end, and neither do some editors.
-    fn unended_row(&mut self, table: &mut Table, line: &[u8], number: u64) -> Result<()> {
-        let has_all_cells = table.cells.split(line) && !table.is_short() && !table.stops_early();
-        let (last, (operation, usual)) = (table.last_cell().to_ascii_lowercase(), &self.latest);
-        let begins = |whole: &[u8]| whole.len() > last.len() && whole.starts_with(&last);
-        let is_part_of_a_word = !last.is_empty() && (begins(usual) || begins(b"true") || begins(b"false"));
-        let row = (has_all_cells && !is_part_of_a_word).then(|| table.row());
-        let row = row.transpose().map_err(|why| self.fault(number, &why))?;
-        // Another operation may well leave the cell empty.
-        let Some(row) = row.filter(|row| !(begins(usual) && row.operation == *operation)) else {
+    /// A broken copy leaves no line end, and neither do some editors.
+    fn unended_row(&mut self, table: &mut Table, line: &[u8], number: u64) -> Result<Option<Row>> {
+        let Some((row, is_sure)) = table.unended_row(line).map_err(|why| self.fault(number, &why))? else {
             self.warn(number, "is cut short, and is left out");
-            return Ok(());
+            return Ok(None);
         };
-        if last != *usual && last.last().is_none_or(u8::is_ascii_digit) {
+        if !is_sure {
             self.warn(number, "has no line end, so its last cell may be cut short");
         }
-        self.deliver(row, number)
+        Ok(Some(row))
     }
 
-    fn deliver(&mut self, row: Row, number: u64) -> Result<()> {
-        match &self.strays {
-            Some((first, _, why)) => Err(self.fault(*first, why)),
-            None => (self.take)(row).map_err(|why| self.fault(number, &why)),
-        }
-    }
-
+    /// Appends a line with its end, but stops beyond [`LONGEST_LINE`]. False if that added nothing.
     fn append_line(&mut self, text: &mut Vec<u8>) -> Result<bool> {
-        let found = self.lines.append_to(text).map_err(|cause| Error::Read(self.path.into(), cause))?;
-        if text.len() > LONGEST_LINE {
-            return Err(self.fault(self.lines.number, "it is longer than the limit of 1 MiB"));
+        let before = text.len();
+        while text.len() <= LONGEST_LINE
+            && let Some(byte) = self.bytes.next()
+        {
+            let byte = byte.map_err(|cause| Error::Read(self.path.into(), cause))?;
+            text.push(byte);
+            if byte == b'\n' || (byte == b'\r' && !matches!(self.bytes.peek(), Some(Ok(b'\n')))) {
+                break;
+            }
         }
-        Ok(found)
+        self.number += 1;
+        Ok(text.len() > before)
     }
 
     fn warn(&mut self, number: u64, what: &str) {
         self.run.warnings.push(format!("{}: line {number} {what}", self.path.display()));
     }
 
-    fn open_quote(&self, number: u64) -> Error {
-        self.fault(number, "a quote is opened and never closed")
-    }
-
     fn fault(&self, number: u64, why: &str) -> Error {
         Error::Format(self.path.into(), format!("line {number}: {why}"))
     }
-}
-
-/// Where `cat` has put a header straight after a row without a line end.
-fn glued_header(line: &[u8], number: u64) -> Option<(usize, Table)> {
-    let lower = line.to_ascii_lowercase();
-    let start = SEPARATORS.into_iter().find_map(|separator| {
-        memchr::memmem::find(&lower, &[b"format".as_slice(), &[separator], b"run_id"].concat())
-    })?;
-    let row = line[..start].strip_suffix("\u{feff}".as_bytes()).unwrap_or(&line[..start]);
-    // Anything else before `format` is an extra column of the header.
-    row.first().filter(|first| first.is_ascii_digit())?;
-    Some((row.len(), Table::under(&line[start..], number)?))
 }

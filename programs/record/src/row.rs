@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::cell::{Cell, Notation, own_cell, own_value};
+use crate::cell::{Cell, Mark, own_cell, own_value};
 
 /// Derives the struct, the header, the writing and the parsing from one list, so they can't drift.
 macro_rules! common_columns {
@@ -26,10 +26,10 @@ macro_rules! common_columns {
 
             fn from_common_cells<'a>(
                 cells: &mut impl Iterator<Item = &'a str>,
-                notation: &mut Notation,
+                mark: &mut Mark,
             ) -> Result<Self, String> {
                 Ok(Self {
-                    $($name: parse(stringify!($name), cells.next(), notation)?,)*
+                    $($name: parse(stringify!($name), cells.next(), mark)?,)*
                     own: BTreeMap::new(),
                 })
             }
@@ -84,9 +84,9 @@ common_columns! {
     verified: Option<bool>,
 }
 
-fn parse<T: Cell>(column: &str, cell: Option<&str>, notation: &mut Notation) -> Result<T, String> {
+fn parse<T: Cell>(column: &str, cell: Option<&str>, mark: &mut Mark) -> Result<T, String> {
     let cell = cell.unwrap_or_default();
-    T::from_cell(cell, notation).map_err(|fault| {
+    T::from_cell(cell, mark).map_err(|fault| {
         let shown: String = cell.chars().take(40).collect();
         format!("{shown:?} in the column {column} {fault}")
     })
@@ -106,14 +106,25 @@ impl Row {
     pub(crate) fn from_cells<'a>(
         mut cells: impl Iterator<Item = &'a str>,
         own_columns: &[String],
-        notation: &mut Notation,
+        mark: &mut Mark,
     ) -> Result<Self, String> {
-        let mut row = Self::from_common_cells(&mut cells, notation)?;
-        for (name, cell) in own_columns.iter().zip(cells) {
-            if let Some(value) = own_value(cell, *notation) {
-                row.own.insert(name.clone(), value);
-            }
+        let mut row = Self::from_common_cells(&mut cells, mark)?;
+        let own = |(name, cell): (&String, _)| Some((name.clone(), own_value(cell, *mark)?));
+        row.own.extend(own_columns.iter().zip(cells).filter_map(own));
+        if row.has_grouped_time() {
+            return Err("its times and rate disagree a thousandfold, so a mark that groups thousands looks \
+                        like a decimal one. Save numbers without separators"
+                .into());
         }
         Ok(row)
+    }
+
+    /// `41,200` reads as 41.2, and only the row's other numbers can show that it means 41200.
+    fn has_grouped_time(&self) -> bool {
+        let mean = self.bytes.zip(self.bytes_per_s).map(|(bytes, rate)| bytes as f64 * 1e9 / rate);
+        let range = self.min_ns.zip(self.max_ns);
+        let times = [self.mean_ns.zip(mean.zip(mean)), self.median_ns.zip(range), self.p99_ns.zip(range)];
+        let mut times = times.into_iter().flatten();
+        times.any(|(ns, (low, high))| ns < low / 100.0 && (0.99 * low..=1.01 * high).contains(&(1000.0 * ns)))
     }
 }

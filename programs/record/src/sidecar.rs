@@ -1,9 +1,15 @@
 //! How a run was made: the JSON file beside the CSV.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, check_format};
+
+const LARGEST_SIDECAR: u64 = 256 << 20;
 
 /// The JSON file of a run. `None` is unknown, and `null` in the file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -131,4 +137,25 @@ pub fn sidecar_path(csv: &Path) -> PathBuf {
     let mut name = csv.as_os_str().to_owned();
     name.push(".json");
     name.into()
+}
+
+/// Reads the sidecar beside the CSV at `csv`, if there is one.
+pub fn read_sidecar(csv: &Path) -> Result<Option<Sidecar>> {
+    let path = sidecar_path(csv);
+    let mut json = String::new();
+    match File::open(&path).and_then(|file| file.take(LARGEST_SIDECAR).read_to_string(&mut json)) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::Read(path, cause)),
+        Ok(_) => parse_sidecar(&json).map(Some).map_err(|why| Error::Format(path, why)),
+    }
+}
+
+fn parse_sidecar(json: &str) -> std::result::Result<Sidecar, String> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let json = json.trim_start_matches('\u{feff}');
+    check_format(serde_json::from_str::<Version>(json).map_err(|cause| cause.to_string())?.format)?;
+    serde_json::from_str(json).map_err(|cause| cause.to_string())
 }

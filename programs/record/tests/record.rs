@@ -19,6 +19,16 @@ fn create(path: &Path) -> spmd_record::Result<Writer> {
     Writer::create(path, &["memory", "touch"], sample().sidecar.unwrap())
 }
 
+fn sample_text() -> String {
+    fs::read_to_string(sample_path()).unwrap()
+}
+
+fn read_text(text: &str) -> spmd_record::Result<Run> {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("run.csv"), text).unwrap();
+    read(&folder.path().join("run.csv"))
+}
+
 fn file_count(folder: &Path) -> usize {
     fs::read_dir(folder).unwrap().count()
 }
@@ -46,8 +56,7 @@ fn format_1_is_written_byte_for_byte() {
         writer.write(row).unwrap();
     }
     writer.finish().unwrap();
-    let text = |path: &Path| fs::read_to_string(path).unwrap();
-    assert_eq!(text(&path), text(&sample_path()));
+    assert_eq!(fs::read_to_string(&path).unwrap(), sample_text());
     assert_eq!(read(&path).unwrap(), sample());
     assert_eq!(file_count(folder.path()), 2);
 }
@@ -57,12 +66,13 @@ fn a_run_in_progress_is_readable_and_unfinished() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("run.csv");
     let mut row = sample().rows.remove(0);
-    row.label = "two\nlines".into();
     let mut writer = create(&path).unwrap();
-    writer.write(&row).unwrap();
-    let run = read(&path).unwrap();
-    assert_eq!(run.rows, [row]);
-    assert!(!run.sidecar.unwrap().finished);
+    for label in ["two\nlines", "\r\n\n\"", "format,run_id\nformat;run_id\n", "\u{feff}\u{fffd}"] {
+        row.label = label.into();
+        writer.write(&row).unwrap();
+        assert_eq!(read(&path).unwrap().rows.last(), Some(&row));
+    }
+    assert!(!read(&path).unwrap().sidecar.unwrap().finished);
 }
 
 #[test]
@@ -97,9 +107,7 @@ fn an_undeclared_column_is_refused() {
 
 #[test]
 fn damaged_files_are_refused_with_the_reason() {
-    let good = fs::read_to_string(sample_path()).unwrap();
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("bad.csv");
+    let good = sample_text();
     for (text, reason) in [
         (String::new(), "not a result file"),
         (good.replace("p99_ns", "p95_ns"), "p99_ns"),
@@ -115,44 +123,39 @@ fn damaged_files_are_refused_with_the_reason() {
         (good.replace(",touch", ",Bytes"), "the header on line 1 has the column bytes twice"),
         (good.replacen('\n', "\n1,half a row\n", 1), "line 2: it has 2 cells"),
         (good.clone() + "1,\"open\n1,more\n", "line 4: a quote is opened and never closed"),
+        (good.clone() + "1,\"open" + &"\n".repeat(2 << 20), "line 4: a quote is opened and never closed"),
         (good.clone() + &"x".repeat(2 << 20), "line 4: it is longer than the limit"),
     ] {
-        fs::write(&path, text).unwrap();
-        let message = read(&path).unwrap_err().to_string();
-        assert!(message.contains("bad.csv"), "{message}");
-        assert!(message.contains(reason), "{message}");
+        let message = read_text(&text).unwrap_err().to_string();
+        assert!(message.contains("run.csv") && message.contains(reason), "{message}");
     }
 }
 
 #[test]
 fn a_file_cut_at_any_byte_gives_its_whole_rows_also_before_another_file() {
-    let good = fs::read_to_string(sample_path()).unwrap();
+    let good = sample_text();
     let [header, row, _] = good.split_inclusive('\n').collect::<Vec<_>>()[..] else { panic!() };
-    let (folder, whole) = (tempdir().unwrap(), sample().rows);
-    let path = folder.path().join("cut.csv");
+    let whole = sample().rows;
     for kept in 1..row.len() {
         for (next, next_rows) in [("", &[][..]), (&*good, &whole[..])] {
-            fs::write(&path, [header, row, &row[..kept], next].concat()).unwrap();
-            let run = read(&path).unwrap();
+            let run = read_text(&[header, row, &row[..kept], next].concat()).unwrap();
             let lacks_only_its_end = kept == row.len() - 1;
             let first_rows = vec![whole[0].clone(); 1 + usize::from(lacks_only_its_end)];
             assert_eq!(run.rows, [&first_rows, next_rows].concat(), "{kept}");
-            let warning = format!("{}: line 3 is cut short, and is left out", path.display());
-            assert_eq!(run.warnings, Vec::from_iter((!lacks_only_its_end).then_some(warning)), "{kept}");
+            let warned =
+                run.warnings.iter().map(|text| text.ends_with("line 3 is cut short, and is left out"));
+            assert!(warned.eq((!lacks_only_its_end).then_some(true)), "{kept}");
         }
     }
 }
 
 #[test]
 fn a_cut_line_that_a_spreadsheet_has_padded_gives_no_wrong_time() {
-    let good = fs::read_to_string(sample_path()).unwrap();
+    let good = sample_text();
     let [header, row, _] = good.split_inclusive('\n').collect::<Vec<_>>()[..] else { panic!() };
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("cut.csv");
     for kept in row.find("pingpong").unwrap()..row.find("true").unwrap() {
         let padding = ",".repeat(row[kept..].matches(',').count());
-        fs::write(&path, [header, row, &row[..kept], &padding, "\r\n"].concat()).unwrap();
-        let run = read(&path).unwrap();
+        let run = read_text(&[header, row, &row[..kept], &padding, "\r\n"].concat()).unwrap();
         assert_eq!(run.rows.iter().filter(|row| row.median_ns.is_some()).count(), 1, "{kept}");
         assert_eq!(run.rows.len() + run.warnings.len(), 2, "{kept}");
     }
