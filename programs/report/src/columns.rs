@@ -1,6 +1,6 @@
 //! What the programs' own columns mean.
 
-use spmd_record::Row;
+use spmd_record::{Row, whole_number};
 
 use crate::output::printable;
 use crate::study::{Case, Setting, Work};
@@ -78,10 +78,9 @@ fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Se
             (Flag, other) => {
                 return Err(format!("{other:.40} in the column {column} is neither true nor false"));
             }
-            (Count, _) => match number(row, column)?.unwrap_or_default() {
-                count if count.fract() == 0.0 => Setting::Count(count as u64),
-                count => return Err(format!("{count} in the column {column} is not a whole number")),
-            },
+            (Count, count) => Setting::Count(
+                whole_number(count).map_err(|fault| format!("{count:.40} in the column {column} {fault}"))?,
+            ),
         };
         settings.push((column.into(), setting));
     }

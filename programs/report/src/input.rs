@@ -1,5 +1,6 @@
 //! From files and folders to a [`Study`].
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
@@ -168,11 +169,7 @@ impl Loader {
         // One order, however the rows were sorted; and a run that is in two files counts once.
         for run in &mut runs {
             run.points.sort_unstable_by(|a, b| {
-                let cases = if Rc::ptr_eq(&a.case, &b.case) {
-                    std::cmp::Ordering::Equal
-                } else {
-                    a.case.cmp(&b.case)
-                };
+                let cases = if Rc::ptr_eq(&a.case, &b.case) { Ordering::Equal } else { a.case.cmp(&b.case) };
                 cases.then((a.rank, a.peer).cmp(&(b.rank, b.peer))).then(a.median_ns.total_cmp(&b.median_ns))
             });
             run.points.dedup();

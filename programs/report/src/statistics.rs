@@ -2,13 +2,7 @@
 
 /// NaN of no values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    let (count, middle) = (values.len(), values.len() / 2);
-    if count == 0 {
-        return f64::NAN;
-    }
-    let (below, &mut upper, _) = values.select_nth_unstable_by(middle, f64::total_cmp);
-    if count % 2 == 1 { upper } else { (extent(below.iter().copied()).1 + upper) / 2.0 }
+    spmd_record::median(values).unwrap_or(f64::NAN)
 }
 
 /// The least and the greatest.
@@ -49,11 +43,6 @@ impl Fit {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_median_of_an_even_count_lies_between_the_middle_two() {
-        assert_eq!((median([9.0, 1.0, 2.0]), median([9.0, 1.0, 4.0, 2.0])), (2.0, 3.0));
-    }
 
     #[test]
     fn the_fit_recovers_a_model_and_declines_to_extrapolate() {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use spmd_record::Sidecar;
+use spmd_record::{Sidecar, Size};
 
 use crate::units;
 
@@ -169,7 +169,7 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.operation)?;
         if self.bytes > 0 {
-            write!(f, " {}", units::exact_size(self.bytes))?;
+            write!(f, " {}", Size::exact(self.bytes))?;
         }
         self.describe(&[]).iter().try_for_each(|word| write!(f, ", {word}"))
     }

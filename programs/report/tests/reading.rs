@@ -84,6 +84,10 @@ fn up_to_the_runs(page: &str) -> String {
     page.split("id=\"runs\"").next().unwrap().into()
 }
 
+fn figures(page: &str) -> &str {
+    &page[page.find("<figure").unwrap()..]
+}
+
 #[test]
 fn every_form_of_every_programs_file_gives_the_same_page() {
     for program in PROGRAMS {
@@ -112,7 +116,6 @@ fn files_joined_with_cat_match_their_folder_without_sidecars() {
     }
     let apart = up_to_the_runs(&folder.page("bare"));
     assert!(up_to_the_runs(&page_of(joined)) == apart);
-    let figures = |page: &str| page.split_once("<figure").unwrap().1.to_owned();
     assert!(figures(&up_to_the_runs(&folder.page("\"$runs\""))) == figures(&apart), "with sidecars");
 }
 
@@ -145,17 +148,14 @@ fn a_cut_off_last_line_is_reported_and_the_rest_is_used() {
     let page = folder.read("report.html");
     assert_has(&page, &[&warning]);
     let rest = page_of(&csv[..=csv.trim_end().rfind('\n').unwrap()]);
-    let figures =
-        |page: &str| page[page.find("<figure").unwrap()..page.rfind("</figure").unwrap()].to_owned();
-    assert!(figures(&page) == figures(&rest));
+    assert!(up_to_the_runs(figures(&page)) == up_to_the_runs(figures(&rest)));
 }
 
 #[test]
 fn a_missing_last_line_end_loses_no_row() {
     for program in PROGRAMS {
         let csv = real(&format!("{program}.csv"));
-        let figures = |page: String| page[page.find("<figure").unwrap()..].to_owned();
-        assert!(figures(page_of(csv.trim_end())) == figures(page_of(&csv)), "{program}");
+        assert!(figures(&page_of(csv.trim_end())) == figures(&page_of(&csv)), "{program}");
     }
 }
 
@@ -175,7 +175,8 @@ fn what_is_ambiguous_or_newer_is_refused_with_file_line_and_cause() {
         ("format", "2", "format 2 is newer"),
         ("median_ns", "1,234", "is ambiguous"),
         ("bytes", "32.768", "is ambiguous"),
-        ("alignment", "1.024", "not a whole number"),
+        ("alignment", "1.5", "not a whole number"),
+        ("alignment", "1.000", "is ambiguous"),
         ("alignment", "", "alignment is empty or missing"),
         ("median_ns", "-5", "can't have been measured"),
         ("median_ns", "1e300", "can't have been measured"),

@@ -1,5 +1,7 @@
 //! testalign: throughput against the alignment of the source.
 
+use spmd_record::Size;
+
 use super::Section;
 use super::overlay::{Quantity, Together, group_by, overlays, sources, tracks, variant};
 use crate::statistics::median;
@@ -26,7 +28,7 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
             ));
         }
     }
-    let name = |case: &Case| format!("{}, {}", variant(case, &["alignment"]), units::exact_size(case.bytes));
+    let name = |case: &Case| format!("{}, {}", variant(case, &["alignment"]), Size::exact(case.bytes));
     for overlay in overlays(&tracks(&sources, name, |case| case.count("alignment")), Together::RunsOfAVariant)
     {
         let x = ("alignment of the source", units::size as fn(f64) -> String);

@@ -1,5 +1,7 @@
 //! pipebcast: time by topology and pipe size, and the best plan for each size.
 
+use spmd_record::Size;
+
 use super::Section;
 use super::overlay::{
     CLEAR_LEAD, Quantity, Source, Together, group_by, median_ns, merged, overlays, sources, tracks,
@@ -29,7 +31,7 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     if runs.iter().any(|run| run.ranks != runs[0].ranks) {
         let sources = merged(runs, false);
         let is_shown = |case: &Case| case.word("topology") == "auto" && !case.is("concurrent");
-        let size = |case: &Case| units::exact_size(case.bytes);
+        let size = |case: &Case| Size::exact(case.bytes);
         for overlay in overlays(
             &tracks(&sources, size, |case| is_shown(case).then_some(case.ranks as u64)),
             Together::VariantsOfARun,
@@ -50,7 +52,7 @@ fn rank_plans(section: &mut Section, source: &Source) {
         let plans = group_by(points, |point| Some(plan(&point.case)));
         let mut plans = Vec::from_iter(plans.into_iter().map(|(plan, points)| (plan, median_ns(&points))));
         plans.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let ((best, best_ns), size) = (&plans[0], units::exact_size(bytes));
+        let ((best, best_ns), size) = (&plans[0], Size::exact(bytes));
         let (next, ratio) =
             plans.get(1).map_or(("-", "-".into()), |(plan, ns)| (plan, format!("{:.2}", ns / best_ns)));
         let time = units::time(*best_ns);

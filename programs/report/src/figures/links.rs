@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use spmd_record::median_low;
+
 use super::Section;
 use super::overlay::{group_by, median_ns, sources};
 use crate::plot::{Axis, Colour, Layer, Mark, Plot};
@@ -54,9 +56,8 @@ impl<'s> Scan<'s> {
             group_by(retests, |point| pair(point).filter(|_| point.case.word("verdict") != "reference"));
         let mut scan = Self { ratios: Vec::new(), medians: Vec::new(), suspects };
         for (transport, points) in group_by(rounds, |&point| Some(&point.case.transport)) {
-            // Of two middle values the faster, as in the program: half of the pairs may be slow.
-            let mut times = Vec::from_iter(points.iter().map(|point| point.median_ns));
-            let typical_ns = *times.select_nth_unstable_by((points.len() - 1) / 2, f64::total_cmp).1;
+            // As in the program: half of the pairs may be slow.
+            let typical_ns = median_low(points.iter().map(|point| point.median_ns)).unwrap_or(f64::NAN);
             scan.medians.push(format!("{} over {transport}", figure(points[0], typical_ns)));
             scan.ratios
                 .extend(points.iter().filter_map(|point| Some((pair(point)?, point.median_ns / typical_ns))));
