@@ -73,22 +73,14 @@ fn unlike_transports_are_paired_only_on_request() {
 fn what_else_differed_is_listed() {
     let folder = Folder::new();
     let script = r#"
-        for side in old new; do mkdir $side; cp "$runs"/../../../record/tests/format-1/sample.* $side; done
+        for side in old new; do mkdir $side; cp "$sample".* $side; done
         sed -i -E 's/("(kernel|firmware|mpi_library)": )[^,]*/\1"new \2"/' new/sample.json
         sed -i -E 's/("firmware": )[^,]*/\1"20.1"/; s/"shared": false/"shared": true/' old/sample.json"#;
     folder.shell(script).assert(0, &[]);
     let said = folder.report("compare old new");
-    said.assert(
-        0,
-        &[
-            "differs: firmware: 20.1 -> new firmware\n",
-            "-> new kernel\n",
-            "-> new mpi_library\n",
-            "differs: binding",
-        ],
-    );
+    said.assert(0, &["differs: firmware: 20.1 -> new firmware\n", "-> new kernel\n", "-> new mpi_library\n"]);
     assert_eq!(said.stdout.matches("differs: ").count(), 4, "{said:?}");
-    said.assert(0, &["say nothing about hardware"]);
+    said.assert(0, &["differs: binding", "say nothing about hardware"]);
 }
 
 #[test]
@@ -129,7 +121,7 @@ fn a_users_own_columns_keep_rows_apart_and_repeats_are_reported() {
         .write("own.csv", real("testalign.csv").replace("testalign", "mine").replace("alignment", "stride"));
     folder
         .report("compare own.csv own.csv")
-        .assert(0, &["stride 4096", "78 too noisy", "not judged: 78 of the 78"]);
+        .assert(0, &["stride 4096", "18 too noisy", "not judged: 18 of the 18"]);
     folder.write("twice.csv", pingpong("same", |_| 1.0) + &pingpong("same", |_| 2.0));
     folder
         .report("compare twice.csv twice.csv")

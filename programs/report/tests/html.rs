@@ -180,11 +180,7 @@ fn a_scan_that_failed_without_suspects_leads_the_page() {
 #[test]
 fn wrong_data_an_unfinished_run_and_emulation_lead_the_page() {
     let folder = Folder::new();
-    folder
-        .shell(
-            "cp \"$runs\"/../../../record/tests/format-1/sample.* .; sed -i '/finished/s/true/false/' *.json",
-        )
-        .assert(0, &[]);
+    folder.shell("cp \"$sample\".* .; sed -i '/finished/s/true/false/' *.json").assert(0, &[]);
     folder.write("wrong.csv", pingpong("wrong", |_| 1.0).replace("true", "false"));
     let page = folder.page(".");
     let (findings, figures) = page.split_once("<figure").unwrap();
@@ -205,9 +201,8 @@ fn labels_hosts_and_names_stay_text() {
         let csv =
             csv.replace(&format!(",{host},"), &format!(",{evil},")).replace("Z,,", &format!("Z,{evil},"));
         folder.write(&format!("{program}.csv"), csv);
-        let json = real(&format!("{program}.json"));
-        folder.write(&format!("{program}.json"), json.replace("Open MPI", "<script>"));
     }
+    folder.write("pingpong.json", real("pingpong.json").replace("Open MPI", "<script>"));
     folder.write("<script>.csv", pingpong("own", |_| 1.0).replace("pingpong", "../<script>"));
     let page = folder.page(". --svg figures");
     assert!(!page.contains("<script") && !page.contains('\u{1b}'));

@@ -12,8 +12,9 @@ use spmd_harness::{TempDir, scratch};
 use spmd_record::COMMON_COLUMNS;
 
 pub const REPORT: &str = env!("CARGO_BIN_EXE_spmd-report");
-/// A real run of every program. linkscan's has 8 ranks and a delay injected into rank 5.
+/// Rows from a real run of every program. linkscan's has 8 ranks and a delay injected into rank 5.
 pub const RUNS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runs");
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../record/tests/format-1/sample");
 
 pub const PROGRAMS: [&str; 8] =
     ["pingpong", "putget", "testalign", "pipebcast", "testbarrier", "offload", "roofline", "linkscan"];
@@ -57,10 +58,11 @@ impl Folder {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    /// In `script`, `$report` is the program and `$runs` the folder of real runs.
+    /// In `script`, `$report` is the program, `$runs` is [`RUNS`] and `$sample` is [`SAMPLE`].
     pub fn shell(&self, script: &str) -> Said {
         let mut command = Command::new("timeout");
-        command.args(["120", "bash", "-ec", script]).env("report", REPORT).env("runs", RUNS);
+        command.args(["120", "bash", "-ec", script]);
+        command.envs([("report", REPORT), ("runs", RUNS), ("sample", SAMPLE)]);
         let output = command.current_dir(self.0.path()).output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
