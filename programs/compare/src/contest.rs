@@ -14,8 +14,8 @@ use crate::{Result, perftest};
 
 /// With more ranks than cores, a peer gets this many times our own launch's time. One that spins
 /// needs thousands.
-const CROWDED_PATIENCE: u32 = 5;
-const LEAST_CROWDED_LIMIT: Duration = Duration::from_secs(4);
+const PEER_LIMIT_FACTOR: u32 = 5;
+const LEAST_PEER_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy)]
 enum Entrant<'a> {
@@ -34,7 +34,7 @@ pub struct Contest {
     pub on_two_hosts: Option<Sidecar>,
     /// Pairs of a heat and a peer that failed in it.
     retired: BTreeSet<(&'static str, String)>,
-    our_crowded_time: Duration,
+    oversubscribed_time: Duration,
 }
 
 impl Contest {
@@ -92,16 +92,18 @@ impl Contest {
                 match heat.layout {
                     Layout::Pair => self.on_one_host = Some(sidecar),
                     Layout::Hosts => self.on_two_hosts = Some(sidecar),
-                    Layout::Crowded => {
+                    Layout::Oversubscribed => {
                         self.on_one_host.get_or_insert(sidecar);
-                        self.our_crowded_time = self.our_crowded_time.max(started.elapsed());
+                        self.oversubscribed_time = self.oversubscribed_time.max(started.elapsed());
                     }
                 }
                 Ok(readings)
             }
             Entrant::Peer(peer) => {
                 let limit = match heat.layout {
-                    Layout::Crowded => LEAST_CROWDED_LIMIT.max(CROWDED_PATIENCE * self.our_crowded_time),
+                    Layout::Oversubscribed => {
+                        LEAST_PEER_LIMIT.max(PEER_LIMIT_FACTOR * self.oversubscribed_time)
+                    }
                     _ => LONG_LIMIT,
                 };
                 let (readings, version) = peer.run(heat, limit)?;

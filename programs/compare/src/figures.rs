@@ -53,14 +53,8 @@ pub struct Reading {
 
 impl Reading {
     pub fn new(contestant: &str, operation: &str, bytes: u64, value: f64, unit: Unit) -> Self {
-        Self {
-            contestant: contestant.into(),
-            operation: operation.into(),
-            bytes,
-            alignment: None,
-            value,
-            unit,
-        }
+        let (contestant, operation) = (contestant.into(), operation.into());
+        Self { contestant, operation, bytes, alignment: None, value, unit }
     }
 }
 
@@ -94,9 +88,7 @@ pub struct BestPeer {
 }
 
 fn median(series: &Series) -> f64 {
-    let mut sorted = Vec::from_iter(series.values().copied());
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+    spmd_record::median(series.values().copied()).unwrap_or(f64::NAN)
 }
 
 /// Compares the figures of one operation at one size. `None` if the contestant `us` has none.

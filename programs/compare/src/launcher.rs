@@ -94,7 +94,7 @@ impl Launcher {
 fn placement(kind: Kind, layout: Layout) -> Vec<String> {
     let (hosts, each) = match layout {
         Layout::Pair => (1, 2),
-        Layout::Crowded => (1, 8),
+        Layout::Oversubscribed => (1, 8),
         Layout::Hosts => (2, 1),
     };
     let flags = match kind {

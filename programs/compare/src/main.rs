@@ -1,5 +1,7 @@
 //! `make compare`: our programs and their peers, interleaved, and a table of the ratios.
 
+#![forbid(unsafe_code)]
+
 mod contest;
 mod figures;
 mod launcher;

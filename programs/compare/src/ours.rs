@@ -30,13 +30,8 @@ impl Ours {
         if heat.goals.iter().any(|goal| goal.operation == "packets") {
             let (few, ..) = self.launch(heat, memory, FEW_ROUNDS)?;
             let packets = perftest::packets_per_round(&sidecar, &(output + &few), heat.rounds)?;
-            readings.push(Reading::new(
-                &name(memory),
-                "packets",
-                heat.goals[0].bytes,
-                packets,
-                Unit::Packets,
-            ));
+            let bytes = heat.goals[0].bytes;
+            readings.push(Reading::new(&name(memory), "packets", bytes, packets, Unit::Packets));
         }
         Ok((readings, sidecar))
     }

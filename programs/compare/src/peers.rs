@@ -120,7 +120,7 @@ impl Peer {
             Program::CacheLine => "line".into(),
             Program::Memcpy => "memcpy".into(),
         };
-        let waiting = if heat.layout == Layout::Crowded { YIELD } else { SPIN };
+        let waiting = if heat.layout == Layout::Oversubscribed { YIELD } else { SPIN };
         let mut command = words(&format!("env {} {waiting}", self.settings));
         command.extend([text_of(&self.executable), test, heat.rounds.to_string()]);
         command.extend(heat.sizes().iter().map(u64::to_string));

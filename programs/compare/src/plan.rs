@@ -42,7 +42,7 @@ pub enum Layout {
     /// Two ranks on one host, a core each.
     Pair,
     /// Eight ranks that share two cores.
-    Crowded,
+    Oversubscribed,
     /// Two hosts, one rank each.
     Hosts,
 }
@@ -129,7 +129,7 @@ pub fn heats(only: &[Case], emulated: bool) -> Vec<Heat> {
 }
 
 fn shared_memory() -> Vec<Heat> {
-    use Layout::{Crowded, Pair};
+    use Layout::{Oversubscribed, Pair};
     let (heap, buffer) = (("send_recv", Memory::Heap), ("send_recv", Memory::Buffer));
     let small = [100, 256, 1000, 3000, 4 * KIB, 8 * KIB];
     let medium = [24_000, 32 * KIB, 100_000, 128 * KIB];
@@ -170,8 +170,8 @@ fn shared_memory() -> Vec<Heat> {
         testalign.rows(Case::Testalign, "testalign", of("bulk"), &[32 * KIB], AtMost(1.03)),
         often(barrier("barrier", Pair, 50_000, Case::Barrier, 0.75)),
         often(broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8)),
-        barrier("barrier, 8 ranks on 2 cores", Crowded, 10_000, Case::Crowded, 1.0),
-        broadcast("broadcast, 8 ranks on 2 cores", Crowded, 30, Case::Crowded, &[MIB], 1.0),
+        barrier("barrier, 8 ranks on 2 cores", Oversubscribed, 10_000, Case::Crowded, 1.0),
+        broadcast("broadcast, 8 ranks on 2 cores", Oversubscribed, 30, Case::Crowded, &[MIB], 1.0),
     ]
 }
 

@@ -3,7 +3,9 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, io, mem, thread};
+use std::{env, fs, thread};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::Result;
 use crate::launcher::words;
@@ -67,28 +69,17 @@ pub fn perform(duty: Duty) -> Result<()> {
 }
 
 fn bind(layout: Layout, rank: usize) -> Result<()> {
-    // SAFETY: a cpu_set_t is an array of integers, and all zeros is the empty set.
-    let (mut allowed, mut chosen): (libc::cpu_set_t, libc::cpu_set_t) = unsafe { mem::zeroed() };
-    // SAFETY: the size is that of the set.
-    if unsafe { libc::sched_getaffinity(0, size_of_val(&allowed), &mut allowed) } != 0 {
-        return Err(format!("cannot read the allowed CPUs: {}", io::Error::last_os_error()));
-    }
-    // SAFETY: every number is below the size of the set.
-    let cpus = (0..libc::CPU_SETSIZE as usize).filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &allowed) });
+    let allowed =
+        sched_getaffinity(None).map_err(|cause| format!("cannot read the allowed CPUs: {cause}"))?;
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
     let siblings = |cpu| {
         let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
         (cpu, fs::read_to_string(path).unwrap_or_else(|_| format!("{cpu}")))
     };
     let too_few = || format!("rank {rank} may use only one core. Allocate two or more on each host.");
-    for cpu in choose(layout, rank, cpus.map(siblings)).ok_or_else(too_few)? {
-        // SAFETY: the number comes from a set of the same size.
-        unsafe { libc::CPU_SET(cpu, &mut chosen) };
-    }
-    // SAFETY: the size is that of the set.
-    match unsafe { libc::sched_setaffinity(0, size_of_val(&chosen), &chosen) } {
-        0 => Ok(()),
-        _ => Err(format!("cannot bind rank {rank}: {}", io::Error::last_os_error())),
-    }
+    let mut chosen = CpuSet::new();
+    choose(layout, rank, cpus.map(siblings)).ok_or_else(too_few)?.into_iter().for_each(|cpu| chosen.set(cpu));
+    sched_setaffinity(None, &chosen).map_err(|cause| format!("cannot bind rank {rank}: {cause}"))
 }
 
 /// A rank's CPUs, from the allowed ones and their cores. Two threads of one core would flatter everyone.
@@ -163,7 +154,7 @@ mod tests {
             |layout, rank, cpus: &[usize]| choose(layout, rank, cpus.iter().map(|&cpu| (cpu, cpu / 2)));
         assert_eq!(chosen(Layout::Pair, 0, &[2, 3, 4, 6]), Some(vec![2]));
         assert_eq!(chosen(Layout::Pair, 1, &[2, 3, 4, 6]), Some(vec![4]));
-        assert_eq!(chosen(Layout::Crowded, 7, &[2, 3, 4, 6]), Some(vec![2, 4]));
+        assert_eq!(chosen(Layout::Oversubscribed, 7, &[2, 3, 4, 6]), Some(vec![2, 4]));
         assert_eq!(chosen(Layout::Hosts, 1, &[2]), Some(vec![2]));
         assert_eq!(chosen(Layout::Pair, 0, &[2, 3]), None);
     }

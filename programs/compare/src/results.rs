@@ -46,17 +46,7 @@ pub fn write(folder: &Path, report: &str, contest: &Contest) -> Result<()> {
 
 fn figures(contest: &Contest) -> csv::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record([
-        "heat",
-        "launch",
-        "role",
-        "contestant",
-        "operation",
-        "bytes",
-        "alignment",
-        "value",
-        "unit",
-    ])?;
+    writer.write_record("heat,launch,role,contestant,operation,bytes,alignment,value,unit".split(','))?;
     for figure in &contest.figures {
         let (who, it) = ((figure.heat, figure.launch + 1, figure.role), &figure.reading);
         let value = format!("{:.3}", it.value);

@@ -79,12 +79,7 @@ fn quantity(value: f64, unit: Unit) -> String {
 }
 
 fn size(bytes: u64) -> String {
-    match bytes.trailing_zeros() {
-        u64::BITS => "-".into(),
-        20.. => format!("{} MiB", bytes >> 20),
-        10.. => format!("{} KiB", bytes >> 10),
-        _ => format!("{bytes} B"),
-    }
+    if bytes == 0 { "-".into() } else { spmd_record::Size::exact(bytes) }
 }
 
 #[cfg(test)]
