@@ -1,8 +1,7 @@
 //! Reads a CSV back, also after a spreadsheet, pandas or `cat` has been at it.
 
 use std::fs::File;
-use std::io::{BufReader, Bytes, Read};
-use std::iter::Peekable;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
@@ -52,9 +51,9 @@ pub fn read_rows(
 }
 
 /// Goes line by line, because each file in a `cat` may have its own separator.
-struct Reader<'p, R: Read, F> {
+struct Reader<'p, R, F> {
     path: &'p Path,
-    bytes: Peekable<Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>>,
+    source: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     /// Of the latest line, from 1.
     number: u64,
     take: F,
@@ -64,8 +63,7 @@ struct Reader<'p, R: Read, F> {
 impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R, F> {
     fn read(path: &'p Path, source: R, take: F) -> Result<Run> {
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-        let bytes = BufReader::new(text).bytes().peekable();
-        let mut reader = Self { path, bytes, number: 0, take, run: Run::default() };
+        let mut reader = Self { path, source: BufReader::new(text), number: 0, take, run: Run::default() };
         let mut next = None;
         while next.is_none() {
             let mut line = Vec::new();
@@ -156,14 +154,14 @@ impl<'p, R: Read, F: FnMut(Row) -> std::result::Result<(), String>> Reader<'p, R
     /// Appends a line with its end, but stops beyond [`LONGEST_LINE`]. False if that added nothing.
     fn append_line(&mut self, text: &mut Vec<u8>) -> Result<bool> {
         let before = text.len();
-        while text.len() <= LONGEST_LINE
-            && let Some(byte) = self.bytes.next()
-        {
-            let byte = byte.map_err(|cause| Error::Read(self.path.into(), cause))?;
-            text.push(byte);
-            if byte == b'\n' || (byte == b'\r' && !matches!(self.bytes.peek(), Some(Ok(b'\n')))) {
+        while text.len() <= LONGEST_LINE && !text[before..].ends_with(b"\n") {
+            let ahead = self.source.fill_buf().map_err(|cause| Error::Read(self.path.into(), cause))?;
+            if ahead.is_empty() || (text[before..].ends_with(b"\r") && ahead[0] != b'\n') {
                 break;
             }
+            let taken = memchr::memchr2(b'\n', b'\r', ahead).map_or(ahead.len(), |end| end + 1);
+            text.extend_from_slice(&ahead[..taken]);
+            self.source.consume(taken);
         }
         self.number += 1;
         Ok(text.len() > before)

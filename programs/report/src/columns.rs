@@ -66,7 +66,9 @@ fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Se
     let mut settings = Vec::new();
     for &(column, kind) in columns {
         let Some(cell) = row.own.get(column) else {
-            if NEEDED.contains(&column) {
+            // Without its verdict, a slow retest would pass for a good one.
+            let is_retest = || settings.iter().any(|(name, _)| name == "retest");
+            if NEEDED.contains(&column) || (column == "verdict" && is_retest()) {
                 return Err(lacking(column));
             }
             continue;

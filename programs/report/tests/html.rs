@@ -162,6 +162,8 @@ fn a_large_scan_is_drawn_in_blocks_and_names_only_what_stayed_slow() {
 fn a_scan_that_failed_without_suspects_leads_the_page() {
     let folder = Folder::new();
     let csv = real("linkscan.csv");
+    folder.write("scan.csv", csv.replace(",slow,", ",,"));
+    folder.report("html .").assert(2, &["the column verdict is empty or missing"]);
     let rounds = csv.split_inclusive('\n').filter(|row| !row.contains(",,true,"));
     folder.write("scan.csv", String::from_iter(rounds));
     assert_has(&folder.page("."), &["the verdict is unknown"]);
