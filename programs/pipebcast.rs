@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+#[path = "pipebcast/trees.rs"]
 mod trees;
 
 use std::process::ExitCode;

@@ -1,52 +1,44 @@
 //! The experiment's handle on everything that is not the experiment.
 
 use std::fmt::Display;
-use std::time::Instant;
 
-use spmd::World;
-use spmd_record::Writer;
+use spmd::{Shared, World};
+use spmd_record::{Binding, Sidecar};
 
-use crate::console::{self, Progress};
 use crate::flags::Flags;
-use crate::pinning::Seat;
-use crate::recorder::{Introduction, Report, Setting, with_remedy};
-use crate::{Error, Measurement, Mismatch, Pattern, Program, Result, Verdict, pinning, team};
+use crate::measurement::Parties;
+use crate::pinning::{self, Affinity};
+use crate::recorder::{RankInfo, Recorder, with_remedy};
+use crate::{Error, Measurement, Mismatch, Pattern, Program, Result, Verdict, console, control};
 
 /// One rank's view of a run.
 pub struct Bench<'w> {
     world: &'w World,
     program: Program,
-    pub(crate) flags: Flags,
-    pub(crate) seat: Seat,
+    flags: Flags,
+    affinity: Affinity,
     patterns_used: u64,
     reserved_word: Option<&'static str>,
     /// Only on rank 0, from `start` to `finish`.
-    output: Option<Output>,
-}
-
-struct Output {
-    setting: Setting,
-    writer: Option<Writer>,
-    progress: Progress,
+    recorder: Option<Recorder>,
 }
 
 impl<'w> Bench<'w> {
     /// Pins before the experiment allocates, so that its memory is near its CPU.
     pub(crate) fn new(world: &'w World, program: Program, flags: Flags) -> Result<Self> {
-        Ok(Self {
-            world,
-            program,
-            flags,
-            seat: pinning::pin(world)?,
-            patterns_used: 0,
-            reserved_word: None,
-            output: None,
-        })
+        let affinity = pinning::pin(world)?;
+        Ok(Self { world, program, flags, affinity, patterns_used: 0, reserved_word: None, recorder: None })
     }
 
     /// The job.
     pub fn world(&self) -> &'w World {
         self.world
+    }
+
+    /// The common flags, and where this rank runs.
+    #[doc(hidden)] // Not API: for a program that reports on them.
+    pub fn setup(&self) -> (&Flags, &Binding) {
+        (&self.flags, &self.affinity.binding)
     }
 
     /// Refuses any other number of ranks as a usage error.
@@ -63,19 +55,18 @@ impl<'w> Bench<'w> {
     /// before measuring. `planned` is how often [`record`](Self::record) will be called.
     pub fn start(&mut self, planned: usize) -> Result<()> {
         let world = self.world;
-        team::settle(world, Introduction::new(world, &self.seat), |ranks| {
-            let setting = Setting::new(world, &self.program, &self.flags, ranks);
-            let writer = setting.create_files(&self.program, &self.flags);
-            let writer = writer.map_err(|problem| on_rank_0(world, problem))?;
-            setting.warnings().iter().for_each(|text| self.note(text));
-            self.output = Some(Output { setting, writer, progress: Progress::new(planned, Instant::now()) });
+        control::settle(world, RankInfo::new(world, &self.affinity), |ranks| {
+            let recorder = Recorder::new(world, &self.program, &self.flags, &ranks, planned);
+            let recorder = recorder.map_err(|problem| on_rank_0(world, problem))?;
+            recorder.warnings(&ranks).iter().for_each(|text| self.note(text));
+            self.recorder = Some(recorder);
             Ok(())
         })
     }
 
     /// Collective: prints rank 0's `text` on stdout, which is for results only.
     pub fn print(&self, text: &str) -> Result<()> {
-        team::settle(self.world, (), |_| {
+        control::settle(self.world, (), |_| {
             console::print(text).map_err(|problem| on_rank_0(self.world, problem))
         })
     }
@@ -97,9 +88,7 @@ impl<'w> Bench<'w> {
     /// Now and then tells the user that `fraction` of this measurement is done. For experiments
     /// that take their own [`Samples`](crate::Samples), between two of them.
     pub fn show_progress(&mut self, fraction: f64) {
-        if let Some(output) = &mut self.output
-            && let Some(line) = output.progress.line(Instant::now(), fraction)
-        {
+        if let Some(line) = self.recorder.as_mut().and_then(|recorder| recorder.progress(fraction)) {
             self.note(line);
         }
     }
@@ -113,41 +102,64 @@ impl<'w> Bench<'w> {
 
     /// Collective: pools what each rank's [`Pattern::check`] found.
     pub fn verdict(&self, mine: Option<Mismatch>) -> Result<Verdict> {
-        team::decide(self.world, mine, |all| {
+        control::decide(self.world, mine, |all| {
             let found = |(rank, mismatch): (usize, Option<_>)| Some((rank, mismatch?));
             Verdict { mismatches: all.into_iter().enumerate().filter_map(found).collect() }
         })
+    }
+
+    /// Collective: checks one more put or get. `transfer` must copy `local` on the rank `source` to
+    /// `local` on its peer, which names the same `source`.
+    pub fn verify_one_sided(
+        &mut self,
+        source: usize,
+        local: Shared<u8>,
+        transfer: impl FnOnce() -> spmd::Result<()>,
+    ) -> Result<Verdict> {
+        let (world, pattern) = (self.world, self.fresh_pattern(source));
+        world.barrier()?;
+        match world.rank() == source {
+            true => pattern.fill(local),
+            false => pattern.spoil(local),
+        }
+        world.barrier()?;
+        transfer()?;
+        world.barrier()?;
+        self.verdict(pattern.check(local))
     }
 
     /// Collective: each rank brings any number of measurements, and rank 0 writes and prints them
     /// in rank order. If one has a mismatch, the run then fails.
     pub fn record(&mut self, mine: impl IntoIterator<Item = Measurement>) -> Result<()> {
         let world = self.world;
-        let mine: Vec<_> = mine.into_iter().map(|m| Report::new(world, m)).collect();
-        team::settle(world, mine, |all| {
-            let reports: Vec<_> = all.into_iter().flatten().collect();
-            let output = self.output.as_mut().ok_or("the run was not started")?;
-            let written = output.write(&reports);
-            written.map_err(|problem| on_rank_0(world, problem))?;
-            let corruption = reports.iter().find_map(|report| corruption(world, report));
-            corruption.map_or(Ok(()), Err)
+        let mut mine = Vec::from_iter(mine);
+        for measurement in &mut mine {
+            measurement.rank = world.rank();
+            if let Parties::Peer(peer) = measurement.parties {
+                measurement.transport = world.transport_to(peer).map(|transport| transport.to_string());
+            }
+        }
+        control::settle(world, mine, |all| {
+            let (recorder, all) = (self.recorder.as_mut().ok_or("the run was not started")?, all.concat());
+            recorder.write(world, &all).map_err(|problem| on_rank_0(world, problem))?;
+            all.iter().find_map(|measurement| corruption(world, measurement)).map_or(Ok(()), Err)
         })
     }
 
     /// On rank 0 of a run with files, the sidecar that [`finish`](Self::finish) will write.
-    pub(crate) fn sidecar(&mut self) -> Option<&mut spmd_record::Sidecar> {
-        Some(self.output.as_mut()?.writer.as_mut()?.sidecar())
+    #[doc(hidden)] // Not API: the sidecar has fields only for this package's programs.
+    pub fn sidecar(&mut self) -> Option<&mut Sidecar> {
+        Some(self.recorder.as_mut()?.writer.as_mut()?.sidecar())
     }
 
     /// Collective: marks the run as finished. It happens by itself when the experiment returns
     /// `Ok`; one that has measured everything and fails its verdict calls it first.
     pub fn finish(&mut self) -> Result<()> {
         let world = self.world;
-        team::settle(world, (), |_| {
-            if let Some(writer) = self.output.take().and_then(|output| output.writer) {
+        control::settle(world, (), |_| {
+            if let Some(writer) = self.recorder.take().and_then(|recorder| recorder.writer) {
                 let path = writer.path().to_owned();
-                let finished = writer.finish();
-                finished.map_err(|error| on_rank_0(world, with_remedy(&error)))?;
+                writer.finish().map_err(|error| on_rank_0(world, with_remedy(&error)))?;
                 self.note(format_args!("results are in {}", path.display()));
             }
             Ok(())
@@ -155,39 +167,19 @@ impl<'w> Bench<'w> {
     }
 }
 
-impl Output {
-    fn write(&mut self, reports: &[Report]) -> std::result::Result<(), String> {
-        for report in reports {
-            if let Some(writer) = &mut self.writer {
-                let row = self.setting.row(report);
-                writer.write(&row).map_err(|error| with_remedy(&error))?;
-            }
-            // stdout has no place to mark the speed of a broken transfer as worthless.
-            if let Some(line) = &report.measurement.line
-                && report.measurement.mismatch(report.rank).is_none()
-            {
-                console::print(line)?;
-            }
-        }
-        self.progress.advance();
-        Ok(())
-    }
-}
-
 fn on_rank_0(world: &World, problem: String) -> String {
-    format!("{}: {problem}", team::name(world, 0))
+    format!("{}: {problem}", control::name(world, 0))
 }
 
-fn corruption(world: &World, report: &Report) -> Option<String> {
-    let measurement = &report.measurement;
-    let (found_by, mismatch) = measurement.mismatch(report.rank)?;
+fn corruption(world: &World, measurement: &Measurement) -> Option<String> {
+    let (found_by, mismatch) = measurement.mismatch()?;
     Some(format!(
         "{}: wrong data after {} of {} bytes from {}: byte {} is {:#04x}, not {:#04x}. \
          Try another --transport to tell a faulty link from faulty memory.",
-        team::name(world, found_by),
+        control::name(world, found_by),
         measurement.operation,
         measurement.bytes,
-        team::name(world, mismatch.origin),
+        control::name(world, mismatch.origin),
         mismatch.offset,
         mismatch.found,
         mismatch.expected,

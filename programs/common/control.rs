@@ -10,13 +10,13 @@ use crate::{Error, Result};
 /// The tag of the shared code's own messages. Experiments use any other.
 pub const CONTROL_TAG: Tag = 0x7fff_ffff;
 
+/// What can travel between ranks.
+pub trait Value: Serialize + DeserializeOwned {}
+impl<T: Serialize + DeserializeOwned> Value for T {}
+
 /// Collective: rank 0 runs `judge` on the values of all ranks, in rank order, and all ranks get its
 /// answer.
-pub(crate) fn decide<T, D>(world: &World, mine: T, judge: impl FnOnce(Vec<T>) -> D) -> Result<D>
-where
-    T: Serialize + DeserializeOwned,
-    D: Serialize + DeserializeOwned,
-{
+pub fn decide<T: Value, D: Value>(world: &World, mine: T, judge: impl FnOnce(Vec<T>) -> D) -> Result<D> {
     let (parent, children) = family(world.rank(), world.size());
     let mut values = vec![mine];
     for &child in &children {
@@ -36,7 +36,7 @@ where
 }
 
 /// Collective: like [`decide`], for work on rank 0 whose failure ends the run on all ranks.
-pub(crate) fn settle<T: Serialize + DeserializeOwned>(
+pub(crate) fn settle<T: Value>(
     world: &World,
     mine: T,
     work: impl FnOnce(Vec<T>) -> std::result::Result<(), String>,
@@ -44,8 +44,25 @@ pub(crate) fn settle<T: Serialize + DeserializeOwned>(
     decide(world, mine, work)?.map_err(Error::Failed)
 }
 
+/// Collective: the values of all ranks on rank 0, and none on the others.
+pub fn gather<T: Value>(world: &World, mine: T) -> Result<Vec<T>> {
+    let mut gathered = Vec::new();
+    decide(world, mine, |all| gathered = all)?;
+    Ok(gathered)
+}
+
+/// Collective: rank 0's `value`.
+pub fn broadcast<T: Value>(world: &World, value: T) -> Result<T> {
+    decide(world, (), |_| value)
+}
+
+/// The name of this rank's host.
+pub fn host(world: &World) -> &str {
+    world.host_of(world.rank()).unwrap_or_default()
+}
+
 /// How messages refer to a rank.
-pub(crate) fn name(world: &World, rank: usize) -> String {
+pub fn name(world: &World, rank: usize) -> String {
     match world.host_of(rank) {
         Some(host) => format!("rank {rank} on {host}"),
         None => format!("rank {rank}"),

@@ -14,7 +14,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 // No doc comment: clap would show it in place of the program's own.
 #[derive(Args)]
 #[command(next_help_heading = "Options of all programs")]
-pub(crate) struct Flags {
+pub struct Flags {
     /// How ranks talk; verbs and mpi also apply within one host [env: SPMD_TRANSPORT] [default: auto]
     #[arg(long)]
     pub transport: Option<Route>,
@@ -38,8 +38,8 @@ pub(crate) struct Flags {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Route {
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Route {
     Auto,
     Shm,
     Verbs,

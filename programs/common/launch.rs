@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use serde::{Deserialize, Serialize};
-use spmd::{Config, Transport, World};
+use spmd::{Config, LAUNCHER_VARIABLES, Transport, World};
 
 use crate::flags::{self, Notice};
 use crate::signals::Announcer;
-use crate::{Bench, Error, Result, build_info, console, team};
+use crate::{Bench, Error, Result, build_info, console, control};
 
 /// What the shared code must know about a program.
 #[derive(Clone, Copy)]
@@ -55,14 +55,17 @@ impl Program {
 pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -> Result<()>) -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let parsed = flags::parse::<A>(&program, &arguments);
+    let launcher =
+        LAUNCHER_VARIABLES.iter().find_map(|&(rank, _, has_mpi)| Some((env::var_os(rank)?, has_mpi)));
     let config = match &parsed {
         Ok((flags, _)) if program.diagnostic => flags.config().transport(Transport::Mpi),
         Ok((flags, _)) => flags.config(),
         // Even a usage error starts the job: a launcher kills all ranks when the first one fails,
         // and rank 0 might not have spoken yet.
-        Err(_) if under_mpi_launcher() => Config::new().transport(Transport::Mpi),
+        Err(_) if matches!(launcher, Some((_, true))) => Config::new().transport(Transport::Mpi),
+        // Otherwise there is no need for MPI, which a login node may be unable to start.
         Err(notice) => {
-            let speaks = env::var("SLURM_PROCID").map_or(true, |task| task == "0");
+            let speaks = launcher.is_none_or(|(rank, _)| rank == "0");
             let outcome = give(notice, speaks);
             return exit_code(&program, outcome, speaks).unwrap_or(ExitCode::FAILURE);
         }
@@ -82,11 +85,6 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
         });
         exit_code(&program, outcome, speaks)
     })
-}
-
-/// Without a launcher there is no need for MPI, which a login node may be unable to start.
-fn under_mpi_launcher() -> bool {
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"].iter().any(|name| env::var_os(name).is_some())
 }
 
 fn give(notice: &Notice, speaks: bool) -> Result<()> {
@@ -128,8 +126,8 @@ fn check_ranks_agree(world: &World, program: &Program, arguments: &[OsString]) -
     let mut command = vec![program.name.to_string()];
     command.extend(arguments.iter().map(|a| a.to_string_lossy().into_owned()));
     let build = build_info::description();
-    let found = team::decide(world, Invocation { build, command }, |all| {
-        disagreement(&all, |rank| team::name(world, rank))
+    let found = control::decide(world, Invocation { build, command }, |all| {
+        disagreement(&all, |rank| control::name(world, rank))
     })?;
     match found {
         None => Ok(()),

@@ -17,7 +17,6 @@ mod build_info;
 mod claim;
 mod console;
 mod error;
-mod flags;
 mod launch;
 mod measurement;
 pub mod memory;
@@ -27,25 +26,26 @@ mod recorder;
 mod samples;
 mod signals;
 pub mod sizes;
-mod team;
 mod timing;
 
-// Not API: parts of this package's own programs, which are separate crates and so need `pub`.
+// Not API: shared by this package's own programs, which are separate crates and so need `pub`.
+#[doc(hidden)]
+pub mod control;
 #[doc(hidden)]
 pub mod counters;
 #[doc(hidden)]
-pub mod doctor;
-#[doc(hidden)]
-pub mod linkscan;
+pub mod flags;
 #[doc(hidden)]
 pub mod platform;
 #[doc(hidden)]
-pub mod roofline;
+pub mod processor;
 
 pub use bench::Bench;
+pub use control::CONTROL_TAG;
 pub use error::{Error, Result};
 pub use launch::{Program, run};
 pub use measurement::Measurement;
 pub use pattern::{Bytes, Mismatch, Pattern, Verdict};
 pub use samples::{Samples, Timing};
-pub use team::CONTROL_TAG;
+#[doc(hidden)]
+pub use timing::batch_size;

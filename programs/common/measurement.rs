@@ -10,6 +10,9 @@ use crate::{Mismatch, Timing, Verdict};
 /// One result, made on any rank and handed to [`Bench::record`](crate::Bench::record).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measurement {
+    /// Who measured, and its transport to the peer. Both are set when it is recorded.
+    pub(crate) rank: usize,
+    pub(crate) transport: Option<String>,
     pub(crate) operation: String,
     pub(crate) bytes: usize,
     pub(crate) timing: Timing,
@@ -31,6 +34,8 @@ impl Measurement {
     /// A measurement of `operation`, with a payload of `bytes` each time.
     pub fn new(operation: impl Display, bytes: usize, timing: Timing) -> Self {
         Self {
+            rank: 0,
+            transport: None,
             operation: operation.to_string(),
             bytes,
             timing,
@@ -65,6 +70,12 @@ impl Measurement {
         self
     }
 
+    /// Like [`with`](Self::with), if there is a value.
+    pub fn with_some(mut self, column: &str, value: Option<impl Display>) -> Self {
+        self.own.extend(value.map(|value| (column.into(), value.to_string())));
+        self
+    }
+
     /// What rank 0 prints on stdout for it.
     pub fn line(mut self, line: String) -> Self {
         self.line = Some(line);
@@ -72,10 +83,10 @@ impl Measurement {
     }
 
     /// The first mismatch among those who took part, with the rank that found it.
-    pub(crate) fn mismatch(&self, measured_by: usize) -> Option<(usize, Mismatch)> {
+    pub(crate) fn mismatch(&self) -> Option<(usize, Mismatch)> {
         let took_part = |rank| match self.parties {
-            Parties::Nobody => rank == measured_by,
-            Parties::Peer(peer) => rank == measured_by || rank == peer,
+            Parties::Nobody => rank == self.rank,
+            Parties::Peer(peer) => rank == self.rank || rank == peer,
             Parties::Everybody => true,
         };
         let mismatches = &self.verdict.as_ref()?.mismatches;

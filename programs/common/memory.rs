@@ -1,32 +1,23 @@
 //! The memory that experiments move, and the check that it exists before it is asked for.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hint::black_box;
 use std::ops::{Deref, DerefMut};
 
 use spmd::Buffer;
 
 use crate::sizes::readable;
-use crate::{Bench, Error, Result, platform, team};
+use crate::{Bench, Error, Result, control, platform};
 
 /// Where a [`Block`] comes from: the values of `--memory`.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Memory {
     /// Ordinary memory
     Heap,
     /// Memory from the runtime, which moves without a staging copy
     Buffer,
-}
-
-impl fmt::Display for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Heap => "heap",
-            Self::Buffer => "buffer",
-        })
-    }
 }
 
 /// Page-aligned bytes whose pages are all present.
@@ -67,7 +58,7 @@ impl<'w> Bench<'w> {
     pub fn require_memory(&self, bytes: u128, what: &str) -> Result<()> {
         let world = self.world();
         let mine = (world.host_ranks()[0], bytes, spmd::available_memory());
-        team::settle(world, mine, |all| match shortage(&all) {
+        control::settle(world, mine, |all| match shortage(&all) {
             None => Ok(()),
             Some((rank, needed, available)) => Err(format!(
                 "not enough memory on {}: its ranks need {}, and {} is available. Lower {what}.",

@@ -60,6 +60,15 @@ impl Pattern {
         })
     }
 
+    /// A number in place of bytes, for data that is computed and not copied.
+    pub fn number(self) -> u64 {
+        self.stream().u64(..)
+    }
+
+    fn stream(self) -> fastrand::Rng {
+        fastrand::Rng::with_seed((self.serial << 32) ^ self.origin as u64)
+    }
+
     fn write(self, memory: Shared<u8>, flipped_bits: u8) {
         for (start, mut chunk) in self.chunks(memory.len()) {
             chunk.iter_mut().for_each(|byte| *byte ^= flipped_bits);
@@ -69,7 +78,7 @@ impl Pattern {
 
     /// The first `len` bytes, in pieces with their offsets.
     fn chunks(self, len: usize) -> impl Iterator<Item = (usize, Vec<u8>)> {
-        let mut stream = fastrand::Rng::with_seed((self.serial << 32) ^ self.origin as u64);
+        let mut stream = self.stream();
         (0..len).step_by(CHUNK).map(move |start| {
             let mut chunk = vec![0; CHUNK];
             stream.fill(&mut chunk);

@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use core_affinity::CoreId;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 use spmd::World;
 use spmd_record::Binding;
 
 use crate::claim::Claim;
-use crate::{Result, platform, team};
+use crate::{Result, control, platform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Placement {
@@ -29,7 +29,7 @@ struct Allowed {
 }
 
 /// Where this rank runs.
-pub(crate) struct Seat {
+pub(crate) struct Affinity {
     pub binding: Binding,
     /// The warning, if the rank could not keep clear of other jobs.
     pub intrusion: Option<String>,
@@ -37,14 +37,14 @@ pub(crate) struct Seat {
 }
 
 /// Collective: pins this rank if the launcher has not, and says where it now runs.
-pub(crate) fn pin(world: &World) -> Result<Seat> {
+pub(crate) fn pin(world: &World) -> Result<Affinity> {
     let cpus = allowed_cpus();
     let with_core = |&cpu: &usize| (cpu, platform::core_of(cpu).unwrap_or(cpu));
     let allowed = Allowed {
         cpus: cpus.iter().map(with_core).collect(),
         whole_host: platform::online_cpus().is_some_and(|online| online == cpus),
     };
-    let placements = team::decide(world, (world.host_ranks()[0], allowed.clone()), |all| {
+    let placements = control::decide(world, (world.host_ranks()[0], allowed.clone()), |all| {
         let mut hosts = BTreeMap::<usize, (Vec<usize>, Vec<Allowed>)>::new();
         for (rank, (host, allowed)) in all.into_iter().enumerate() {
             hosts.entry(host).or_default().extend([(rank, allowed)]);
@@ -60,12 +60,12 @@ pub(crate) fn pin(world: &World) -> Result<Seat> {
         Placement::Crowded => Ok(None),
     };
     // No rank looks further until all have had their planned CPUs.
-    team::decide(world, (), |_| ())?;
+    control::broadcast(world, ())?;
     if let Ok(None) = claim {
         claim = Claim::one_of(&allowed.cpus);
     }
 
-    let name = team::name(world, world.rank());
+    let name = control::name(world, world.rank());
     let (placement, intrusion) = match (placement, &claim) {
         (Placement::Crowded, _) | (Placement::Keep, Ok(Some(_))) => (placement, None),
         (Placement::Pin(_), Ok(Some(claim))) => (Placement::Pin(claim.cpu), None),
@@ -86,20 +86,22 @@ pub(crate) fn pin(world: &World) -> Result<Seat> {
     let (pinned, shared) = match placement {
         Placement::Keep => (false, false),
         Placement::Crowded => (false, true),
-        Placement::Pin(id) => {
-            let pinned = core_affinity::set_for_current(CoreId { id });
+        Placement::Pin(cpu) => {
+            let mut only = CpuSet::new();
+            only.set(cpu);
+            let pinned = sched_setaffinity(None, &only).is_ok();
             (pinned, !pinned && world.host_ranks().len() > 1)
         }
     };
     let mut binding = Binding::default();
     (binding.rank, binding.cpus) = (world.rank(), allowed_cpus());
     (binding.pinned, binding.shared) = (pinned, shared);
-    Ok(Seat { binding, intrusion, _claim: claim.ok().flatten() })
+    Ok(Affinity { binding, intrusion, _claim: claim.ok().flatten() })
 }
 
 fn allowed_cpus() -> Vec<usize> {
-    let cpus = core_affinity::get_core_ids().unwrap_or_default();
-    cpus.into_iter().map(|cpu| cpu.id).collect()
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
 /// Places the ranks of one host.

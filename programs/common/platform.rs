@@ -1,31 +1,16 @@
 //! Facts about this host. What the system does not tell is `None`.
 
-mod clock;
-mod flush;
-mod processor;
-
 use std::sync::LazyLock;
 use std::time::Instant;
 use std::{env, fs};
 
-pub(crate) use clock::{core_clock_hz, cycle_clock_hz, cycles, host_time_ns};
-pub(crate) use flush::flush_caches;
-pub(crate) use processor::{Processor, current_cpu};
-
-/// The size of a page of memory.
-#[allow(unsafe_code)]
-pub fn page_size() -> usize {
-    // SAFETY: sysconf takes no pointer, and Linux always knows the page size.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
+pub use rustix::param::page_size;
+use rustix::time::{ClockId, clock_getres};
 
 /// The tick of the clock behind `Instant`.
-#[allow(unsafe_code)]
-pub(crate) fn clock_resolution_ns() -> Option<f64> {
-    let mut tick = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `tick` is valid for the one write that the call makes.
-    let status = unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC, &mut tick) };
-    (status == 0).then_some(tick.tv_sec as f64 * 1e9 + tick.tv_nsec as f64)
+pub(crate) fn clock_resolution_ns() -> f64 {
+    let tick = clock_getres(ClockId::Monotonic);
+    tick.tv_sec as f64 * 1e9 + tick.tv_nsec as f64
 }
 
 /// What one reading of the clock costs: the best of a few tries, measured once.
@@ -42,17 +27,12 @@ pub(crate) fn clock_read_ns() -> f64 {
     *COST
 }
 
-/// The error that the clock adds to a sample: its cost or its tick, whichever is larger.
-pub(crate) fn clock_step_ns() -> f64 {
-    clock_read_ns().max(clock_resolution_ns().unwrap_or(1.0))
-}
-
-pub(crate) fn kernel() -> Option<String> {
+pub fn kernel() -> Option<String> {
     read_line("/proc/sys/kernel/osrelease")
 }
 
 /// The processor's model.
-pub(crate) fn cpu_model() -> Option<String> {
+pub fn cpu_model() -> Option<String> {
     model_in(&fs::read_to_string("/proc/cpuinfo").ok()?)
 }
 
@@ -80,7 +60,7 @@ pub(crate) fn online_cpus() -> Option<Vec<usize>> {
 }
 
 /// Parses the kernel's notation, such as `0-3,8`.
-pub(crate) fn cpu_list(text: &str) -> Option<Vec<usize>> {
+pub fn cpu_list(text: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -94,7 +74,7 @@ pub(crate) fn job_id() -> Option<String> {
     ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"].iter().find_map(|name| env::var(name).ok())
 }
 
-fn read_line(path: &str) -> Option<String> {
+pub fn read_line(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{cpu_list, read_line};
+use crate::platform::{cpu_list, read_line};
 use crate::sizes;
 
 /// The processors of a host, seen from one CPU. A count that the system does not tell is `None`.
@@ -64,13 +64,6 @@ impl Processor {
             caches,
         }
     }
-}
-
-/// The CPU that this thread runs on.
-#[allow(unsafe_code)]
-pub fn current_cpu() -> Option<usize> {
-    // SAFETY: the call takes no arguments.
-    unsafe { libc::sched_getcpu() }.try_into().ok()
 }
 
 #[cfg(test)]

@@ -2,34 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 use spmd::{RdmaPort, World};
 use spmd_record::{Device, FORMAT, Host, Row, Sidecar, Writer};
 
+use crate::console::{self, Progress};
 use crate::flags::Flags;
 use crate::measurement::Parties;
-use crate::pinning::Seat;
-use crate::{Measurement, Program, build_info, platform};
+use crate::pinning::Affinity;
+use crate::{Measurement, Program, build_info, control, platform};
 
 /// What each rank tells rank 0 about itself.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Introduction {
+pub(crate) struct RankInfo {
     first_rank_of_host: usize,
     host: Host,
     transports: BTreeSet<String>,
     intrusion: Option<String>,
 }
 
-impl Introduction {
-    pub fn new(world: &World, seat: &Seat) -> Self {
+impl RankInfo {
+    pub fn new(world: &World, affinity: &Affinity) -> Self {
         let mut host = Host::default();
-        host.name = world.host_of(world.rank()).unwrap_or_default().into();
+        host.name = control::host(world).into();
         host.kernel = platform::kernel();
         host.cpu = platform::cpu_model();
-        host.binding = vec![seat.binding.clone()];
+        host.binding = vec![affinity.binding.clone()];
         host.devices = Vec::from_iter(world.rdma_port().map(device));
         let peers = (0..world.size()).filter(|&peer| peer != world.rank() || world.size() == 1);
         let transports: BTreeSet<_> = peers.filter_map(|peer| world.transport_to(peer)).collect();
@@ -37,7 +38,7 @@ impl Introduction {
             first_rank_of_host: world.host_ranks()[0],
             host,
             transports: transports.iter().map(ToString::to_string).collect(),
-            intrusion: seat.intrusion.clone(),
+            intrusion: affinity.intrusion.clone(),
         }
     }
 }
@@ -55,42 +56,24 @@ fn device(port: &RdmaPort) -> Device {
     device
 }
 
-/// A measurement with what only the rank that made it knows.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub rank: usize,
-    transport_to_peer: Option<String>,
-    pub measurement: Measurement,
-}
-
-impl Report {
-    pub fn new(world: &World, measurement: Measurement) -> Self {
-        let transport = match measurement.parties {
-            Parties::Peer(peer) => world.transport_to(peer),
-            Parties::Nobody | Parties::Everybody => None,
-        };
-        Self {
-            rank: world.rank(),
-            transport_to_peer: transport.map(|transport| transport.to_string()),
-            measurement,
-        }
-    }
-}
-
-/// Everything about a run that does not change from row to row.
-pub(crate) struct Setting {
-    pub sidecar: Sidecar,
-    host_of_rank: Vec<String>,
+/// The output of a started run.
+pub(crate) struct Recorder {
+    /// `None` with `--no-csv`.
+    pub writer: Option<Writer>,
+    sidecar: Sidecar,
     all_transports: String,
-    /// By rank.
-    intrusions: Vec<Option<String>>,
+    progress: Progress,
 }
 
-impl Setting {
-    pub fn new(world: &World, program: &Program, flags: &Flags, ranks: Vec<Introduction>) -> Self {
-        let host_of_rank = ranks.iter().map(|rank| rank.host.name.clone()).collect();
-        let intrusions = ranks.iter().map(|rank| rank.intrusion.clone()).collect();
-        let transports: BTreeSet<_> = ranks.iter().flat_map(|r| r.transports.clone()).collect();
+impl Recorder {
+    /// Creates the files that the flags ask for.
+    pub fn new(
+        world: &World,
+        program: &Program,
+        flags: &Flags,
+        ranks: &[RankInfo],
+        planned: usize,
+    ) -> Result<Self, String> {
         let started_utc = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         // The process id tells jobs on one host apart, should their generators start alike.
         let id = fastrand::u32(..) ^ std::process::id();
@@ -109,32 +92,51 @@ impl Setting {
         sidecar.profile = build_info::PROFILE.map(Into::into);
         sidecar.mpi_library = world.mpi_library().into();
         sidecar.job_id = platform::job_id();
-        sidecar.clock_resolution_ns = platform::clock_resolution_ns();
+        sidecar.clock_resolution_ns = Some(platform::clock_resolution_ns());
         sidecar.clock_read_ns = Some(platform::clock_read_ns());
         sidecar.hosts = hosts(ranks);
-        Self { sidecar, host_of_rank, all_transports: Vec::from_iter(transports).join("+"), intrusions }
-    }
 
-    /// Creates the files that the flags ask for.
-    pub fn create_files(&self, program: &Program, flags: &Flags) -> Result<Option<Writer>, String> {
         let path = match &flags.csv {
-            _ if flags.no_csv => return Ok(None),
-            Some(path) => path.clone(),
-            None => results_folder()?.join(format!("{}-{}.csv", program.name, self.sidecar.run_id)),
+            _ if flags.no_csv => None,
+            Some(path) => Some(path.clone()),
+            None => Some(results_folder()?.join(format!("{}-{}.csv", program.name, sidecar.run_id))),
         };
-        let writer = Writer::create(&path, program.columns, self.sidecar.clone());
-        writer.map(Some).map_err(|error| with_remedy(&error))
+        let writer = path.map(|path| Writer::create(&path, program.columns, sidecar.clone())).transpose();
+        let transports = BTreeSet::from_iter(ranks.iter().flat_map(|rank| rank.transports.clone()));
+        Ok(Self {
+            writer: writer.map_err(|error| with_remedy(&error))?,
+            sidecar,
+            all_transports: Vec::from_iter(transports).join("+"),
+            progress: Progress::new(planned, Instant::now()),
+        })
     }
 
-    pub fn row(&self, report: &Report) -> Row {
-        let measurement = &report.measurement;
+    pub fn progress(&mut self, fraction: f64) -> Option<String> {
+        self.progress.line(Instant::now(), fraction)
+    }
+
+    pub fn write(&mut self, world: &World, measurements: &[Measurement]) -> Result<(), String> {
+        for measurement in measurements {
+            let row = self.row(world, measurement);
+            if let Some(writer) = &mut self.writer {
+                writer.write(&row).map_err(|error| with_remedy(&error))?;
+            }
+            // stdout has no place to mark the speed of a broken transfer as worthless.
+            if let Some(line) = measurement.line.as_ref().filter(|_| row.verified != Some(false)) {
+                console::print(line)?;
+            }
+        }
+        self.progress.advance();
+        Ok(())
+    }
+
+    fn row(&self, world: &World, measurement: &Measurement) -> Row {
         let timing = measurement.timing;
         let (peer, transport) = match measurement.parties {
             Parties::Nobody => (None, None),
-            Parties::Peer(peer) => (Some(peer), report.transport_to_peer.clone()),
+            Parties::Peer(peer) => (Some(peer), measurement.transport.clone()),
             Parties::Everybody => (None, Some(self.all_transports.clone())),
         };
-        let intact = measurement.mismatch(report.rank).is_none();
         Row {
             format: FORMAT,
             run_id: self.sidecar.run_id.clone(),
@@ -144,10 +146,10 @@ impl Setting {
             operation: measurement.operation.clone(),
             transport,
             ranks: self.sidecar.ranks,
-            rank: report.rank,
+            rank: measurement.rank,
             peer,
-            host: self.host_of_rank[report.rank].clone(),
-            peer_host: peer.and_then(|peer| self.host_of_rank.get(peer).cloned()),
+            host: world.host_of(measurement.rank).unwrap_or_default().into(),
+            peer_host: peer.and_then(|peer| world.host_of(peer)).map(Into::into),
             bytes: Some(measurement.bytes as u64),
             iterations: Some(timing.iterations),
             batch: Some(timing.batch),
@@ -157,17 +159,17 @@ impl Setting {
             p99_ns: Some(timing.p99_ns),
             max_ns: Some(timing.max_ns),
             bytes_per_s: Some(timing.per_second(measurement.bytes)),
-            verified: measurement.verdict.is_some().then_some(intact),
+            verified: measurement.verdict.as_ref().map(|_| measurement.mismatch().is_none()),
             own: measurement.own.clone(),
         }
     }
 
     /// What a reader of the results should know before trusting them.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self, ranks: &[RankInfo]) -> Vec<String> {
         let hosts = &self.sidecar.hosts;
-        let mut warnings = Vec::from_iter(self.intrusions.iter().flatten().next().cloned());
+        let mut warnings = Vec::from_iter(ranks.iter().find_map(|rank| rank.intrusion.clone()));
         let crowded = |host: &&Host| {
-            host.binding.iter().any(|binding| binding.shared && self.intrusions[binding.rank].is_none())
+            host.binding.iter().any(|binding| binding.shared && ranks[binding.rank].intrusion.is_none())
         };
         if let Some(host) = hosts.iter().find(crowded) {
             warnings.push(format!(
@@ -185,17 +187,15 @@ impl Setting {
     }
 }
 
-fn hosts(ranks: Vec<Introduction>) -> Vec<Host> {
+fn hosts(ranks: &[RankInfo]) -> Vec<Host> {
     let mut hosts = BTreeMap::<usize, Host>::new();
-    for rank in ranks {
-        let Some(host) = hosts.get_mut(&rank.first_rank_of_host) else {
-            hosts.insert(rank.first_rank_of_host, rank.host);
-            continue;
-        };
-        host.binding.extend(rank.host.binding);
-        for device in rank.host.devices {
-            if !host.devices.contains(&device) {
-                host.devices.push(device);
+    for RankInfo { first_rank_of_host, host: seen, .. } in ranks {
+        let host =
+            hosts.entry(*first_rank_of_host).and_modify(|host| host.binding.extend(seen.binding.clone()));
+        let host = host.or_insert_with(|| seen.clone());
+        for device in &seen.devices {
+            if !host.devices.contains(device) {
+                host.devices.push(device.clone());
             }
         }
     }

@@ -47,6 +47,16 @@ impl Timing {
         amount as f64 * 1e9 / self.mean_ns
     }
 
+    /// The mean in microseconds.
+    pub fn usec(&self) -> f64 {
+        self.mean_ns / 1e3
+    }
+
+    /// The rate when an operation moves `bytes`. A megabyte is 2^20 bytes.
+    pub fn mb_per_s(&self, bytes: usize) -> f64 {
+        self.per_second(bytes) / f64::from(1 << 20)
+    }
+
     fn divided(self, divisor: f64) -> Self {
         Self {
             min_ns: self.min_ns / divisor,
@@ -108,12 +118,11 @@ impl Samples {
     pub fn timing(mut self) -> Option<Timing> {
         self.kept_ns.sort_unstable_by(f64::total_cmp);
         let sorted = &self.kept_ns;
-        let last = sorted.len().checked_sub(1)?;
         Some(Timing {
             iterations: self.operations,
             batch: self.batch,
             min_ns: self.min_ns,
-            median_ns: sorted[last / 2].midpoint(sorted[last.div_ceil(2)]),
+            median_ns: spmd_record::median(sorted.iter().copied())?,
             mean_ns: self.total.as_nanos() as f64 / self.operations as f64,
             p99_ns: sorted[(sorted.len() * 99).div_ceil(100) - 1],
             max_ns: self.max_ns,

@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use spmd::World;
 
-use crate::team;
+use crate::control;
 
 const SIGNALS: [(c_int, &str); 2] = [(libc::SIGINT, "SIGINT"), (libc::SIGTERM, "SIGTERM")];
 
@@ -29,7 +29,7 @@ pub(crate) struct Announcer {
 
 impl Announcer {
     pub fn new(world: &World, program: &str) -> Self {
-        let who = team::name(world, world.rank());
+        let who = control::name(world, world.rank());
         let words = |(signal, name)| {
             let line = |cause| {
                 format!(

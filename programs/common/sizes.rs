@@ -2,6 +2,7 @@
 //! adds the argument's name and the offending text to their messages.
 
 use std::iter;
+use std::ops::RangeBounds;
 
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
@@ -49,11 +50,19 @@ pub fn powers_of_two(limit: usize) -> Vec<usize> {
     iter::successors(Some(1_usize), |size| size.checked_mul(2)).take_while(|&size| size <= limit).collect()
 }
 
-/// A size for people to read, such as `1.5 GiB`.
-pub(crate) fn readable(bytes: u128) -> String {
-    let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
-    let scaled = bytes as f64 / (1_u64 << (10 * power)) as f64;
-    format!("{scaled:.1} {}", UNITS[power])
+/// A parser of sizes that refuses those outside `allowed` with `complaint`.
+#[doc(hidden)]
+pub fn size_in(
+    allowed: impl RangeBounds<usize> + Clone,
+    complaint: &'static str,
+) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| Some(size(text)?).filter(|bytes| allowed.contains(bytes)).ok_or_else(|| complaint.into())
+}
+
+/// A size as the programs print it, such as `1.5 GiB`.
+#[doc(hidden)]
+pub fn readable(bytes: u128) -> String {
+    format!("{:.1}", spmd_record::Size(bytes as f64))
 }
 
 #[cfg(test)]
@@ -89,12 +98,5 @@ mod tests {
         assert_eq!(powers_of_two(7), [1, 2, 4]);
         assert_eq!(powers_of_two(8), [1, 2, 4, 8]);
         assert_eq!(powers_of_two(usize::MAX).len(), usize::BITS as usize);
-    }
-
-    #[test]
-    fn sizes_are_shown_in_the_largest_unit() {
-        assert_eq!(readable(0), "0.0 B");
-        assert_eq!(readable(3 << 29), "1.5 GiB");
-        assert_eq!(readable(1 << 71), "2048.0 EiB");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Bench, Error, Result, Samples, Timing, platform, team};
+use crate::{Bench, Error, Result, Samples, Timing, control, platform};
 
 /// How much steady work warms up caches, rings and connections.
 const WARM_UP_NS: f64 = 2e6;
@@ -23,7 +23,7 @@ impl Bench<'_> {
     pub fn time(&mut self, rounds: u64, mut operation: impl FnMut() -> spmd::Result<()>) -> Result<Timing> {
         let mut repeat = |calls| time_calls(calls, &mut operation);
         let call_ns = self.warm_up(&mut repeat)?;
-        let batch = batch_size(call_ns, platform::clock_step_ns(), rounds);
+        let batch = batch_size(call_ns, rounds);
         let samples = Samples::default();
         // Ranks leave the warm-up at different moments. This round brings them into step.
         repeat(1)?;
@@ -54,7 +54,7 @@ impl Bench<'_> {
             best_ns = best_ns.min(elapsed.as_nanos() as f64 / calls as f64);
             let warm = step >= MIN_WARM_UP_STEPS && best_ns * (2 * calls) as f64 >= WARM_UP_NS;
             let enough = warm || spent >= WARM_UP_LIMIT;
-            if team::decide(self.world(), enough, |all| all.contains(&true))? {
+            if control::decide(self.world(), enough, |all| all.contains(&true))? {
                 break;
             }
         }
@@ -95,7 +95,12 @@ fn time_calls(calls: u64, operation: &mut impl FnMut() -> spmd::Result<()>) -> s
 }
 
 /// A power of two, so that runs on one machine mostly choose the same.
-pub(crate) fn batch_size(call_ns: f64, clock_step_ns: f64, rounds: u64) -> u64 {
+pub fn batch_size(call_ns: f64, rounds: u64) -> u64 {
+    // The clock's error in a sample is its cost or its tick, whichever is larger.
+    batch_for_clock(call_ns, platform::clock_read_ns().max(platform::clock_resolution_ns()), rounds)
+}
+
+fn batch_for_clock(call_ns: f64, clock_step_ns: f64, rounds: u64) -> u64 {
     let calls = (CLOCK_READS_PER_SAMPLE * clock_step_ns / call_ns).ceil() as u64;
     calls.checked_next_power_of_two().unwrap_or(rounds).min(rounds)
 }
@@ -119,7 +124,7 @@ mod tests {
             (100.0, 10, 10),
             (0.0, 10, 10),
         ] {
-            assert_eq!(batch_size(call_ns, 25.0, rounds), batch, "{call_ns} ns");
+            assert_eq!(batch_for_clock(call_ns, 25.0, rounds), batch, "{call_ns} ns");
         }
     }
 

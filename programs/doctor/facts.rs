@@ -1,22 +1,20 @@
 //! What a rank can find out about its host.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::fs;
-use std::mem::MaybeUninit;
 use std::net::Ipv6Addr;
 
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities, sched_getcpu};
 use serde::{Deserialize, Serialize};
 use spmd::{Config, RdmaPort};
 use spmd_record::Binding;
 
-use crate::counters::{CpuEvent, MemoryTraffic, ProcessCounter};
-use crate::platform::{self, Processor};
-
-const CAP_IPC_LOCK: u32 = 14;
+use spmd_bench::counters::{CpuEvent, MemoryTraffic, ProcessCounter};
+use spmd_bench::platform;
+use spmd_bench::processor::Processor;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Host {
+pub struct Host {
     pub name: String,
     pub kernel: Option<String>,
     pub cpu: Option<String>,
@@ -37,7 +35,7 @@ pub(super) struct Host {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Port {
+pub struct Port {
     /// As `--device` takes it.
     pub name: String,
     pub active: bool,
@@ -59,14 +57,14 @@ impl Host {
             name: name.into(),
             kernel: platform::kernel(),
             cpu: platform::cpu_model(),
-            cores: Processor::of(platform::current_cpu().unwrap_or(0)).cores,
-            memory_bytes: number_after("MemTotal:", "/proc/meminfo", 10).map(|kib| kib << 10),
+            cores: Processor::of(sched_getcpu()).cores,
+            memory_bytes: memory_bytes(),
             bindings: vec![binding],
             ports: survey.ports.iter().map(Port::new).collect(),
             chosen: survey.chosen,
             rdma_demanded,
             lockable_bytes: lockable_bytes(),
-            shm_free_bytes: shm_free_bytes(),
+            shm_free_bytes: shm_free_bytes().map_err(|cause| cause.to_string()),
             cpu_counters: ProcessCounter::open(CpuEvent::Cycles).map(drop),
             memory_counters: MemoryTraffic::open().map(drop),
         }
@@ -80,8 +78,7 @@ impl Host {
 impl Port {
     fn new(port: &RdmaPort) -> Self {
         let cpus_of = |node| {
-            let list = fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist")).ok()?;
-            platform::cpu_list(list.trim())
+            platform::cpu_list(&platform::read_line(&format!("/sys/devices/system/node/node{node}/cpulist"))?)
         };
         Self {
             name: format!("{}:{}", port.device, port.number),
@@ -100,48 +97,35 @@ impl Port {
 
 /// Joins the ranks' views, each keyed by its host. The first rank speaks for a host, unless a later
 /// one can't use the port that it was given.
-pub(super) fn by_host(ranks: Vec<(usize, Host)>) -> Vec<Host> {
-    let mut hosts = BTreeMap::new();
+pub fn by_host(ranks: Vec<(usize, Host)>) -> Vec<Host> {
+    let mut hosts = BTreeMap::<_, Host>::new();
     for (key, view) in ranks {
-        match hosts.entry(key) {
-            Entry::Vacant(place) => drop(place.insert(view)),
-            Entry::Occupied(known) => {
-                let host = known.into_mut();
-                host.bindings.extend(view.bindings);
-                host.rdma_demanded |= view.rdma_demanded;
-                if view.rdma_demanded && view.chosen.is_err() {
-                    host.chosen = view.chosen;
-                }
-            }
+        let Some(host) = hosts.get_mut(&key) else {
+            hosts.insert(key, view);
+            continue;
+        };
+        host.bindings.extend(view.bindings);
+        host.rdma_demanded |= view.rdma_demanded;
+        if view.rdma_demanded && view.chosen.is_err() {
+            host.chosen = view.chosen;
         }
     }
     hosts.into_values().collect()
 }
 
-fn number_after(key: &str, file: &str, radix: u32) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
-    u64::from_str_radix(text.split_whitespace().skip_while(|&word| word != key).nth(1)?, radix).ok()
-}
-
-#[allow(unsafe_code)]
 fn lockable_bytes() -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is valid for writing.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    let capabilities = number_after("CapEff:", "/proc/self/status", 16).unwrap_or(0);
-    let exempt = capabilities >> CAP_IPC_LOCK & 1 == 1;
-    (!exempt && limit.rlim_max != libc::RLIM_INFINITY).then_some(limit.rlim_max)
+    let exempt = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).maximum.filter(|_| !exempt)
 }
 
-#[allow(unsafe_code)]
-fn shm_free_bytes() -> Result<u64, String> {
-    let mut space = MaybeUninit::uninit();
-    // SAFETY: the path is a C string, and a call that succeeds has filled `space`.
-    let space = unsafe {
-        if libc::statvfs(c"/dev/shm".as_ptr(), space.as_mut_ptr()) != 0 {
-            return Err(std::io::Error::last_os_error().to_string());
-        }
-        space.assume_init()
-    };
+fn shm_free_bytes() -> std::io::Result<u64> {
+    let space = rustix::fs::statvfs("/dev/shm")?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+/// Not from the `sysinfo` call: a container may show its own share only here.
+fn memory_bytes() -> Option<u64> {
+    let text = platform::read_line("/proc/meminfo")?;
+    let kib = text.split_whitespace().skip_while(|&word| word != "MemTotal:").nth(1)?;
+    Some(kib.parse::<u64>().ok()? << 10)
 }

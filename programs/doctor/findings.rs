@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use self::Severity::{Problem, Warning};
-use super::facts::{Host, Port};
-use crate::sizes::readable;
+use crate::facts::{Host, Port};
+use spmd_bench::sizes::readable;
 
 /// What the verbs transport pins for itself, before any region or buffer.
 const PINNED_AT_START: u64 = 3 << 20;
@@ -14,20 +14,20 @@ const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 const SHM_PER_RANK: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Severity {
+pub enum Severity {
     /// A job would fail, or lose its network's speed.
     Problem,
     Warning,
 }
 
 #[derive(Debug)]
-pub(super) struct Finding {
+pub struct Finding {
     pub severity: Severity,
     /// The cause, then the remedy.
     pub text: String,
 }
 
-pub(super) struct Diagnosis<'a> {
+pub struct Diagnosis<'a> {
     pub host: &'a Host,
     pub unlike_majority: bool,
     pub findings: Vec<Finding>,
@@ -126,7 +126,7 @@ const FEATURES: &[Feature] = &[
     },
 ];
 
-pub(super) fn limit_text(bytes: Option<u64>) -> String {
+pub fn limit_text(bytes: Option<u64>) -> String {
     bytes.map_or("unlimited".into(), |bytes| readable(bytes.into()))
 }
 
@@ -135,7 +135,7 @@ fn roce_address(port: &Port) -> Option<std::net::Ipv6Addr> {
 }
 
 /// Hosts unlike the majority come first, and then those with problems.
-pub(super) fn diagnose(hosts: &[Host]) -> Vec<Diagnosis<'_>> {
+pub fn diagnose(hosts: &[Host]) -> Vec<Diagnosis<'_>> {
     let any_rdma = hosts.iter().any(|host| host.port().is_some());
     let alone = |host| Diagnosis { host, unlike_majority: false, findings: own_findings(host, any_rdma) };
     let mut diagnoses: Vec<_> = hosts.iter().map(alone).collect();

@@ -2,9 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+mod facts;
+mod findings;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::env;
 use std::process::ExitCode;
 
-use spmd_bench::{Program, doctor};
+use spmd::Config;
+use spmd_bench::flags::Route;
+use spmd_bench::{Bench, Error, Program, Result, control};
+
+use crate::facts::Host;
 
 const PROGRAM: Program = Program::new("spmd-doctor", &[]).diagnostic();
 
@@ -13,5 +24,46 @@ const PROGRAM: Program = Program::new("spmd-doctor", &[]).diagnostic();
 struct Args {}
 
 fn main() -> ExitCode {
-    spmd_bench::run(PROGRAM, |bench, Args {}| doctor::examine(bench))
+    spmd_bench::run(PROGRAM, |bench, Args {}| examine(bench))
+}
+
+/// Collective: prints the report, and fails if any host has a problem.
+fn examine(bench: &Bench) -> Result<()> {
+    let (world, (flags, binding)) = (bench.world(), bench.setup());
+    if flags.csv.is_some() || flags.label.is_some() {
+        return Err(Error::Usage("writes no files, so takes no --csv or --label. Redirect stdout.".into()));
+    }
+    // As in any job, a rank without a device or a GID index of its own takes rank 0's.
+    let own = (
+        flags.device.clone().or_else(|| setting("SPMD_DEVICE")),
+        flags.gid_index.or_else(|| setting("SPMD_GID_INDEX")?.parse().ok()),
+    );
+    let leader = control::broadcast(world, own.clone())?;
+    let (device, gid_index) = (own.0.or(leader.0), own.1.or(leader.1));
+    let mut config = Config::new();
+    if let Some(device) = &device {
+        config = config.device(device);
+    }
+    if let Some(index) = gid_index {
+        config = config.gid_index(index);
+    }
+    let verbs = match flags.transport {
+        Some(route) => route == Route::Verbs,
+        None => setting("SPMD_TRANSPORT").is_some_and(|name| name == "verbs"),
+    };
+    let demanded = verbs || device.is_some() || gid_index.is_some();
+
+    let mine = Host::this(control::host(world), binding.clone(), &config, demanded);
+    let hosts = facts::by_host(control::gather(world, (world.host_ranks()[0], mine))?);
+    let diagnoses = findings::diagnose(&hosts);
+    bench.print(&report::text(&diagnoses))?;
+    let sick = Vec::from_iter(diagnoses.iter().filter(|d| d.has_problem()).map(|d| &*d.host.name)).join(",");
+    match control::broadcast(world, diagnoses.iter().any(|diagnosis| diagnosis.has_problem()))? {
+        true => Err(Error::Failed(format!("there are problems on {sick}. The report has the remedies."))),
+        false => Ok(()),
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use spmd_record::Binding;
 
-use super::facts::{Host, Port};
-use super::findings::{Diagnosis, Severity, limit_text};
-use crate::sizes::readable;
+use crate::facts::{Host, Port};
+use crate::findings::{Diagnosis, Severity, limit_text};
+use spmd_bench::sizes::readable;
 
-pub(super) fn text(diagnoses: &[Diagnosis]) -> String {
+pub fn text(diagnoses: &[Diagnosis]) -> String {
     let mut text = String::new();
     for Diagnosis { host, unlike_majority, findings } in diagnoses {
         text += &format!("{}{}\n", host.name, if *unlike_majority { " (unlike the others)" } else { "" });

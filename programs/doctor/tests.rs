@@ -1,9 +1,9 @@
 use spmd_record::Binding;
 
-use super::facts::{Host, Port, by_host};
-use super::findings::Severity::{self, Problem, Warning};
-use super::findings::diagnose;
-use super::report;
+use crate::facts::{Host, Port, by_host};
+use crate::findings::Severity::{self, Problem, Warning};
+use crate::findings::diagnose;
+use crate::report;
 
 type Fault = fn(&mut Host);
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::schedule::Pair;
+use crate::schedule::Pair;
 
 /// A rank that is slow with this many places is to blame, however many others it is fine with.
 /// Otherwise a rank just around the limit would condemn half of its peers as ends of slow links.
@@ -10,7 +10,7 @@ const TOO_MANY_PLACES: usize = 3;
 
 /// Why pairs are slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cause {
+pub enum Cause {
     Sender(usize),
     Receiver(usize),
     /// The path between two places, the lower first.
@@ -19,13 +19,13 @@ pub(super) enum Cause {
 
 /// The end of a path. The ranks of a host share their paths to other hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Place {
+pub enum Place {
     Host(usize),
     Rank(usize),
 }
 
 /// Who is where, and how many pairs of one transport each rank is in.
-pub(super) struct Layout<'a> {
+pub struct Layout<'a> {
     host_of: &'a [usize],
     sends: Vec<usize>,
     receives: Vec<usize>,

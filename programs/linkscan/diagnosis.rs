@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::blame::{Cause, Layout};
-use super::schedule::Pair;
-use crate::Result;
+use crate::blame::{Cause, Layout};
+use crate::schedule::Pair;
+use spmd_bench::Result;
 
 /// With fewer pairs than four ranks have, one slow rank is in most of them and sets the median.
-pub(super) const PAIRS_FOR_A_MEDIAN: usize = 12;
+pub const PAIRS_FOR_A_MEDIAN: usize = 12;
 /// Typical pairs that are measured alone, to have something to compare the suspects with.
 const REFERENCES: usize = 5;
 /// Retested pairs that confirm a cause. A bad host among a thousand needs no more.
-pub(super) const WITNESSES: usize = 4;
+pub const WITNESSES: usize = 4;
 /// A suspect is slow only if it is so in this many retests in a row.
-pub(super) const TRIES: usize = 3;
+pub const TRIES: usize = 3;
 
 /// When a pair is slow.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub struct Limits {
 }
 
 #[derive(Debug)]
-pub(super) struct Diagnosis {
+pub struct Diagnosis {
     /// Of the scan, if it had enough pairs.
     pub median_ns: Option<f64>,
     /// The time of a typical pair alone, if even that breaks the absolute limit.
@@ -36,7 +36,7 @@ pub(super) struct Diagnosis {
 }
 
 #[derive(Debug)]
-pub(super) struct Finding {
+pub struct Finding {
     pub cause: Cause,
     /// Slow in the scan. The first few were retested.
     pub pairs: Vec<Pair>,
@@ -49,7 +49,7 @@ pub(super) struct Finding {
 
 /// `host_of` numbers each rank's host. `retest` measures a pair alone, and is told the limit that
 /// it will be held to: none for a reference.
-pub(super) fn diagnose(
+pub fn diagnose(
     scan: &[(Pair, f64)],
     host_of: &[usize],
     limits: Limits,
@@ -118,11 +118,9 @@ pub(super) fn diagnose(
     Ok(Diagnosis { median_ns, all_slow_ns, findings, cleared: suspects - slow.len() })
 }
 
-/// Of two middle values the faster, so that half of the pairs may be slow.
+/// The lower one, so that half of the pairs may be slow.
 fn median(times: impl IntoIterator<Item = f64>) -> f64 {
-    let mut times = Vec::from_iter(times);
-    let middle = (times.len() - 1) / 2;
-    *times.select_nth_unstable_by(middle, f64::total_cmp).1
+    spmd_record::median_low(times).expect("every cause and every scan has a measured pair")
 }
 
 /// The references: the pairs at the median and just faster than it.

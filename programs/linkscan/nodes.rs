@@ -7,7 +7,7 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 use spmd::World;
 
-use crate::{Result, team};
+use spmd_bench::{Result, control};
 
 #[derive(Serialize, Deserialize)]
 struct Resident {
@@ -17,15 +17,13 @@ struct Resident {
 }
 
 /// Collective: on rank 0, the name of each rank's node. Empty on the others.
-pub(super) fn names(world: &World) -> Result<Vec<String>> {
+pub fn names(world: &World) -> Result<Vec<String>> {
     let mine = Resident {
         first_rank_of_host: world.host_ranks()[0],
-        host_name: world.host_of(world.rank()).unwrap_or_default().into(),
+        host_name: control::host(world).into(),
         slurm_name: env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty()),
     };
-    let mut names = Vec::new();
-    team::decide(world, mine, |ranks| names = choose(&ranks, allocation))?;
-    Ok(names)
+    Ok(choose(&control::gather(world, mine)?, allocation))
 }
 
 /// The job's nodes, as the scheduler lists them. Empty without one.

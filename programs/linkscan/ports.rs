@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use spmd::World;
 use spmd_record::PortErrors;
 
-use crate::{Bench, Result, team};
+use spmd_bench::{Bench, Result, control};
 
 /// Each driver names its counters as it likes. Those that count trouble have one of these parts.
 const TROUBLE: &[&str] = &[
@@ -36,7 +36,7 @@ impl PortWatch {
             let folder =
                 PathBuf::from(format!("/sys/class/infiniband/{}/ports/{}", port.device, port.number));
             let errors = PortErrors {
-                host: world.host_of(world.rank()).unwrap_or_default().into(),
+                host: control::host(world).into(),
                 device: port.device.clone(),
                 port: port.number,
                 before: read(&folder),
@@ -49,8 +49,7 @@ impl PortWatch {
     /// Collective: reads them again, puts both readings in the sidecar and prints what rose.
     pub fn finish(self, bench: &mut Bench) -> Result<()> {
         let mine = self.0.map(|(folder, errors)| PortErrors { after: read(&folder), ..errors });
-        let mut ports = Vec::new();
-        team::decide(bench.world(), mine, |all| ports.extend(all.into_iter().flatten()))?;
+        let mut ports = Vec::from_iter(control::gather(bench.world(), mine)?.into_iter().flatten());
         let lines = describe(&mut ports);
         if let Some(sidecar) = bench.sidecar() {
             sidecar.port_errors = ports;

@@ -1,14 +1,13 @@
 //! Measures one pair. Its two ranks need nobody else, so that pairs don't wait for each other.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 use spmd::{Tag, World};
 
-use crate::memory::{Block, Memory};
-use crate::timing::batch_size;
-use crate::{Bench, Error, Mismatch, Pattern, Result, Samples, Timing, platform};
+use spmd_bench::memory::{Block, Memory};
+use spmd_bench::{Bench, Error, Mismatch, Pattern, Result, Samples, Timing, batch_size};
 
 const TAG: Tag = 0;
 const LATENCY_BYTES: usize = 8;
@@ -24,7 +23,8 @@ const SLEEP_MARGIN: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// What is measured of a pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Operation {
     /// Half the round trip of a short message.
     Latency,
@@ -44,21 +44,10 @@ impl Operation {
     }
 }
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Latency => "latency",
-            Self::Bandwidth => "bandwidth",
-        })
-    }
-}
-
 /// A made-up fault: a rank waits before each latency message and each window that it sends.
 #[derive(Clone, Copy, Debug)]
 pub struct Delay {
-    /// Who waits.
     pub rank: usize,
-    /// For how long.
     pub time: Duration,
 }
 
@@ -67,8 +56,7 @@ pub struct Probe<'w> {
     world: &'w World,
     size: usize,
     samples: u64,
-    clock_step_ns: f64,
-    pub(super) delay: Option<Delay>,
+    pub delay: Option<Delay>,
     outbox: Block<'w>,
     inbox: Block<'w>,
 }
@@ -88,14 +76,13 @@ impl<'w> Probe<'w> {
             world: bench.world(),
             size,
             samples,
-            clock_step_ns: platform::clock_step_ns(),
             delay,
             outbox: bench.allocate(memory, largest)?,
             inbox: bench.allocate(memory, WINDOW * largest)?,
         })
     }
 
-    pub(super) fn bytes(&self, operation: Operation) -> usize {
+    pub fn bytes(&self, operation: Operation) -> usize {
         match operation {
             Operation::Latency => LATENCY_BYTES,
             Operation::Bandwidth => self.size,
@@ -103,7 +90,7 @@ impl<'w> Probe<'w> {
     }
 
     /// The sender's side. It alone decides when to stop, and says so with empty messages.
-    pub(super) fn send(&mut self, to: usize, operation: Operation, pattern: Pattern) -> Result<Timing> {
+    pub fn send(&mut self, to: usize, operation: Operation, pattern: Pattern) -> Result<Timing> {
         let (bytes, delay) = (self.bytes(operation), self.own_delay());
         let time = |calls| -> Result<Duration> {
             let start = Instant::now();
@@ -121,7 +108,7 @@ impl<'w> Probe<'w> {
         while start.elapsed() < WARM_UP {
             fastest = fastest.min(time(1)?);
         }
-        let batch = batch_size(fastest.as_nanos() as f64, self.clock_step_ns, LARGEST_BATCH);
+        let batch = batch_size(fastest.as_nanos() as f64, LARGEST_BATCH);
         let mut samples = Samples::default();
         for taken in 1..=self.samples {
             samples.add(time(batch)?, batch);
@@ -141,7 +128,7 @@ impl<'w> Probe<'w> {
     }
 
     /// The receiver's side. Returns the first wrong byte of the last, untimed exchange.
-    pub(super) fn receive(
+    pub fn receive(
         &mut self,
         from: usize,
         operation: Operation,

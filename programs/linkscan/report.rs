@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use spmd::World;
 
-use super::blame::Cause;
-use super::diagnosis::{Diagnosis, Finding, Limits, PAIRS_FOR_A_MEDIAN};
-use super::probe::Operation;
-use super::schedule::Pair;
-use crate::{Bench, Error, Result, Verdict, team};
+use crate::blame::Cause;
+use crate::diagnosis::{Diagnosis, Finding, Limits, PAIRS_FOR_A_MEDIAN};
+use crate::probe::Operation;
+use crate::schedule::Pair;
+use spmd_bench::{Bench, Error, Result, control};
 
 const SLOW: &str = "slow: ";
 const MB: f64 = (1 << 20) as f64;
@@ -24,7 +24,7 @@ pub struct Report {
 }
 
 /// The pairs of one transport in one operation.
-pub(super) struct Group<'a> {
+pub struct Group<'a> {
     pub transport: String,
     pub operation: Operation,
     pub bytes: usize,
@@ -78,11 +78,11 @@ impl Group<'_> {
 }
 
 impl Report {
-    pub(super) fn note_delay(&mut self) {
+    pub fn note_delay(&mut self) {
         self.lines.push("These figures include the fault that --inject-delay made.".into());
     }
 
-    pub(super) fn add<'h>(&mut self, group: &Group, diagnosis: &Diagnosis, host: impl Fn(usize) -> &'h str) {
+    pub fn add<'h>(&mut self, group: &Group, diagnosis: &Diagnosis, host: impl Fn(usize) -> &'h str) {
         self.lines.push(group.summary(diagnosis));
         let mut report = |subject: String, alone_ns, limit_ns| {
             let Group { transport, operation, .. } = group;
@@ -126,38 +126,33 @@ impl Report {
     }
 
     /// Either end may have spoiled the data, so both are excluded.
-    pub(super) fn of_wrong_data(world: &World, verdict: &Verdict, nodes: &[String]) -> Self {
+    pub fn of_wrong_data(world: &World, pairs: &[Pair], nodes: &[String]) -> Self {
         let mut report = Self::default();
-        for &(to, mismatch) in &verdict.mismatches {
-            let ends = [mismatch.origin, to];
-            let [from, to] = ends.map(|rank| team::name(world, rank));
+        for ends in pairs.iter().map(|pair| [pair.from, pair.to]) {
+            let [from, to] = ends.map(|rank| control::name(world, rank));
             report.lines.push(format!("wrong data: from {from} to {to}"));
             report.exclude.extend(ends.iter().filter_map(|&rank| nodes.get(rank)).cloned());
         }
         report
     }
 
-    pub(super) fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let verdict = if self.exclude.is_empty() { "pass" } else { "fail" };
         let hosts = Vec::from_iter(self.exclude.iter().map(String::as_str)).join(",");
         let lines: String = self.lines.iter().flat_map(|line| [line, "\n"]).collect();
         format!("{lines}verdict: {verdict}\nexclude: {hosts}")
     }
 
-    pub(super) fn print(&self, bench: &Bench) -> Result<()> {
-        bench.print(&self.text())
-    }
-
     /// Collective: prints the report and finishes the run. It is an error if anything was slow.
     pub fn conclude(self, bench: &mut Bench) -> Result<()> {
-        self.print(bench)?;
+        bench.print(&self.text())?;
         if let Some(sidecar) = bench.sidecar() {
             sidecar.slow =
                 self.lines.iter().filter_map(|line| Some(line.strip_prefix(SLOW)?.into())).collect();
             sidecar.exclude = self.exclude.iter().cloned().collect();
         }
         bench.finish()?;
-        match team::decide(bench.world(), (), |_| self.exclude.is_empty())? {
+        match control::broadcast(bench.world(), self.exclude.is_empty())? {
             true => Ok(()),
             false => Err(Error::Failed("the scan failed. Check or exclude the hosts that it lists.".into())),
         }

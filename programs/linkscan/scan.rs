@@ -4,20 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::diagnosis::{Limits, diagnose};
-use super::nodes;
-use super::probe::{Operation, Probe};
-use super::report::{Group, Report};
-use super::schedule::{self, Pair};
-use crate::{Bench, Measurement, Result, team};
-
-/// The median time of each pair, by transport and operation.
-type Times = Vec<((String, Operation), Vec<(Pair, f64)>)>;
+use crate::diagnosis::{Limits, diagnose};
+use crate::nodes;
+use crate::probe::{Operation, Probe};
+use crate::report::{Group, Report};
+use crate::schedule::{self, Pair};
+use spmd_bench::{Bench, Error, Measurement, Result, control};
 
 /// One rank's part in a scan.
 pub struct Scan<'b, 'w> {
     bench: &'b mut Bench<'w>,
     probe: Probe<'w>,
+    /// The median time of each pair, by transport and operation.
     sent: BTreeMap<(String, Operation), Vec<(Pair, f64)>>,
 }
 
@@ -52,15 +50,13 @@ impl<'b, 'w> Scan<'b, 'w> {
     /// Collective: rank 0 judges all pairs, and has those that it suspects measured again alone.
     pub fn diagnose(mut self, limits: impl Fn(Operation) -> Limits) -> Result<Report> {
         let world = self.bench.world();
-        let mine: Times = std::mem::take(&mut self.sent).into_iter().collect();
+        let mine = Vec::from_iter(std::mem::take(&mut self.sent));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         let mut host_of = Vec::new();
-        team::decide(world, (world.host_ranks()[0], mine), |all| {
-            for (host, times) in all {
-                host_of.push(host);
-                times.into_iter().for_each(|(key, pairs)| groups.entry(key).or_default().extend(pairs));
-            }
-        })?;
+        for (host, times) in control::gather(world, (world.host_ranks()[0], mine))? {
+            host_of.push(host);
+            times.into_iter().for_each(|(key, pairs)| groups.entry(key).or_default().extend(pairs));
+        }
 
         let nodes = nodes::names(world)?;
         let mut report = Report::default();
@@ -89,12 +85,12 @@ impl<'b, 'w> Scan<'b, 'w> {
     /// Collective: carries out rank 0's order, if it has one, and returns the pair's time.
     fn retest(&mut self, order: Option<Order>) -> Result<Option<f64>> {
         let world = self.bench.world();
-        let Some((pair, operation, purpose)) = team::decide(world, (), |_| order)? else {
+        let Some((pair, operation, purpose)) = control::broadcast(world, order)? else {
             return Ok(None);
         };
         let mine = Some(pair).filter(|pair| [pair.from, pair.to].contains(&world.rank()));
         let ns = self.measure(mine, operation, purpose)?;
-        team::decide(world, ns, |all| all[pair.from])
+        control::decide(world, ns, |all| all[pair.from])
     }
 
     /// Collective: each rank measures the pair that it is in. The sender gets the median time.
@@ -129,8 +125,12 @@ impl<'b, 'w> Scan<'b, 'w> {
             }
         });
         let recorded = self.bench.record(measurement);
-        if !verdict.mismatches.is_empty() {
-            Report::of_wrong_data(world, &verdict, &nodes::names(world)?).print(self.bench)?;
+        if let Err(Error::Failed(_)) = recorded {
+            let mine = mismatch.and(pair);
+            let wrong = control::decide(world, mine, |all| Vec::from_iter(all.into_iter().flatten()))?;
+            if !wrong.is_empty() {
+                self.bench.print(&Report::of_wrong_data(world, &wrong, &nodes::names(world)?).text())?;
+            }
         }
         recorded.map(|()| sent.map(|(_, timing)| timing.median_ns))
     }

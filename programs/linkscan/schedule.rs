@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Two ranks and a direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Pair {
-    /// The sender.
     pub from: usize,
-    /// The receiver.
     pub to: usize,
 }
 

@@ -1,10 +1,10 @@
 //! The diagnosis, on made-up machines with seeded noise.
 
-use super::blame::{Cause, Place};
-use super::diagnosis::{Diagnosis, Limits, TRIES, WITNESSES, diagnose};
-use super::probe::Operation;
-use super::report::{Group, Report};
-use super::schedule::Pair;
+use crate::blame::{Cause, Place};
+use crate::diagnosis::{Diagnosis, Limits, TRIES, WITNESSES, diagnose};
+use crate::probe::Operation;
+use crate::report::{Group, Report};
+use crate::schedule::Pair;
 
 const HEALTHY_NS: f64 = 1000.0;
 const RELATIVE: Limits = Limits { factor: 1.5, absolute_ns: None };

@@ -1,13 +1,11 @@
 //! The command line, and the experiments that it asks for.
 
-use std::fmt;
-
-use clap::{ArgGroup, ValueEnum};
+use clap::ArgGroup;
 use spmd_bench::sizes;
 
-use super::function::{Function, Task};
-use super::meter::Measure;
-use super::wire::Operation;
+use crate::function::{Function, Task};
+use crate::meter::Measure;
+use crate::wire::{Operation, Place, Way};
 
 /// Compares reducing data at the server and moving the result with moving the data and reducing it
 /// at the client. Rank 0 is the client, rank 1 the server.
@@ -30,7 +28,7 @@ pub struct Args {
     #[arg(short = 'i', required = true, value_delimiter = ',', value_parser = entries)]
     entries: Vec<usize>,
     /// How many primes the function finds, and by what factor it reduces the data
-    #[arg(short, required = true, value_delimiter = ',', value_parser = positive)]
+    #[arg(short, required = true, value_delimiter = ',', value_parser = sizes::size_in(1.., "must be at least 1"))]
     cost: Vec<usize>,
     /// Where the function runs
     #[arg(short = 'f', required_unless_present = "sweep", conflicts_with = "sweep")]
@@ -46,13 +44,11 @@ pub struct Args {
     pub rounds: u64,
 }
 
-fn positive(text: &str) -> Result<usize, String> {
-    Some(sizes::size(text)?).filter(|&number| number > 0).ok_or_else(|| "must be at least 1".into())
-}
-
 fn entries(text: &str) -> Result<usize, String> {
     let addressable = |&entries: &usize| entries.checked_mul(Task::LARGEST_ENTRY_BYTES).is_some();
-    Some(positive(text)?).filter(addressable).ok_or_else(|| "too large".into())
+    Some(sizes::size_in(1.., "must be at least 1")(text)?)
+        .filter(addressable)
+        .ok_or_else(|| "too large".into())
 }
 
 impl Args {
@@ -71,32 +67,5 @@ impl Args {
         let places = self.place.map_or(vec![Place::Server, Place::Client], |place| vec![place]);
         let ways_at = |place| operations.clone().map(move |(_, operation)| Way { operation, place });
         places.into_iter().flat_map(ways_at).collect()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Place {
-    Server,
-    Client,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Server => "server",
-            Self::Client => "client",
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Way {
-    pub operation: Operation,
-    pub place: Place,
-}
-
-impl fmt::Display for Way {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&format!("{}/{}", self.operation, self.place))
     }
 }

@@ -1,13 +1,11 @@
 //! The two functions that reduce the data, and the checks of their results.
 
-use std::fmt;
 use std::hint::black_box;
 
 use spmd::{Shared, World};
 use spmd_bench::Mismatch;
 
-use super::args::Place;
-use super::wire::SERVER;
+use crate::wire::{Place, SERVER};
 
 const WORD: usize = size_of::<u32>();
 const KEY: usize = size_of::<u64>();
@@ -20,21 +18,13 @@ const PIECE: usize = 4096;
 /// A long search shows a sign of life this often, so that the peer does not time out.
 const DIVISIONS_PER_POLL: u64 = 1 << 24;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Function {
     /// Find the first COST primes, slowly
     Primes,
     /// Pick out the one key in COST that matches
     Filter,
-}
-
-impl fmt::Display for Function {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Primes => "primes",
-            Self::Filter => "filter",
-        })
-    }
 }
 
 /// A function at one size and cost. Its output is never empty.
@@ -182,5 +172,44 @@ fn for_each_key(keys: Shared<u8>, mut visit: impl FnMut(u64)) {
 }
 
 #[cfg(test)]
-#[path = "function_tests.rs"]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_finds_primes_and_polls_only_when_it_is_long() {
+        for (n, prime, polls) in [(1, 2, 0), (64, 311, 0), (2500, 22307, 1)] {
+            let mut polled = 0;
+            let poll = || {
+                polled += 1;
+                Ok(())
+            };
+            assert_eq!((nth_prime(n, poll).unwrap(), polled), (prime, polls));
+        }
+    }
+
+    #[test]
+    fn only_this_rounds_stamp_passes() {
+        let task = Task::new(Function::Primes, 1, 3).unwrap();
+        let mut bytes = vec![0; task.output_bytes()];
+        let payload = Shared::from_mut(&mut bytes);
+        task.stamp(7, payload);
+        assert!(task.check(7, payload, payload).is_none() && task.check(8, payload, payload).is_some());
+        assert_eq!(bytes, [[0; 4], 700_u32.to_ne_bytes()].concat());
+    }
+
+    #[test]
+    fn the_filter_keeps_the_matches_and_a_lost_one_shows() {
+        let task = Task::new(Function::Filter, 1300, 7).unwrap();
+        let (mut input, mut output) = (vec![0; 10400], vec![0; 10400]);
+        let (input, output) = (Shared::from_mut(&mut input), Shared::from_mut(&mut output));
+        let run = || output.slice(..filter(WANTED.into(), input, output));
+        task.fill_input(input);
+        assert_eq!((run().len(), task.check(WANTED, input, run())), (185 * 8, None));
+
+        let result = run();
+        task.erase(result);
+        assert!(task.check(WANTED, result, result).is_some());
+        task.erase(input);
+        assert!(task.check(WANTED, input, run()).is_some());
+    }
+}

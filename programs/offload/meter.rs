@@ -3,28 +3,18 @@
 use std::time::Instant;
 
 use spmd_bench::counters::{CpuEvent, ProcessCounter};
-use spmd_bench::{Bench, Error, Result, Samples, Timing};
+use spmd_bench::{Bench, Error, Result, Samples, Timing, control};
+use spmd_record::median;
 
-use super::table::median;
-use super::wire::CLIENT;
+use crate::wire::CLIENT;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Measure {
     Time,
     Cycles,
     Cachemisses,
     Instrs,
-}
-
-impl Measure {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Time => "time",
-            Self::Cycles => "cycles",
-            Self::Cachemisses => "cachemisses",
-            Self::Instrs => "instrs",
-        }
-    }
 }
 
 /// Each with its CSV column.
@@ -57,14 +47,10 @@ impl Meter {
                 }
             }
         }
-        let mut refused = [u8::from(refusal.is_some())];
-        world.broadcast(CLIENT, &mut refused)?;
-        if refused != [0] {
+        if let Some(why) = control::broadcast(world, refusal)? {
+            let client = control::name(world, CLIENT);
             return Err(Error::Failed(format!(
-                "rank {CLIENT} on {}: cannot count {}: {}. `-m time` needs no counter.",
-                world.host_of(CLIENT).unwrap_or_default(),
-                measure.word(),
-                refusal.unwrap_or_default(),
+                "{client}: cannot count {measure}: {why}. `-m time` needs no counter."
             )));
         }
         if !absent.is_empty() {
@@ -97,8 +83,7 @@ impl Meter {
         for ((kept, count), (counts, ..)) in readings.counts.iter_mut().zip(counts).zip(COUNTED) {
             if count.is_none() && counts == self.measure {
                 return Err(Error::Local(format!(
-                    "cannot count {}: other events hold the hardware. Stop the profiler that uses it.",
-                    counts.word()
+                    "cannot count {counts}: other events hold the hardware. Stop the profiler that uses it."
                 )));
             }
             kept.extend(count);

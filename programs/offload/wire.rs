@@ -1,7 +1,5 @@
 //! The three ways in which the server's payload reaches the client.
 
-use std::fmt;
-
 use spmd::{Region, Shared, Tag, World};
 use spmd_bench::memory::{Block, Memory};
 use spmd_bench::{Bench, Mismatch, Result};
@@ -12,20 +10,31 @@ const KEY: Tag = 0;
 const PAYLOAD: Tag = 1;
 const READY: Tag = 2;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Operation {
     Send,
     Write,
     Read,
 }
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Send => "send",
-            Self::Write => "write",
-            Self::Read => "read",
-        })
+// Where the function runs, and so whether its output or its input travels.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Place {
+    Server,
+    Client,
+}
+
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub operation: Operation,
+    pub place: Place,
+}
+
+impl Way {
+    pub fn name(self) -> String {
+        format!("{}/{}", self.operation, self.place)
     }
 }
 

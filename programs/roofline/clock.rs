@@ -5,11 +5,11 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 /// Nanoseconds on a clock that all processes of a host share.
-pub(crate) fn host_time_ns() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is valid for the one write that the call makes.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+pub fn host_time_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 

@@ -1,12 +1,15 @@
 //! What the ranks of a host know about it together.
 
+use std::collections::BTreeSet;
+
 use spmd::World;
 
-use super::levels::{ASSUMED_CACHE_BYTES, Level, Levels};
-use super::vector::{InstructionSet, Vectors};
-use crate::platform::{self, Processor};
-use crate::sizes::readable;
-use crate::{Bench, Error, Result, team};
+use crate::clock::{core_clock_hz, cycle_clock_hz};
+use crate::levels::{ASSUMED_CACHE_BYTES, Level, Levels};
+use crate::vector::{InstructionSet, Vectors};
+use spmd_bench::processor::Processor;
+use spmd_bench::sizes::readable;
+use spmd_bench::{Bench, Error, Result, control, platform};
 
 /// No system file tells this. It holds for most server cores.
 const ASSUMED_FMA_UNITS: usize = 2;
@@ -14,28 +17,28 @@ const ASSUMED_FMA_UNITS: usize = 2;
 /// This rank's host.
 pub struct Host {
     processor: Processor,
-    pub(super) vectors: Vectors,
-    pub(super) levels: Levels,
+    pub vectors: Vectors,
+    pub levels: Levels,
     /// The sizes that measure the levels of any host, so that all ranks make the same calls.
-    pub(super) level_sizes: Vec<usize>,
+    pub level_sizes: Vec<usize>,
     /// Those of them that some host's caches hold.
-    pub(super) cache_sizes: Vec<usize>,
+    pub cache_sizes: Vec<usize>,
 }
 
 impl Host {
     /// Collective: finds the caches and the instruction set, by default the widest.
     pub fn survey(world: &World, wanted: Option<InstructionSet>) -> Result<Self> {
         let vectors = Vectors::available().find(|vectors| wanted.is_none_or(|set| set == vectors.set));
-        let lacking = from_all(world, vectors.is_none())?.iter().position(|&lacks| lacks);
+        let lacking = control::decide(world, vectors.is_none(), |all| all.iter().position(|&lacks| lacks))?;
         let (Some(vectors), None) = (vectors, lacking) else {
             return Err(Error::Failed(format!(
                 "{}: the CPU has no {}. Leave out --vector to use the widest that it has.",
-                team::name(world, lacking.unwrap_or_default()),
+                control::name(world, lacking.unwrap_or_default()),
                 wanted.unwrap_or(InstructionSet::Portable),
             )));
         };
 
-        let cpu = platform::current_cpu().unwrap_or(0);
+        let cpu = rustix::thread::sched_getcpu();
         let processor = Processor::of(cpu);
         let cpus = from_host(world, cpu)?;
         let shares = processor.caches.iter().map(|cache| {
@@ -50,8 +53,16 @@ impl Host {
         Ok(Self { level_sizes: sizes(true)?, cache_sizes: sizes(false)?, processor, vectors, levels })
     }
 
+    /// Collective: where to measure bandwidths, so that kernels of these `warm` sizes get true roofs.
+    pub fn roof_sizes(&self, world: &World, warm: impl Iterator<Item = usize>) -> Result<Vec<usize>> {
+        union(
+            world,
+            warm.filter(|&size| self.levels.straddles(size)).chain(self.level_sizes.clone()).collect(),
+        )
+    }
+
     /// Collective: prints the platform of each host, and says what limits its measurements.
-    pub(super) fn introduce(&self, bench: &Bench, no_counters: Option<String>) -> Result<()> {
+    pub fn introduce(&self, bench: &Bench, no_counters: Option<String>) -> Result<()> {
         let world = bench.world();
         let mut limits = Vec::from_iter(no_counters.map(|why| {
             format!(
@@ -69,34 +80,24 @@ impl Host {
                 "the portable loops multiply and add separately, and store_nt is an ordinary store".into(),
             );
         }
-        let mine = leads(world).then(|| (world.rank(), self.describe(world), limits));
-        let mut text = Vec::new();
-        team::decide(world, mine, |hosts| {
-            let hosts = Vec::from_iter(hosts.into_iter().flatten());
-            let mut said = Vec::new();
-            for (rank, description, limits) in &hosts {
-                text.push(description.clone());
-                for limit in limits {
-                    if !said.contains(&limit) {
-                        let others = hosts.iter().filter(|host| host.2.contains(limit)).count() - 1;
-                        let more = if others > 0 { format!(" and {others} more") } else { String::new() };
-                        bench.note(format_args!(
-                            "on {}{more}, {limit}",
-                            world.host_of(*rank).unwrap_or_default()
-                        ));
-                        said.push(limit);
-                    }
-                }
+        let mine = leads(world).then(|| (control::host(world).to_owned(), self.describe(world), limits));
+        let hosts = Vec::from_iter(control::gather(world, mine)?.into_iter().flatten());
+        let mut said = BTreeSet::new();
+        for (host, _, limits) in &hosts {
+            for limit in limits.iter().filter(|&limit| said.insert(limit)) {
+                let others = hosts.iter().filter(|host| host.2.contains(limit)).count() - 1;
+                let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+                bench.note(format_args!("on {host}{more}, {limit}"));
             }
-        })?;
-        bench.print(&text.join("\n"))
+        }
+        bench.print(&Vec::from_iter(hosts.iter().map(|host| &*host.1)).join("\n"))
     }
 
     fn describe(&self, world: &World) -> String {
         let known = |text: Option<String>| text.unwrap_or_else(|| "unknown".into());
         let count = |count: Option<usize>| known(count.map(|count| count.to_string()));
         let (processor, ranks) = (&self.processor, world.host_ranks().len());
-        let clock = platform::core_clock_hz();
+        let clock = core_clock_hz();
         let peak = clock.map(|hz| {
             let cores = processor.cores.map_or(ranks, |cores| cores.min(ranks));
             let flops = hz * (cores * ASSUMED_FMA_UNITS * 2 * self.vectors.bits / 32) as f64 / 1e9;
@@ -107,7 +108,7 @@ impl Host {
         });
         let mut lines = vec![
             "Platform:".into(),
-            format!("  host: {}", world.host_of(world.rank()).unwrap_or_default()),
+            format!("  host: {}", control::host(world)),
             format!("  ranks: {ranks}"),
             format!("  model name: {}", known(platform::cpu_model())),
             format!("  sockets: {}", count(processor.sockets)),
@@ -125,7 +126,7 @@ impl Host {
         lines.extend([
             format!("  vector width: {} bits ({})", self.vectors.bits, self.vectors.set),
             format!("  clock rate: {}", known(clock.map(|hz| format!("{:.3} GHz", hz / 1e9)))),
-            format!("  cycle clock: {:.3} GHz", platform::cycle_clock_hz() / 1e9),
+            format!("  cycle clock: {:.3} GHz", cycle_clock_hz() / 1e9),
             format!("  theoretical peak: {}", known(peak)),
             format!(
                 "LLC cache_linesize: {}",
@@ -137,28 +138,17 @@ impl Host {
 }
 
 /// Whether this rank speaks for its host.
-pub(super) fn leads(world: &World) -> bool {
+pub fn leads(world: &World) -> bool {
     world.host_ranks()[0] == world.rank()
 }
 
 /// Collective: the sizes that any rank names, ascending.
-pub(super) fn union(world: &World, mine: Vec<usize>) -> Result<Vec<usize>> {
-    team::decide(world, mine, |all| {
-        let mut sizes = all.concat();
-        sizes.sort_unstable();
-        sizes.dedup();
-        sizes
-    })
+fn union(world: &World, mine: Vec<usize>) -> Result<Vec<usize>> {
+    control::decide(world, mine, |all| Vec::from_iter(BTreeSet::from_iter(all.concat())))
 }
 
-fn from_all<T: serde::Serialize + serde::de::DeserializeOwned>(world: &World, mine: T) -> Result<Vec<T>> {
-    team::decide(world, mine, |all| all)
-}
-
-fn from_host<T>(world: &World, mine: T) -> Result<Vec<T>>
-where
-    T: Clone + serde::Serialize + serde::de::DeserializeOwned,
-{
-    let all = from_all(world, mine)?;
+/// Collective: the values of this host's ranks.
+fn from_host<T: Clone + control::Value>(world: &World, mine: T) -> Result<Vec<T>> {
+    let all = control::decide(world, mine, |all| all)?;
     Ok(world.host_ranks().iter().map(|&rank| all[rank].clone()).collect())
 }

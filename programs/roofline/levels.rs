@@ -6,11 +6,11 @@ use std::fmt;
 const BEYOND_CACHES: usize = 8;
 const FLUSHED_CACHES: usize = 4;
 /// Stands in for the caches where the system describes none.
-pub(super) const ASSUMED_CACHE_BYTES: usize = 64 << 20;
+pub const ASSUMED_CACHE_BYTES: usize = 64 << 20;
 
 /// A cache, or memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Level {
+pub enum Level {
     Cache(usize),
     Memory,
 }
@@ -26,7 +26,7 @@ impl fmt::Display for Level {
 
 /// The caches of a host, as one of its ranks can use them.
 #[derive(Debug)]
-pub(super) struct Levels {
+pub struct Levels {
     /// Innermost first, each with the bytes per rank that measure it.
     caches: Vec<Span>,
 }

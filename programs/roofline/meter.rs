@@ -6,17 +6,20 @@ use std::time::{Duration, Instant};
 use bytemuck::cast_slice_mut;
 use spmd::{Reduction, World};
 
-use super::work::{Work, Wrong};
-use crate::counters::MemoryTraffic;
-use crate::memory::Block;
-use crate::{Bench, Error, Result, Samples, Timing, platform, team};
+use crate::clock;
+use crate::host::leads;
+use crate::work::{SLACK_BYTES, Work, Wrong};
+use spmd_bench::counters::MemoryTraffic;
+use spmd_bench::memory::{Block, Memory, read_all};
+use spmd_bench::{Bench, Error, Result, Samples, Timing, control};
 
 /// Long enough that the ranks' different starts are lost in it.
 const SAMPLE_NS: f64 = 10e6;
 const WARM_UP_NS: f64 = 4e6;
 
 /// What the caches hold when a sample starts.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Caches {
     /// The working set, as far as it fits.
     Warm,
@@ -25,7 +28,7 @@ pub enum Caches {
 }
 
 /// One measurement of a host.
-pub(super) struct Reading {
+pub struct Reading {
     pub timing: Timing,
     /// Ticks of the cycle clock in all samples, each on its slowest rank.
     pub cycles: u64,
@@ -35,15 +38,29 @@ pub(super) struct Reading {
     pub wrong: Vec<(usize, Wrong)>,
 }
 
-pub(super) struct Meter<'w> {
-    pub arena: Block<'w>,
+pub struct Meter<'w> {
+    arena: Block<'w>,
     /// Empty unless there are cold measurements.
-    pub scratch: Block<'w>,
+    scratch: Block<'w>,
     /// Only on the rank that leads the host.
-    pub counters: Option<MemoryTraffic>,
+    counters: Option<MemoryTraffic>,
 }
 
-impl Meter<'_> {
+impl<'w> Meter<'w> {
+    /// Collective: allocates for arrays of up to `largest` bytes, and `scratch` bytes to flush with.
+    pub fn new(bench: &Bench<'w>, largest: usize, scratch: usize) -> Result<Self> {
+        let arena = largest.next_multiple_of(size_of::<f64>()) + SLACK_BYTES;
+        bench.require_memory(arena as u128 + scratch as u128, "--size")?;
+        let (arena, scratch) = (bench.allocate(Memory::Heap, arena)?, bench.allocate(Memory::Heap, scratch)?);
+        Ok(Self { arena, scratch, counters: None })
+    }
+
+    /// The error says why the traffic will not be counted.
+    pub fn open_counters(&mut self, world: &World) -> std::result::Result<(), String> {
+        self.counters = leads(world).then(MemoryTraffic::open).transpose()?;
+        Ok(())
+    }
+
     /// Collective: warms up, takes `reps` samples and checks the result on fresh data.
     pub fn measure(&mut self, bench: &mut Bench, work: Work, caches: Caches, reps: u64) -> Result<Reading> {
         let world = bench.world();
@@ -57,15 +74,15 @@ impl Meter<'_> {
         let mut stamps = vec![[0; 3]; world.size()];
         for rep in 1..=reps {
             if caches == Caches::Cold {
-                platform::flush_caches(&mut self.scratch);
+                flush_caches(&mut self.scratch);
             }
             // The counters must see neither another rank's flush nor its early start.
             world.barrier()?;
             let before = self.traffic()?;
             world.barrier()?;
-            let (start_ns, first_cycle) = (platform::host_time_ns(), platform::cycles());
+            let (start_ns, first_cycle) = (clock::host_time_ns(), clock::cycles());
             self.repeat(work, batch);
-            let (last_cycle, end_ns) = (platform::cycles(), platform::host_time_ns());
+            let (last_cycle, end_ns) = (clock::cycles(), clock::host_time_ns());
             world.allgather(&[[start_ns, end_ns, last_cycle.saturating_sub(first_cycle)]], &mut stamps)?;
             let after = self.traffic()?;
             // Nor the next flush.
@@ -109,7 +126,7 @@ impl Meter<'_> {
 
     fn refill(&mut self, bench: &mut Bench, work: Work) {
         let pattern = bench.fresh_pattern(bench.world().rank());
-        work.fill(cast_slice_mut(&mut self.arena), (pattern.serial << 32) ^ pattern.origin as u64);
+        work.fill(cast_slice_mut(&mut self.arena), pattern.number());
     }
 
     fn verify(&mut self, bench: &mut Bench, work: Work) -> Result<Vec<(usize, Wrong)>> {
@@ -117,7 +134,7 @@ impl Meter<'_> {
         let arena = cast_slice_mut(&mut self.arena);
         let returned = work.run(arena);
         let mine = work.check(arena, returned).map(|wrong| (bench.world().rank(), wrong));
-        team::decide(bench.world(), mine, |all| all.into_iter().flatten().collect())
+        control::decide(bench.world(), mine, |all| all.into_iter().flatten().collect())
     }
 
     /// The running totals, or zeros without counters.
@@ -127,4 +144,12 @@ impl Meter<'_> {
             counters.read().map_err(|why| Error::Local(format!("cannot read the memory traffic: {why}")))?;
         Ok([totals.read_bytes, totals.write_bytes])
     }
+}
+
+/// Pushes everything else out of the caches. `scratch` must be several times their size.
+fn flush_caches(scratch: &mut [u8]) {
+    // A plain fill would become `memset`, whose large stores go past the caches.
+    scratch.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
+    // Leaves clean lines, so that what runs next does not pay for writing these back.
+    read_all(&black_box(&*scratch)[..scratch.len() / 2]);
 }

@@ -2,12 +2,13 @@
 
 use spmd::World;
 
-use super::host::leads;
-use super::levels::Level;
-use super::meter::{Caches, Reading};
-use super::work::{Work, Wrong};
-use crate::sizes::readable;
-use crate::{Bench, Error, Measurement, Mismatch, Result, Verdict, platform, team};
+use crate::clock::cycle_clock_hz;
+use crate::host::leads;
+use crate::levels::Level;
+use crate::meter::{Caches, Reading};
+use crate::work::Work;
+use spmd_bench::sizes::readable;
+use spmd_bench::{Bench, Error, Measurement, Mismatch, Result, control};
 
 /// The program's own columns.
 pub const COLUMNS: &[&str] = &[
@@ -21,11 +22,10 @@ pub const COLUMNS: &[&str] = &[
     "efficiency",
 ];
 
-pub(super) const HEADER: &str =
-    "operation level  cache   size/rank   GFLOP/s      GB/s flop/byte efficiency  host";
+pub const HEADER: &str = "operation level  cache   size/rank   GFLOP/s      GB/s flop/byte efficiency  host";
 const MIB: f64 = (1 << 20) as f64;
 
-pub(super) struct Report {
+pub struct Report {
     pub work: Work,
     pub reading: Reading,
     /// `None` for the peaks, which use no memory.
@@ -38,13 +38,17 @@ impl Report {
     /// Collective: records a row for each host. A wrong result then fails the run.
     pub fn record(&self, bench: &mut Bench) -> Result<()> {
         let world = bench.world();
-        let recorded = bench.record(leads(world).then(|| self.measurement(world)));
+        let on_host = self.reading.wrong.iter().find(|(rank, _)| world.host_ranks().contains(rank));
+        let mismatch =
+            on_host.and_then(|&(rank, wrong)| Mismatch::in_number(rank, wrong.expected, wrong.found));
+        let verdict = bench.verdict(mismatch)?;
+        let recorded = bench.record(leads(world).then(|| self.measurement(world).verified(&verdict)));
         // The shared message would blame the transport.
         let Some(&(rank, wrong)) = self.reading.wrong.first() else { return recorded };
         Err(Error::Failed(format!(
             "{}: wrong result from {}: value {} is {}, not {}. \
              Try --vector portable to tell faulty vector code from faulty memory.",
-            team::name(world, rank),
+            control::name(world, rank),
             self.work.operation,
             wrong.index,
             f64::from_bits(wrong.found),
@@ -57,11 +61,10 @@ impl Report {
         let (bytes, flops) = (ranks.len() * work.bytes(), ranks.len() * work.flops());
         let flops_per_s = timing.per_second(flops);
         let efficiency = self.kernel.map(|(_, roof)| flops_per_s / roof);
-        let cache = self.kernel.map(|(caches, _)| if caches == Caches::Warm { "warm" } else { "cold" });
         let per_call = |way: usize| Some(self.reading.traffic?[way] / timing.iterations as f64);
         let cells = [
             self.level.map(|level| level.to_string()),
-            cache.map(Into::into),
+            self.kernel.map(|(caches, _)| caches.to_string()),
             Some(flops.to_string()),
             Some(format!("{flops_per_s:.3}")),
             Some(bytes.to_string()),
@@ -75,21 +78,19 @@ impl Report {
             "{:<9} {:<6} {:<5} {:>11} {:>9} {:>9} {:>9} {:>10}  {}{}",
             work.operation,
             cells[0].as_deref().unwrap_or("-"),
-            cache.unwrap_or("-"),
+            cells[1].as_deref().unwrap_or("-"),
             shown(bytes > 0, readable(work.bytes() as u128)),
             shown(flops > 0, format!("{:.2}", flops_per_s / 1e9)),
             shown(bytes > 0, format!("{:.2}", timing.per_second(bytes) / 1e9)),
             shown(bytes > 0 && flops > 0, format!("{:.3}", flops as f64 / bytes as f64)),
             efficiency.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share)),
-            world.host_of(world.rank()).unwrap_or_default(),
+            control::host(world),
             self.totals(),
         );
 
-        let on_host = self.reading.wrong.iter().filter(|(rank, _)| ranks.contains(rank));
-        let mismatches = on_host.map(|&(rank, wrong)| (world.rank(), mismatch(rank, wrong))).collect();
-        let measurement = Measurement::new(work.operation, bytes, timing).verified(&Verdict { mismatches });
-        let known = COLUMNS.iter().zip(cells).filter_map(|(column, cell)| Some((column, cell?)));
-        known.fold(measurement.line(line), |measurement, (column, cell)| measurement.with(column, cell))
+        let cells = COLUMNS.iter().zip(cells);
+        let measurement = Measurement::new(work.operation, bytes, timing).line(line);
+        cells.fold(measurement, |measurement, (column, cell)| measurement.with_some(column, cell))
     }
 
     /// The original's lines, which follow a kernel's and cover all its samples.
@@ -98,8 +99,7 @@ impl Report {
             return String::new();
         }
         let cycles = self.reading.cycles;
-        let mut text =
-            format!("\nRuntime: {cycles} [cycles] {:.9} [s]", cycles as f64 / platform::cycle_clock_hz());
+        let mut text = format!("\nRuntime: {cycles} [cycles] {:.9} [s]", cycles as f64 / cycle_clock_hz());
         for (bytes, name) in self.reading.traffic.into_iter().flatten().zip(["data_reads", "data_writes"]) {
             text += &format!("\nMemoryTraffic: {:.0} MiB {name}", bytes / MIB);
         }
@@ -107,20 +107,14 @@ impl Report {
     }
 }
 
-fn mismatch(origin: usize, wrong: Wrong) -> Mismatch {
-    let byte = (wrong.found ^ wrong.expected).trailing_zeros() as usize / 8;
-    let [found, expected] = [wrong.found, wrong.expected].map(|bits| bits.to_le_bytes()[byte]);
-    Mismatch { origin, offset: wrong.index * size_of::<f64>() + byte, expected, found }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
-    use super::super::vector::Vectors;
-    use super::super::work::{Kernel, Operation};
     use super::*;
-    use crate::Samples;
+    use crate::vector::Vectors;
+    use crate::work::{Kernel, Operation};
+    use spmd_bench::Samples;
 
     #[test]
     fn traffic_is_printed_only_when_measured() {

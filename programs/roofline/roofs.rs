@@ -1,10 +1,10 @@
 //! The measured roofs, and the rate that they allow a kernel.
 
-use super::levels::Level;
+use crate::levels::Level;
 
 /// A host's best rates. Each comes from the fastest sample, since noise only slows.
 #[derive(Default)]
-pub(super) struct Roofs {
+pub struct Roofs {
     pub f64_flops_per_s: f64,
     /// The level, the size of one rank's arrays, and the bytes per second of a loop.
     pub bandwidths: Vec<(Level, usize, f64)>,

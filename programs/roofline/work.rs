@@ -1,10 +1,8 @@
 //! What is timed: its arrays, its operations and bytes by formula, and the check of its result.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use super::vector::{GRAIN, Loop, MATRIX_GRAIN, Vectors};
+use crate::vector::{GRAIN, Loop, MATRIX_GRAIN, Vectors};
 
 const WORD: usize = size_of::<f64>();
 /// Arrays of whole pages start alike within a page, so no load is mistaken for a recent store.
@@ -13,10 +11,11 @@ const SCALE: f64 = 3.0;
 /// The smallest size that holds three arrays.
 pub const MIN_SIZE: usize = 4096;
 /// What the arrays may need beyond their size: the stencil's edge, or the smallest matrices.
-pub(super) const SLACK_BYTES: usize = 4096;
+pub const SLACK_BYTES: usize = 4096;
 
 /// A computation to place under the roofs: the values of `--kernel`.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kernel {
     /// The sum of an array
     Sum,
@@ -31,32 +30,20 @@ pub enum Kernel {
 }
 
 /// A loop that measures a roof, or a kernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Operation {
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
     PeakF32,
     PeakF64,
     Load,
-    Store { streaming: bool },
-    Copy { streaming: bool },
+    Store,
+    /// With non-temporal stores.
+    StoreNt,
+    Copy {
+        streaming: bool,
+    },
+    #[strum(transparent)]
     Kernel(Kernel),
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::PeakF32 => "peak_f32",
-            Self::PeakF64 => "peak_f64",
-            Self::Load => "load",
-            Self::Store { streaming: false } => "store",
-            Self::Store { streaming: true } => "store_nt",
-            Self::Copy { .. } => "copy",
-            Self::Kernel(Kernel::Sum) => "sum",
-            Self::Kernel(Kernel::Dot) => "dot",
-            Self::Kernel(Kernel::Triad) => "triad",
-            Self::Kernel(Kernel::Stencil) => "stencil",
-            Self::Kernel(Kernel::Matmul) => "matmul",
-        })
-    }
 }
 
 impl Operation {
@@ -64,8 +51,8 @@ impl Operation {
     pub fn bandwidths(in_memory: bool) -> [Self; 5] {
         [
             Self::Load,
-            Self::Store { streaming: false },
-            Self::Store { streaming: true },
+            Self::Store,
+            Self::StoreNt,
             Self::Copy { streaming: in_memory },
             Self::Kernel(Kernel::Triad),
         ]
@@ -77,7 +64,7 @@ impl Operation {
             Self::PeakF32 | Self::PeakF64 => (0, 0),
             Self::Load | Self::Kernel(Kernel::Sum) => (0, 1),
             Self::Kernel(Kernel::Dot) => (0, 2),
-            Self::Store { .. } => (1, 0),
+            Self::Store | Self::StoreNt => (1, 0),
             Self::Copy { .. } | Self::Kernel(Kernel::Stencil) => (1, 1),
             Self::Kernel(Kernel::Triad | Kernel::Matmul) => (1, 2),
         }
@@ -86,7 +73,7 @@ impl Operation {
 
 /// The first value of a result that is not what it should be.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Wrong {
+pub struct Wrong {
     pub index: usize,
     /// As bits, because JSON has no NaN.
     pub found: u64,
@@ -95,7 +82,7 @@ pub(super) struct Wrong {
 
 /// One rank's part of an operation. Its arrays lie at the start of an arena, the output first.
 #[derive(Clone, Copy)]
-pub(super) struct Work {
+pub struct Work {
     pub operation: Operation,
     vectors: Vectors,
     /// Elements in each array.
@@ -126,7 +113,7 @@ impl Work {
         match self.operation {
             Operation::PeakF32 => 2 * self.vectors.peak_multiply_adds(32),
             Operation::PeakF64 => 2 * self.vectors.peak_multiply_adds(64),
-            Operation::Load | Operation::Store { .. } | Operation::Copy { .. } => 0,
+            Operation::Load | Operation::Store | Operation::StoreNt | Operation::Copy { .. } => 0,
             Operation::Kernel(Kernel::Sum) => self.len,
             Operation::Kernel(Kernel::Dot | Kernel::Triad) => 2 * self.len,
             Operation::Kernel(Kernel::Stencil) => 4 * self.len,
@@ -159,7 +146,8 @@ impl Work {
             Operation::PeakF32 => Loop::PeakF32,
             Operation::PeakF64 => Loop::PeakF64,
             Operation::Load => Loop::Load(&from[..len]),
-            Operation::Store { streaming } => Loop::Store { to, value: from[0], streaming },
+            Operation::Store => Loop::Store { to, value: from[0], streaming: false },
+            Operation::StoreNt => Loop::Store { to, value: from[0], streaming: true },
             Operation::Copy { streaming } => Loop::Copy { to, from, streaming },
             Operation::Kernel(Kernel::Sum) => Loop::Sum(&from[..len]),
             Operation::Kernel(Kernel::Dot) => Loop::Dot(&from[..len], &from[len..]),
@@ -178,7 +166,7 @@ impl Work {
         match self.operation {
             Operation::PeakF32 | Operation::PeakF64 => value((self.flops() / 2) as f64),
             Operation::Load => value(f64::from_bits(from[..len].iter().fold(0, |all, x| all ^ x.to_bits()))),
-            Operation::Store { .. } => first_wrong(to, |_| from[0]),
+            Operation::Store | Operation::StoreNt => first_wrong(to, |_| from[0]),
             Operation::Copy { .. } => first_wrong(to, |i| from[i]),
             Operation::Kernel(Kernel::Sum) => value(from[..len].iter().sum()),
             Operation::Kernel(Kernel::Dot) => value(dot(&from[..len], &from[len..])),

@@ -49,7 +49,7 @@ fn the_sidecar_says_how_the_run_was_made() {
 
 #[test]
 fn ranks_on_one_cpu_are_warned_about() {
-    let cpu = core_affinity::get_core_ids().unwrap()[0].id;
+    let cpu = rustix::thread::sched_getcpu();
     let (outcome, run) = measured(in_shell(&format!("exec taskset -c {cpu} \"$0\" 1 1")));
     assert_stopped(&outcome, 0, "ranks share a CPU");
     for binding in &run.sidecar.unwrap().hosts[0].binding {

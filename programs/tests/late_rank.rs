@@ -2,7 +2,7 @@
 //! test starts itself as a program that times pipebcast's own iteration.
 
 #[allow(dead_code)]
-#[path = "../pipebcast/main.rs"]
+#[path = "../pipebcast.rs"]
 mod pipebcast;
 mod support;
 

@@ -31,6 +31,8 @@ mod transport;
 
 pub use api::{Buffer, Pending, Region, Remote, Scope, World, run, run_with};
 pub use bootstrap::Config;
+#[doc(hidden)]
+pub use bootstrap::LAUNCHER_VARIABLES;
 pub use bytemuck::Pod;
 pub use collective::{Number, Reduction};
 pub use error::{Error, ErrorKind, Result};

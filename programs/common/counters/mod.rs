@@ -7,5 +7,5 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use memory::MemoryTraffic;
+pub use memory::MemoryTraffic;
 pub use process::{CpuEvent, ProcessCounter};

@@ -5,6 +5,7 @@ use std::ops::Add;
 
 use perf_event::events::Raw;
 use perf_event::{Builder, Counter};
+use rustix::io::Errno;
 
 use super::sysfs::Encoding;
 
@@ -83,17 +84,17 @@ fn builder(Encoding { pmu_type, config }: Encoding) -> Builder<'static> {
 /// Why the kernel would not open a counter, and the remedy. `paranoia` is the highest
 /// `perf_event_paranoid` that allows it.
 pub(super) fn refusal(cause: &io::Error, paranoia: u8) -> String {
-    match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => format!(
+    match Errno::from_io_error(cause) {
+        Some(Errno::ACCESS | Errno::PERM) => format!(
             "no permission. It takes `sysctl kernel.perf_event_paranoid={paranoia}` or CAP_PERFMON, \
              and in a container a seccomp profile that allows perf_event_open"
         ),
-        Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::ENOSYS) => {
+        Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP | Errno::NOSYS) => {
             "this machine has no such hardware counter. A virtual machine has them only if its \
              hypervisor passes the PMU through"
                 .into()
         }
-        Some(libc::EMFILE) => "too many open files. Raise `ulimit -n`".into(),
+        Some(Errno::MFILE) => "too many open files. Raise `ulimit -n`".into(),
         _ => format!("perf_event_open failed: {cause}"),
     }
 }

@@ -211,7 +211,7 @@ fn the_kernel_counts_this_threads_page_faults() {
 fn the_kernel_counts_for_a_controller_made_of_software_events() {
     let devices = scratch();
     let (clock, nothing) = (u64::from(Software::CPU_CLOCK), u64::from(Software::DUMMY));
-    let cpu = core_affinity::get_core_ids().unwrap()[0].id;
+    let cpu = rustix::thread::sched_getcpu();
     let files = format!("cpumask {cpu} events/data_reads event={clock} events/data_writes event={nothing}");
     pmu(devices.path(), "uncore_imc", PERF_TYPE_SOFTWARE, &(desktop() + &files));
     let Some(mut traffic) = permitted(MemoryTraffic::open_in(devices.path())) else { return };

@@ -21,43 +21,33 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::fmt;
-
 use clap::ValueEnum;
 
-pub(super) use loops::{GRAIN, Loop, MATRIX_GRAIN};
+pub use loops::{GRAIN, Loop, MATRIX_GRAIN};
 
 /// Independent multiply-adds that hide the latency and fit in 16 registers, or in 32.
 const FEW_CHAINS: usize = 12;
 const MANY_CHAINS: usize = 24;
 
 /// An instruction set, widest first: the values of `--vector`.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum InstructionSet {
     /// x86-64 with AVX-512 F and DQ
+    #[strum(to_string = "AVX-512")]
     Avx512,
     /// x86-64 with AVX2 and FMA
     Avx2,
     /// 64-bit Arm
     Neon,
     /// Any CPU, without fused multiply-adds or non-temporal stores
+    #[strum(to_string = "portable")]
     Portable,
-}
-
-impl fmt::Display for InstructionSet {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Avx512 => "AVX-512",
-            Self::Avx2 => "AVX2",
-            Self::Neon => "NEON",
-            Self::Portable => "portable",
-        })
-    }
 }
 
 /// The loops in an instruction set that this CPU has.
 #[derive(Clone, Copy)]
-pub(super) struct Vectors {
+pub struct Vectors {
     pub set: InstructionSet,
     pub bits: usize,
     chains: usize,

@@ -38,7 +38,7 @@ pub fn shell_job(program: &str, script: &str) -> Job {
 }
 
 pub fn on_one_cpu(program: &str, arguments: &str) -> Job {
-    let cpu = core_affinity::get_core_ids().unwrap()[0].id;
+    let cpu = rustix::thread::sched_getcpu();
     shell_job(program, &format!("exec taskset -c {cpu} \"$0\" {arguments}"))
 }
 

@@ -8,11 +8,16 @@ use std::process::ExitCode;
 
 use super::Session;
 
-/// What launchers call the number of ranks and this process's place among them, innermost first.
-const LAUNCHER_VARIABLES: [(&str, &str); 3] = [
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+/// For each launcher, innermost first: the variable with this process's rank, any with the number
+/// of ranks, and whether it always comes with a way to start MPI. Slurm's are last, because under
+/// mpirun they number the daemons.
+pub const LAUNCHER_VARIABLES: [(&str, Option<&str>, bool); 6] = [
+    ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE"), true),
+    ("PMI_RANK", Some("PMI_SIZE"), true),
+    ("PMIX_RANK", None, true),
+    ("PMI_ID", None, true),
+    ("PALS_RANKID", None, false),
+    ("SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS"), false),
 ];
 
 /// The MPI library that the build linked. Empty if that is not known.
@@ -23,7 +28,7 @@ const BUILT_WITH: &str = env!("SPMD_BUILD_LIBMPI");
 pub fn launcher(session: &Session) -> Result<(), ExitCode> {
     let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
     let launched =
-        LAUNCHER_VARIABLES.iter().find_map(|(size, rank)| Some((size, number(size)?, number(rank))));
+        LAUNCHER_VARIABLES.iter().find_map(|&(rank, size, _)| Some((size?, number(size?)?, number(rank))));
     let mix_up = other_library().map(|loaded| {
         format!(
             "this program was built with {BUILT_WITH} but has loaded {} ({}). Load the build's MPI \

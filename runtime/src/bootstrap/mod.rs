@@ -11,6 +11,7 @@ mod sharing;
 use std::process::ExitCode;
 use std::time::Duration;
 
+pub use checks::LAUNCHER_VARIABLES;
 pub use session::Session;
 pub use settings::Config;
 
