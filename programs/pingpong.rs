@@ -8,44 +8,10 @@ use std::process::ExitCode;
 
 use spmd::{Tag, World};
 use spmd_bench::memory::{Memory, read_all};
-use spmd_bench::{Bench, Measurement, Program, Result, Verdict, sizes};
+use spmd_bench::{Bench, Measurement, Program, Result, Timing, Verdict, sizes};
 
 const PROGRAM: Program = Program::new("pingpong", &["memory", "touch"]).usage_code(255);
 const TAG: Tag = 0;
-const MB: usize = 1 << 20;
-
-/// Bounces a message between two ranks, and reports half the round trip for each size.
-#[derive(clap::Parser)]
-struct Args {
-    /// Timed round trips for each size
-    #[arg(default_value = "10000", value_parser = sizes::positive_count)]
-    rounds: u64,
-    /// The sizes are 1, 2, 4 ... MAXLEN, at most 64 MiB
-    #[arg(default_value = "1048576", value_parser = maxlen)]
-    maxlen: usize,
-    /// Any third argument selects non-blocking send and receive
-    anything: Vec<OsString>,
-    /// These sizes in place of the sweep, such as 8,4k,1M
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
-    sizes: Option<Vec<usize>>,
-    /// Where the messages live
-    #[arg(long, default_value = "heap")]
-    memory: Memory,
-    /// The sender rewrites and the receiver reads every message
-    #[arg(long)]
-    touch: bool,
-    /// Send from one buffer and receive into another
-    #[arg(long)]
-    separate_buffers: bool,
-    /// Do not read the buffers before each size
-    #[arg(long)]
-    no_warm_cache: bool,
-}
-
-fn maxlen(text: &str) -> std::result::Result<usize, String> {
-    let allowed = Some(sizes::size(text)?).filter(|bytes| (1..=64 * MB).contains(bytes));
-    allowed.ok_or_else(|| "must be from 1 byte to 64 MiB".into())
-}
 
 fn main() -> ExitCode {
     spmd_bench::run(PROGRAM, pingpong)
@@ -54,7 +20,7 @@ fn main() -> ExitCode {
 fn pingpong(bench: &mut Bench, args: Args) -> Result<()> {
     let world = bench.world();
     bench.require_two_ranks()?;
-    let sizes = args.sizes.unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
+    let sizes = args.sizes.clone().unwrap_or_else(|| sizes::powers_of_two(args.maxlen));
     let largest = sizes.iter().copied().max().unwrap_or(0);
     let buffers = 1 + u128::from(args.separate_buffers);
     bench.require_memory(buffers * largest as u128, "MAXLEN or --sizes")?;
@@ -63,46 +29,31 @@ fn pingpong(bench: &mut Bench, args: Args) -> Result<()> {
     let mut inbox = args.separate_buffers.then(allocate).transpose()?;
 
     bench.start(sizes.len())?;
-    let blocking = args.anything.is_empty();
-    let operation = if blocking { "send_recv" } else { "isend_irecv" };
+    let (peer, blocking) = (1 - world.rank(), args.anything.is_empty());
     if !blocking {
         bench.print("Use iRCCE mode")?;
     }
     bench.print("#bytes\t\tusec\t\tMB/sec")?;
 
     for bytes in sizes {
-        let mut player = Player {
-            world,
-            peer: 1 - world.rank(),
-            blocking,
-            outbox: &mut outbox[..bytes],
-            inbox: inbox.as_mut().map(|inbox| &mut inbox[..bytes]),
-        };
+        let inbox = inbox.as_mut().map(|inbox| &mut inbox[..bytes]);
+        let mut endpoint = Endpoint { world, peer, blocking, outbox: &mut outbox[..bytes], inbox };
         if !args.no_warm_cache {
-            read_all(player.outbox);
-            read_all(player.inbox());
+            read_all(endpoint.outbox);
+            read_all(endpoint.inbox());
         }
         let round_trip = match args.touch {
-            false => bench.time(args.rounds, || player.round_trip::<false>())?,
-            true => bench.time(args.rounds, || player.round_trip::<true>())?,
+            false => bench.time(args.rounds, || endpoint.round_trip::<false>())?,
+            true => bench.time(args.rounds, || endpoint.round_trip::<true>())?,
         };
-        let verdict = player.verify(bench)?;
-
-        let timing = round_trip.halved();
-        let (usec, mb_per_s) = (timing.mean_ns / 1e3, timing.per_second(bytes) / MB as f64);
-        let measurement = Measurement::new(operation, bytes, timing)
-            .peer(player.peer)
-            .verified(&verdict)
-            .with("memory", args.memory)
-            .with("touch", args.touch)
-            .line(format!("{bytes}\t\t{usec:.2}\t\t{mb_per_s:.2}"));
-        bench.record((world.rank() == 0).then_some(measurement))?;
+        let row = args.row(bytes, round_trip.halved()).peer(peer).verified(&endpoint.verify(bench)?);
+        bench.record((world.rank() == 0).then_some(row))?;
     }
     Ok(())
 }
 
-/// One rank's side of the game, at one size.
-struct Player<'a> {
+/// One rank's end, at one size.
+struct Endpoint<'a> {
     world: &'a World,
     peer: usize,
     blocking: bool,
@@ -111,7 +62,7 @@ struct Player<'a> {
     inbox: Option<&'a mut [u8]>,
 }
 
-impl Player<'_> {
+impl Endpoint<'_> {
     #[inline]
     fn round_trip<const TOUCH: bool>(&mut self) -> spmd::Result<()> {
         if self.peer == 1 {
@@ -167,5 +118,43 @@ impl Player<'_> {
             }
         }
         bench.verdict(mismatch)
+    }
+}
+
+/// Bounces a message between two ranks, and reports half the round trip for each size.
+#[derive(clap::Parser)]
+struct Args {
+    /// Timed round trips for each size
+    #[arg(default_value = "10000", value_parser = sizes::positive_count)]
+    rounds: u64,
+    /// The sizes are 1, 2, 4 ... MAXLEN, at most 64 MiB
+    #[arg(default_value = "1048576")]
+    #[arg(value_parser = sizes::size_in(1..=64 << 20, "must be from 1 byte to 64 MiB"))]
+    maxlen: usize,
+    /// Any third argument selects non-blocking send and receive
+    anything: Vec<OsString>,
+    /// These sizes in place of the sweep, such as 8,4k,1M
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
+    sizes: Option<Vec<usize>>,
+    /// Where the messages live
+    #[arg(long, default_value = "heap")]
+    memory: Memory,
+    /// The sender rewrites and the receiver reads every message
+    #[arg(long)]
+    touch: bool,
+    /// Send from one buffer and receive into another
+    #[arg(long)]
+    separate_buffers: bool,
+    /// Do not read the buffers before each size
+    #[arg(long)]
+    no_warm_cache: bool,
+}
+
+impl Args {
+    fn row(&self, bytes: usize, timing: Timing) -> Measurement {
+        Measurement::new(if self.anything.is_empty() { "send_recv" } else { "isend_irecv" }, bytes, timing)
+            .with("memory", self.memory)
+            .with("touch", self.touch)
+            .line(format!("{bytes}\t\t{:.2}\t\t{:.2}", timing.usec(), timing.mb_per_s(bytes)))
     }
 }

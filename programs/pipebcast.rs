@@ -3,17 +3,92 @@
 
 #![forbid(unsafe_code)]
 
-#[path = "pipebcast/trees.rs"]
-mod trees;
-
+use std::collections::VecDeque;
 use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use spmd::{Plan, Published, Topology, World};
+use spmd::{Plan, Published, Topology, Tree, World};
 use spmd_bench::memory::Memory;
-use spmd_bench::{Bench, Error, Measurement, Mismatch, Program, Result, sizes};
+use spmd_bench::{Bench, Error, Measurement, Program, Result, Timing, Verdict, sizes};
 
 const PROGRAM: Program = Program::new("pipebcast", &["topology", "pipe_bytes", "root", "concurrent"]);
+
+fn main() -> ExitCode {
+    spmd_bench::run(PROGRAM, pipebcast)
+}
+
+fn pipebcast(bench: &mut Bench, args: Args) -> Result<()> {
+    let world = bench.world();
+    let roots = args.roots(world.size())?;
+    if args.show_tree {
+        return show_trees(bench, &args, &roots);
+    }
+    // `None` is all ranks at once.
+    let roots = if args.concurrent { vec![None] } else { roots.into_iter().map(Some).collect() };
+    let plans = args.plans();
+    let largest = args.sizes.iter().copied().max().unwrap_or(0);
+    let copies = if args.concurrent { 1 + world.size() as u128 } else { 1 };
+    bench.require_memory(copies * largest as u128, "--sizes")?;
+    let mut buffer = bench.allocate(Memory::Heap, largest)?;
+
+    bench.start(plans.len() * roots.len() * args.sizes.len())?;
+    bench.print("#topology       pipe  root      bytes         usec       MB/sec")?;
+    for (topology, plan) in plans {
+        for &root in &roots {
+            for &bytes in &args.sizes {
+                let data = &mut buffer[..bytes];
+                let timing = bench.time(args.iters, || iteration(world, root, data, plan, drop))?;
+                let verdict = verify(bench, root, data, plan)?;
+                let pipe = world.broadcast_tree(root.unwrap_or(0), bytes, plan)?.chunk();
+                let row = row(topology, pipe, root, bytes, timing).verified(&verdict);
+                bench.record((world.rank() == 0).then_some(row))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One broadcast from `root`, or else one from every rank, each of which is handed to `take`.
+pub(crate) fn iteration(
+    world: &World,
+    root: Option<usize>,
+    data: &mut [u8],
+    plan: Plan,
+    mut take: impl FnMut(Published),
+) -> spmd::Result<()> {
+    if let Some(root) = root {
+        world.broadcast_with(root, data, plan)?;
+    } else {
+        world.publish_with(data, plan)?;
+        (0..world.size()).try_for_each(|_| world.next_published().map(&mut take))?;
+    }
+    // A root is done long before the last rank has the data.
+    world.barrier()
+}
+
+/// One more iteration, with a fresh pattern from each root.
+fn verify(bench: &mut Bench, root: Option<usize>, data: &mut [u8], plan: Plan) -> Result<Verdict> {
+    let world = bench.world();
+    let patterns = Vec::from_iter((0..world.size()).map(|origin| bench.fresh_pattern(origin)));
+    match root {
+        Some(root) if root != world.rank() => patterns[root].spoil(&mut *data),
+        _ => patterns[world.rank()].fill(&mut *data),
+    }
+    let mut taken = Vec::new();
+    iteration(world, root, data, plan, |message| taken.push(message))?;
+    if let Some(root) = root {
+        return bench.verdict(patterns[root].check(data));
+    }
+    taken.sort_by_key(Published::origin);
+    bench.verdict(patterns.iter().enumerate().find_map(|(origin, pattern)| {
+        // A message that is missing, or of another length, leaves the spoiled bytes.
+        pattern.spoil(&mut *data);
+        if taken[origin].origin() == origin && taken[origin].bytes().len() == data.len() {
+            data.copy_from_slice(taken[origin].bytes());
+        }
+        pattern.check(&mut *data)
+    }))
+}
 
 /// Broadcasts in chunks, and reports the time until the slowest rank has the data.
 #[derive(clap::Parser)]
@@ -23,7 +98,8 @@ struct Args {
     #[arg(default_value = "hypercube,linear,auto")]
     topology: Vec<Topology>,
     /// Bytes in a chunk, for hypercube and linear
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = pipe, default_value = "8196")]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "8196")]
+    #[arg(value_parser = sizes::size_in(1.., "must be at least 1 byte"))]
     pipe: Vec<usize>,
     /// Bytes in a message
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
@@ -50,15 +126,10 @@ enum Root {
 }
 
 fn root(text: &str) -> std::result::Result<Root, &'static str> {
-    if text == "all" {
-        Ok(Root::All)
-    } else {
-        text.parse().map(Root::Rank).or(Err("expected a rank or `all`"))
+    match text {
+        "all" => Ok(Root::All),
+        _ => text.parse().map(Root::Rank).or(Err("expected a rank or `all`")),
     }
-}
-
-fn pipe(text: &str) -> std::result::Result<usize, String> {
-    Some(sizes::size(text)?).filter(|&bytes| bytes > 0).ok_or_else(|| "must be at least 1 byte".into())
 }
 
 fn topology() -> impl TypedValueParser<Value = Topology> {
@@ -69,106 +140,67 @@ fn topology() -> impl TypedValueParser<Value = Topology> {
     })
 }
 
-fn main() -> ExitCode {
-    spmd_bench::run(PROGRAM, pipebcast)
+impl Args {
+    fn roots(&self, ranks: usize) -> Result<Vec<usize>> {
+        match self.root {
+            Root::Rank(root) if root >= ranks => {
+                Err(Error::Usage(format!("--root {root} is not a rank. Give 0 to {}, or `all`.", ranks - 1)))
+            }
+            Root::Rank(root) if !self.concurrent => Ok(vec![root]),
+            _ => Ok(Vec::from_iter(0..ranks)),
+        }
+    }
+
+    fn plans(&self) -> Vec<(Topology, Plan)> {
+        let plans = |&topology| match topology {
+            Topology::Auto => vec![(topology, Plan::default())],
+            _ => self.pipe.iter().map(|&pipe| (topology, Plan::new(topology).chunk(pipe))).collect(),
+        };
+        self.topology.iter().flat_map(plans).collect()
+    }
 }
 
-fn pipebcast(bench: &mut Bench, args: Args) -> Result<()> {
-    let world = bench.world();
-    let ranks = world.size();
-    let roots = match args.root {
-        Root::Rank(root) if root >= ranks => {
-            return Err(Error::Usage(format!(
-                "--root {root} is not a rank. Give 0 to {}, or `all`.",
-                ranks - 1
-            )));
-        }
-        Root::Rank(root) if !args.concurrent => Vec::from_iter(root..=root),
-        _ => Vec::from_iter(0..ranks),
-    };
-    if args.show_tree {
-        return trees::show(bench, &args.topology, &roots, &args.sizes);
-    }
-    // `None` is all ranks at once.
-    let roots = if args.concurrent { vec![None] } else { roots.into_iter().map(Some).collect() };
-    let mut plans = Vec::new();
-    for &topology in &args.topology {
-        match topology {
-            Topology::Auto => plans.push((topology, Plan::default())),
-            _ => plans.extend(args.pipe.iter().map(|&pipe| (topology, Plan::new(topology).chunk(pipe)))),
+fn row(topology: Topology, pipe: usize, root: Option<usize>, bytes: usize, timing: Timing) -> Measurement {
+    let from = root.map_or("all".into(), |root| root.to_string());
+    let (usec, mb_per_s) = (timing.usec(), timing.mb_per_s(bytes));
+    Measurement::new("broadcast", bytes, timing)
+        .collective()
+        .with("topology", topology)
+        .with("pipe_bytes", pipe)
+        .with_some("root", root)
+        .with("concurrent", root.is_none())
+        .line(format!("{topology:9} {pipe:10} {from:>5} {bytes:10} {usec:12.2} {mb_per_s:12.2}"))
+}
+
+/// Collective: prints each tree, under a heading if there are several.
+fn show_trees(bench: &Bench, args: &Args, roots: &[usize]) -> Result<()> {
+    let mut trees = Vec::new();
+    for (&topology, &root) in args.topology.iter().flat_map(|t| roots.iter().map(move |root| (t, root))) {
+        for &bytes in &args.sizes {
+            let tree = bench.world().broadcast_tree(root, bytes, Plan::new(topology))?;
+            trees.push((bytes, (topology, root, senders(&tree, root))));
         }
     }
-    let largest = args.sizes.iter().copied().max().unwrap_or(0);
-    let copies = if args.concurrent { 1 + ranks as u128 } else { 1 };
-    bench.require_memory(copies * largest as u128, "--sizes")?;
-    let mut buffer = bench.allocate(Memory::Heap, largest)?;
-
-    bench.start(plans.len() * roots.len() * args.sizes.len())?;
-    bench.print("#topology       pipe  root      bytes         usec       MB/sec")?;
-    for (topology, plan) in plans {
-        for (root, bytes) in roots.iter().flat_map(|&root| args.sizes.iter().map(move |&bytes| (root, bytes)))
-        {
-            let data = &mut buffer[..bytes];
-            let timing = bench.time(args.iters, || iteration(world, root, data, plan, drop))?;
-            let mismatch = verify(bench, root, data, plan)?;
-
-            let pipe = world.broadcast_tree(root.unwrap_or(0), bytes, plan)?.chunk();
-            let (usec, mb_per_s) = (timing.mean_ns / 1e3, timing.per_second(bytes) / f64::from(1 << 20));
-            let from = root.map_or("all".into(), |root| root.to_string());
-            let mut measurement = Measurement::new("broadcast", bytes, timing)
-                .collective()
-                .verified(&bench.verdict(mismatch)?)
-                .with("topology", topology)
-                .with("pipe_bytes", pipe)
-                .with("concurrent", args.concurrent)
-                .line(format!("{topology:9} {pipe:10} {from:>5} {bytes:10} {usec:12.2} {mb_per_s:12.2}"));
-            if let Some(root) = root {
-                measurement = measurement.with("root", root);
-            }
-            bench.record((world.rank() == 0).then_some(measurement))?;
+    // Only auto's tree can change with the size.
+    trees.dedup_by(|later, earlier| later.1 == earlier.1);
+    for (bytes, (topology, root, lines)) in &trees {
+        if trees.len() > 1 {
+            let size = if *topology == Topology::Auto { format!(", {bytes} bytes") } else { String::new() };
+            bench.print(&format!("# {topology}, root {root}{size}"))?;
         }
+        lines.iter().try_for_each(|line| bench.print(line))?;
     }
     Ok(())
 }
 
-/// One broadcast from `root`, or else one from every rank, each of which is handed to `take`.
-pub(crate) fn iteration(
-    world: &World,
-    root: Option<usize>,
-    data: &mut [u8],
-    plan: Plan,
-    mut take: impl FnMut(Published),
-) -> spmd::Result<()> {
-    if let Some(root) = root {
-        world.broadcast_with(root, data, plan)?;
-    } else {
-        world.publish_with(data, plan)?;
-        (0..world.size()).try_for_each(|_| world.next_published().map(&mut take))?;
+/// A line for each rank that sends, from the root down.
+fn senders(tree: &Tree, root: usize) -> Vec<String> {
+    let (mut lines, mut reached) = (Vec::new(), VecDeque::from([root]));
+    while let Some(rank) = reached.pop_front() {
+        let children = tree.children(rank);
+        let names = Vec::from_iter(children.iter().map(usize::to_string)).join(" ");
+        lines.extend((!children.is_empty()).then(|| format!("{rank}: {names}")));
+        reached.extend(children);
     }
-    // A root is done long before the last rank has the data.
-    world.barrier()
-}
-
-/// One more iteration, with a fresh pattern from each root.
-fn verify(bench: &mut Bench, root: Option<usize>, data: &mut [u8], plan: Plan) -> Result<Option<Mismatch>> {
-    let world = bench.world();
-    let patterns = Vec::from_iter((0..world.size()).map(|origin| bench.fresh_pattern(origin)));
-    match root {
-        Some(root) if root != world.rank() => patterns[root].spoil(&mut *data),
-        _ => patterns[world.rank()].fill(&mut *data),
-    }
-    let mut taken = Vec::new();
-    iteration(world, root, data, plan, |message| taken.push(message))?;
-    if let Some(root) = root {
-        return Ok(patterns[root].check(data));
-    }
-    taken.sort_by_key(Published::origin);
-    Ok(patterns.iter().enumerate().find_map(|(origin, pattern)| {
-        // A message that is missing, or of another length, leaves the spoiled bytes.
-        pattern.spoil(&mut *data);
-        if taken[origin].origin() == origin && taken[origin].bytes().len() == data.len() {
-            data.copy_from_slice(taken[origin].bytes());
-        }
-        pattern.check(&mut *data)
-    }))
+    lines
 }

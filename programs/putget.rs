@@ -16,21 +16,6 @@ const WINDOW: usize = 64;
 const DATA: Tag = 0;
 const ACKNOWLEDGEMENT: Tag = 1;
 
-/// Times puts, gets, sends and fetch-adds from rank 0 to rank 1.
-#[derive(clap::Parser)]
-struct Args {
-    /// Bytes in one operation
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
-    #[arg(default_value = "8,64,512,4k,32k,256k")]
-    sizes: Vec<usize>,
-    /// Timed operations for each row; non-blocking ones are rounded up to whole windows of 64
-    #[arg(long, value_name = "N", value_parser = sizes::positive_count, default_value = "10000")]
-    iters: u64,
-    /// Where rank 0's data and rank 1's received messages live
-    #[arg(long, default_value = "heap")]
-    memory: Memory,
-}
-
 fn main() -> ExitCode {
     spmd_bench::run(PROGRAM, putget)
 }
@@ -53,36 +38,37 @@ fn putget(bench: &mut Bench, args: Args) -> Result<()> {
         let remote = segment.at(TARGET);
         let local = if is_origin { Shared::from_mut(&mut memory) } else { segment.local() }.slice(..bytes);
 
+        let record = |bench: &mut Bench, operation, operations_per_call, (timing, verdict): (Timing, _)| {
+            let row = row(operation, bytes, timing.per(operations_per_call)).with("memory", args.memory);
+            bench.record(is_origin.then(|| row.verified(&verdict)))
+        };
+
         let put = one_sided(bench, args.iters, ORIGIN, local, move || world.put_shared(remote, local))?;
-        record(bench, "put", bytes, put, Some(args.memory))?;
+        record(bench, "put", 1, put)?;
         let get = one_sided(bench, args.iters, TARGET, local, move || world.get_shared(remote, local))?;
-        record(bench, "get", bytes, get, Some(args.memory))?;
+        record(bench, "get", 1, get)?;
 
-        let (timing, verdict) = one_sided(bench, windows, ORIGIN, local, move || {
-            world.scope(|scope| window(|| scope.put_shared(remote, local)))
-        })?;
-        record(bench, "put_nb", bytes, (timing.per(WINDOW as u64), verdict), Some(args.memory))?;
-        let (timing, verdict) = one_sided(bench, windows, TARGET, local, move || {
-            world.scope(|scope| window(|| scope.get_shared(remote, local)))
-        })?;
-        record(bench, "get_nb", bytes, (timing.per(WINDOW as u64), verdict), Some(args.memory))?;
+        let put_window = move || world.scope(|scope| window(|| scope.put_shared(remote, local)));
+        let puts = one_sided(bench, windows, ORIGIN, local, put_window)?;
+        record(bench, "put_nb", WINDOW as u64, puts)?;
+        let get_window = move || world.scope(|scope| window(|| scope.get_shared(remote, local)));
+        let gets = one_sided(bench, windows, TARGET, local, get_window)?;
+        record(bench, "get_nb", WINDOW as u64, gets)?;
 
-        let sent = match is_origin {
+        let sends = match is_origin {
             true => send_windows(bench, windows, &mut memory[..bytes])?,
             false => receive_windows(bench, windows, &mut memory, bytes)?,
         };
-        record(bench, "send_nb", bytes, sent, Some(args.memory))?;
+        record(bench, "send_nb", WINDOW as u64, sends)?;
     }
 
     let (word, mut added) = (counter.at(TARGET), 0);
     let timing = time_origin(bench, args.iters, || world.fetch_add(word, 1).map(|_| added += 1))?;
     // The warm-up adds too, so only the origin knows how often.
-    let mismatch = match is_origin {
-        true => Mismatch::in_number(TARGET, added, world.fetch_add(word, 0)?),
-        false => None,
-    };
-    let verdict = bench.verdict(mismatch)?;
-    record(bench, "fetch_add", size_of::<u64>(), (timing, verdict), None)
+    let mismatch =
+        if is_origin { Mismatch::in_number(TARGET, added, world.fetch_add(word, 0)?) } else { None };
+    let row = row("fetch_add", size_of::<u64>(), timing).verified(&bench.verdict(mismatch)?);
+    bench.record(is_origin.then_some(row))
 }
 
 /// Starts a window of operations, and leaves them to their scope.
@@ -109,19 +95,9 @@ fn one_sided(
     local: Shared<u8>,
     operation: impl Fn() -> spmd::Result<()> + Copy,
 ) -> Result<(Timing, Verdict)> {
-    let world = bench.world();
+    let is_origin = bench.world().rank() == ORIGIN;
     let timing = time_origin(bench, calls, operation)?;
-    let pattern = bench.fresh_pattern(source);
-    match world.rank() == source {
-        true => pattern.fill(local),
-        false => pattern.spoil(local),
-    }
-    world.barrier()?;
-    if world.rank() == ORIGIN {
-        operation()?;
-    }
-    world.barrier()?;
-    Ok((timing, bench.verdict(pattern.check(local))?))
+    Ok((timing, bench.verify_one_sided(source, local, || if is_origin { operation() } else { Ok(()) })?))
 }
 
 fn send_windows(bench: &mut Bench, windows: u64, message: &mut [u8]) -> Result<(Timing, Verdict)> {
@@ -133,7 +109,7 @@ fn send_windows(bench: &mut Bench, windows: u64, message: &mut [u8]) -> Result<(
     let timing = bench.time(windows, || send(message))?;
     bench.fresh_pattern(ORIGIN).fill(&mut *message);
     send(message)?;
-    Ok((timing.per(WINDOW as u64), bench.verdict(None)?))
+    Ok((timing, bench.verdict(None)?))
 }
 
 fn receive_windows(
@@ -148,7 +124,7 @@ fn receive_windows(
     slots(inbox, bytes).for_each(|slot| pattern.spoil(slot));
     receive_window(world, inbox, bytes)?;
     let mismatch = slots(inbox, bytes).find_map(|slot| pattern.check(slot));
-    Ok((timing.per(WINDOW as u64), bench.verdict(mismatch)?))
+    Ok((timing, bench.verdict(mismatch)?))
 }
 
 #[inline]
@@ -164,20 +140,23 @@ fn slots(inbox: &mut [u8], bytes: usize) -> impl Iterator<Item = &mut [u8]> {
     inbox.chunks_mut(bytes.max(1)).take(WINDOW).map(move |slot| &mut slot[..bytes])
 }
 
-fn record(
-    bench: &mut Bench,
-    operation: &str,
-    bytes: usize,
-    (timing, verdict): (Timing, Verdict),
-    memory: Option<Memory>,
-) -> Result<()> {
-    let (usec, mb_per_s) = (timing.mean_ns / 1e3, timing.per_second(bytes) / f64::from(1 << 20));
-    let mut measurement = Measurement::new(operation, bytes, timing)
-        .peer(TARGET)
-        .verified(&verdict)
-        .line(format!("{operation:10} {bytes:10} {usec:12.4} {mb_per_s:12.2} {:12.4}", 1.0 / usec));
-    if let Some(memory) = memory {
-        measurement = measurement.with("memory", memory);
-    }
-    bench.record((bench.world().rank() == ORIGIN).then_some(measurement))
+/// Times puts, gets, sends and fetch-adds from rank 0 to rank 1.
+#[derive(clap::Parser)]
+struct Args {
+    /// Bytes in one operation
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = sizes::size)]
+    #[arg(default_value = "8,64,512,4k,32k,256k")]
+    sizes: Vec<usize>,
+    /// Timed operations for each row; non-blocking ones are rounded up to whole windows of 64
+    #[arg(long, value_name = "N", value_parser = sizes::positive_count, default_value = "10000")]
+    iters: u64,
+    /// Where rank 0's data and rank 1's received messages live
+    #[arg(long, default_value = "heap")]
+    memory: Memory,
+}
+
+fn row(operation: &str, bytes: usize, timing: Timing) -> Measurement {
+    let (usec, mb_per_s) = (timing.usec(), timing.mb_per_s(bytes));
+    let line = format!("{operation:10} {bytes:10} {usec:12.4} {mb_per_s:12.2} {:12.4}", 1.0 / usec);
+    Measurement::new(operation, bytes, timing).peer(TARGET).line(line)
 }

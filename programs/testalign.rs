@@ -7,48 +7,25 @@ use std::process::ExitCode;
 
 use spmd::{Pending, Remote, Shared, World};
 use spmd_bench::memory::Memory;
-use spmd_bench::{Bench, Measurement, Program, Result, platform, sizes};
+use spmd_bench::{Bench, Measurement, Program, Result, Timing, platform, sizes};
 
 const PROGRAM: Program =
     Program::new("testalign", &["alignment", "memory"]).usage_code(1).single_dash_flags(&["-in", "-out"]);
 /// An upper estimate for one operation in flight: its handle and the runtime's descriptor.
 const BYTES_PER_PENDING: u128 = 256;
 
-/// Floods a peer with puts and gets, and reports the throughput for each alignment of the source.
-#[derive(clap::Parser)]
-#[command(override_usage = "testalign [-in|-out] [-m] [-p|-g] [-c] [OPTIONS] [ITERS] [SIZE]")]
-struct Args {
-    /// Operations in one flood; 0 means the default [default: 1000]
-    #[arg(value_parser = sizes::count)]
-    iters: Option<u64>,
-    /// Bytes in one operation; 0 means the default [default: 32768]
-    #[arg(value_parser = sizes::size)]
-    size: Option<usize>,
-    /// Also -in: the sender's memory is in the segment
-    #[arg(long = "in", overrides_with = "out")]
-    in_segment: bool,
-    /// Also -out: the sender's memory is ordinary memory, which is the default
-    #[arg(long)]
-    out: bool,
-    /// Report MB/sec in place of KB/sec
-    #[arg(short)]
-    megabytes: bool,
-    /// Puts only
-    #[arg(short, overrides_with = "gets_only")]
-    puts_only: bool,
-    /// Gets only
-    #[arg(short)]
-    gets_only: bool,
-    /// Pair rank r with r + N/2, so that pairs cross hosts
-    #[arg(short)]
-    cross: bool,
-}
-
 #[derive(Clone, Copy)]
 enum Handles {
     Blocking,
     Implicit,
     Explicit,
+}
+
+#[derive(Clone, Copy)]
+struct Case {
+    handles: Handles,
+    alignment: usize,
+    put: bool,
 }
 
 fn main() -> ExitCode {
@@ -66,10 +43,7 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
         true => (me < ranks / 2, (me + ranks / 2) % ranks),
         false => (me % 2 == 0, me ^ 1),
     };
-    let iters = args.iters.filter(|&iters| iters > 0).unwrap_or(1000);
-    let size = args.size.filter(|&size| size > 0).unwrap_or(32 << 10);
-    let page = platform::page_size();
-
+    let (iters, size, page) = (args.iters(), args.size(), platform::page_size());
     let span = size + page;
     let heap_bytes = if sends && !args.in_segment { span } else { 0 };
     let pending_bytes = u128::from(sends) * u128::from(iters) * BYTES_PER_PENDING;
@@ -79,16 +53,9 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
     let mine = if heap.is_empty() { segment.local() } else { Shared::from_mut(&mut heap) };
     bench.fresh_pattern(me).fill(mine);
 
-    let mut plan = Vec::new();
-    for handles in [Handles::Blocking, Handles::Implicit, Handles::Explicit] {
-        for alignment in sizes::powers_of_two(page) {
-            plan.extend((!args.gets_only).then_some((handles, alignment, true)));
-            plan.extend((!args.puts_only).then_some((handles, alignment, false)));
-        }
-    }
-    bench.start(plan.len())?;
-
-    for (handles, alignment, put) in plan {
+    let cases = args.cases(page);
+    bench.start(cases.len())?;
+    for case @ Case { handles, alignment, put } in cases {
         let pad = alignment % page;
         let (source, target) = (pad..pad + size, 0..size);
         // The data starts on the sender for a put, and on its peer for a get.
@@ -100,35 +67,8 @@ fn testalign(bench: &mut Bench, args: Args) -> Result<()> {
             false => Ok(()),
         };
         let timing = bench.time_floods(iters, || run(iters))?;
-
-        world.barrier()?;
-        let pattern = bench.fresh_pattern(if has_source { me } else { peer });
-        if has_source {
-            pattern.fill(local)
-        } else {
-            pattern.spoil(local)
-        }
-        world.barrier()?;
-        run(1)?;
-        world.barrier()?;
-        let verdict = bench.verdict(if has_source { None } else { pattern.check(local) })?;
-
-        let name = name(handles, put);
-        let kb_per_s = timing.per_second(size) / 1024.0;
-        let throughput = match args.megabytes {
-            true => format!("{:11.6} MB/sec", kb_per_s / 1024.0),
-            false => format!("{kb_per_s:11.3} KB/sec"),
-        };
-        let measurement = Measurement::new(&name, size, timing)
-            .peer(peer)
-            .verified(&verdict)
-            .with("alignment", alignment)
-            .with("memory", if args.in_segment { "region" } else { "heap" })
-            .line(format!(
-                "Proc {me:2} - {size:5} byte {alignment:5} byte aligned : {iters:7} iters, \
-                 throughput {throughput} ({name} throughput)"
-            ));
-        bench.record(sends.then_some(measurement))?;
+        let verdict = bench.verify_one_sided(if has_source { me } else { peer }, local, || run(1))?;
+        bench.record(sends.then(|| args.row(me, case, timing).peer(peer).verified(&verdict)))?;
     }
     Ok(())
 }
@@ -162,11 +102,74 @@ fn post<'s>(handles: Handles, count: u64, start: impl Fn() -> Pending<'s, ()>) -
     }
 }
 
-fn name(handles: Handles, put: bool) -> String {
-    let direction = if put { "put" } else { "get" };
-    match handles {
-        Handles::Blocking => format!("{direction}_bulk"),
-        Handles::Implicit => format!("{direction}_nbi_bulk"),
-        Handles::Explicit => format!("{direction}_nb_bulk"),
+/// Floods a peer with puts and gets, and reports the throughput for each alignment of the source.
+#[derive(clap::Parser)]
+#[command(override_usage = "testalign [-in|-out] [-m] [-p|-g] [-c] [OPTIONS] [ITERS] [SIZE]")]
+struct Args {
+    /// Operations in one flood; 0 means the default [default: 1000]
+    #[arg(value_parser = sizes::count)]
+    iters: Option<u64>,
+    /// Bytes in one operation; 0 means the default [default: 32768]
+    #[arg(value_parser = sizes::size)]
+    size: Option<usize>,
+    /// Also -in: the sender's memory is in the segment
+    #[arg(long = "in", overrides_with = "out")]
+    in_segment: bool,
+    /// Also -out: the sender's memory is ordinary memory, which is the default
+    #[arg(long)]
+    out: bool,
+    /// Report MB/sec in place of KB/sec
+    #[arg(short)]
+    megabytes: bool,
+    /// Puts only
+    #[arg(short, overrides_with = "gets_only")]
+    puts_only: bool,
+    /// Gets only
+    #[arg(short)]
+    gets_only: bool,
+    /// Pair rank r with r + N/2, so that pairs cross hosts
+    #[arg(short)]
+    cross: bool,
+}
+
+impl Args {
+    fn iters(&self) -> u64 {
+        self.iters.filter(|&iters| iters > 0).unwrap_or(1000)
+    }
+
+    fn size(&self) -> usize {
+        self.size.filter(|&size| size > 0).unwrap_or(32 << 10)
+    }
+
+    fn cases(&self, page: usize) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for handles in [Handles::Blocking, Handles::Implicit, Handles::Explicit] {
+            for alignment in sizes::powers_of_two(page) {
+                cases.extend((!self.gets_only).then_some(Case { handles, alignment, put: true }));
+                cases.extend((!self.puts_only).then_some(Case { handles, alignment, put: false }));
+            }
+        }
+        cases
+    }
+
+    fn row(&self, rank: usize, Case { handles, alignment, put }: Case, timing: Timing) -> Measurement {
+        let suffix = match handles {
+            Handles::Blocking => "bulk",
+            Handles::Implicit => "nbi_bulk",
+            Handles::Explicit => "nb_bulk",
+        };
+        let name = format!("{}_{suffix}", if put { "put" } else { "get" });
+        let (iters, size) = (self.iters(), self.size());
+        let throughput = match self.megabytes {
+            true => format!("{:11.6} MB/sec", timing.mb_per_s(size)),
+            false => format!("{:11.3} KB/sec", timing.mb_per_s(size) * 1024.0),
+        };
+        Measurement::new(&name, size, timing)
+            .with("alignment", alignment)
+            .with("memory", if self.in_segment { "region" } else { "heap" })
+            .line(format!(
+                "Proc {rank:2} - {size:5} byte {alignment:5} byte aligned : {iters:7} iters, \
+                 throughput {throughput} ({name} throughput)"
+            ))
     }
 }
