@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use spmd::{Config, LAUNCHER_VARIABLES, Transport, World};
 
 use crate::flags::{self, Notice};
-use crate::signals::Announcer;
+use crate::signals::SignalHandlers;
 use crate::{Bench, Error, Result, build_info, console, control};
 
 /// What the shared code must know about a program.
@@ -65,45 +65,45 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
         Err(_) if matches!(launcher, Some((_, true))) => Config::new().transport(Transport::Mpi),
         // Otherwise there is no need for MPI, which a login node may be unable to start.
         Err(notice) => {
-            let speaks = launcher.is_none_or(|(rank, _)| rank == "0");
-            let outcome = give(notice, speaks);
-            return exit_code(&program, outcome, speaks).unwrap_or(ExitCode::FAILURE);
+            let prints = launcher.is_none_or(|(rank, _)| rank == "0");
+            let outcome = show(notice, prints);
+            return exit_code(&program, outcome, prints).unwrap_or(ExitCode::FAILURE);
         }
     };
 
     spmd::run_with(config, |world| {
-        let _announcer = Announcer::new(world, program.name);
-        let speaks = world.rank() == 0;
+        let _handlers = SignalHandlers::new(world, program.name);
+        let prints = world.rank() == 0;
         let outcome = check_ranks_agree(world, &program, &arguments).and_then(|()| {
             let (flags, own_arguments) = match parsed {
                 Ok(parsed) => parsed,
-                Err(notice) => return give(&notice, speaks),
+                Err(notice) => return show(&notice, prints),
             };
             let mut bench = Bench::new(world, program, flags)?;
             experiment(&mut bench, own_arguments)?;
             bench.finish()
         });
-        exit_code(&program, outcome, speaks)
+        exit_code(&program, outcome, prints)
     })
 }
 
-fn give(notice: &Notice, speaks: bool) -> Result<()> {
+fn show(notice: &Notice, prints: bool) -> Result<()> {
     match notice {
-        Notice::Requested(text) if speaks => console::print(text).map_err(Error::Failed),
+        Notice::Requested(text) if prints => console::print(text).map_err(Error::Failed),
         Notice::Requested(_) => Ok(()),
         Notice::Complaint(text) => Err(Error::Usage(text.clone())),
     }
 }
 
 /// Passes on only the errors that must abort the job.
-fn exit_code(program: &Program, outcome: Result<()>, speaks: bool) -> Result<ExitCode> {
+fn exit_code(program: &Program, outcome: Result<()>, prints: bool) -> Result<ExitCode> {
     let (message, code) = match outcome {
         Ok(()) => return Ok(ExitCode::SUCCESS),
         Err(Error::Usage(message)) => (message, program.usage_code),
         Err(Error::Failed(message)) => (message, 1),
         Err(local) => return Err(local),
     };
-    if speaks {
+    if prints {
         console::note(program.name, message);
     }
     Ok(ExitCode::from(code))

@@ -122,8 +122,8 @@ mod tests {
     fn the_ranks_of_a_host_share_its_memory() {
         assert_eq!(shortage(&[(0, 60, 100), (1, 60, 100)]), None);
         assert_eq!(shortage(&[(0, 50, 100), (0, 50, 100)]), None);
-        let crowded = [(0, 1, 9), (1, 60, 100), (1, 60, 90)];
-        assert_eq!(shortage(&crowded), Some((1, 120, 90)));
+        let too_many = [(0, 1, 9), (1, 60, 100), (1, 60, 90)];
+        assert_eq!(shortage(&too_many), Some((1, 120, 90)));
     }
 
     #[test]

@@ -17,7 +17,7 @@ enum Placement {
     Keep,
     Pin(usize),
     /// There are too few CPUs, and the scheduler shares them better than pinning would.
-    Crowded,
+    Oversubscribed,
 }
 
 /// Where a rank may run.
@@ -32,7 +32,7 @@ struct Allowed {
 pub(crate) struct Affinity {
     pub binding: Binding,
     /// The warning, if the rank could not keep clear of other jobs.
-    pub intrusion: Option<String>,
+    pub cpu_warning: Option<String>,
     _claim: Option<Claim>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
     let mut claim = match placement {
         Placement::Keep => Claim::one_of(&allowed.cpus),
         Placement::Pin(cpu) => Claim::one_of(&[with_core(&cpu)]),
-        Placement::Crowded => Ok(None),
+        Placement::Oversubscribed => Ok(None),
     };
     // No rank looks further until all have had their planned CPUs.
     control::broadcast(world, ())?;
@@ -66,11 +66,11 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
     }
 
     let name = control::name(world, world.rank());
-    let (placement, intrusion) = match (placement, &claim) {
-        (Placement::Crowded, _) | (Placement::Keep, Ok(Some(_))) => (placement, None),
+    let (placement, cpu_warning) = match (placement, &claim) {
+        (Placement::Oversubscribed, _) | (Placement::Keep, Ok(Some(_))) => (placement, None),
         (Placement::Pin(_), Ok(Some(claim))) => (Placement::Pin(claim.cpu), None),
         (_, Ok(None)) => (
-            Placement::Crowded,
+            Placement::Oversubscribed,
             Some(format!(
                 "warning: {name} shares its CPUs with another job, so the results of both include \
                  their turns. Run one job at a time, or give each its own CPUs."
@@ -85,7 +85,7 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
     };
     let (pinned, shared) = match placement {
         Placement::Keep => (false, false),
-        Placement::Crowded => (false, true),
+        Placement::Oversubscribed => (false, true),
         Placement::Pin(cpu) => {
             let mut only = CpuSet::new();
             only.set(cpu);
@@ -96,7 +96,7 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
     let mut binding = Binding::default();
     (binding.rank, binding.cpus) = (world.rank(), allowed_cpus());
     (binding.pinned, binding.shared) = (pinned, shared);
-    Ok(Affinity { binding, intrusion, _claim: claim.ok().flatten() })
+    Ok(Affinity { binding, cpu_warning, _claim: claim.ok().flatten() })
 }
 
 fn allowed_cpus() -> Vec<usize> {
@@ -124,7 +124,7 @@ fn place(ranks: &[Allowed]) -> Vec<Placement> {
         if alone && !ranks[members[0]].whole_host {
             taken.extend(cpus);
         } else if free < members.len() {
-            members.iter().for_each(|&m| placements[m] = Placement::Crowded);
+            members.iter().for_each(|&m| placements[m] = Placement::Oversubscribed);
             taken.extend(cpus);
         } else {
             for rank in members {
@@ -144,7 +144,7 @@ fn place(ranks: &[Allowed]) -> Vec<Placement> {
 
 #[cfg(test)]
 mod tests {
-    use super::Placement::{Crowded, Keep, Pin};
+    use super::Placement::{Keep, Oversubscribed, Pin};
     use super::*;
 
     /// A host with four cores, whose threads are CPUs 0 and 1, 2 and 3, and so on.
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn too_few_cpus_are_noticed() {
-        assert_eq!(placed(&[&[3], &[3], &[4]]), [Crowded, Crowded, Keep]);
-        assert_eq!(placed(&[ALL; 9]), [Crowded; 9]);
+        assert_eq!(placed(&[&[3], &[3], &[4]]), [Oversubscribed, Oversubscribed, Keep]);
+        assert_eq!(placed(&[ALL; 9]), [Oversubscribed; 9]);
     }
 }

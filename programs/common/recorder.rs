@@ -21,7 +21,7 @@ pub(crate) struct RankInfo {
     first_rank_of_host: usize,
     host: Host,
     transports: BTreeSet<String>,
-    intrusion: Option<String>,
+    cpu_warning: Option<String>,
 }
 
 impl RankInfo {
@@ -38,7 +38,7 @@ impl RankInfo {
             first_rank_of_host: world.host_ranks()[0],
             host,
             transports: transports.iter().map(ToString::to_string).collect(),
-            intrusion: affinity.intrusion.clone(),
+            cpu_warning: affinity.cpu_warning.clone(),
         }
     }
 }
@@ -167,15 +167,15 @@ impl Recorder {
     /// What a reader of the results should know before trusting them.
     pub fn warnings(&self, ranks: &[RankInfo]) -> Vec<String> {
         let hosts = &self.sidecar.hosts;
-        let mut warnings = Vec::from_iter(ranks.iter().find_map(|rank| rank.intrusion.clone()));
-        let crowded = |host: &&Host| {
-            host.binding.iter().any(|binding| binding.shared && ranks[binding.rank].intrusion.is_none())
+        let mut warnings = Vec::from_iter(ranks.iter().find_map(|rank| rank.cpu_warning.clone()));
+        let oversubscribed = |host: &&Host| {
+            host.binding.iter().any(|binding| binding.shared && ranks[binding.rank].cpu_warning.is_none())
         };
-        if let Some(host) = hosts.iter().find(crowded) {
+        if let Some(host) = hosts.iter().find(oversubscribed) {
             warnings.push(format!(
                 "warning: ranks share a CPU on {} of {} hosts, first on {}, so the results \
                  include their turns. Start fewer ranks there, or allow them more CPUs.",
-                hosts.iter().filter(crowded).count(),
+                hosts.iter().filter(oversubscribed).count(),
                 hosts.len(),
                 host.name,
             ));

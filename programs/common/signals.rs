@@ -13,24 +13,24 @@ use crate::control;
 const SIGNALS: [(c_int, &str); 2] = [(libc::SIGINT, "SIGINT"), (libc::SIGTERM, "SIGTERM")];
 
 /// Written beforehand, because a handler must not allocate.
-struct LastWords {
+struct Messages {
     signal: c_int,
     /// Empty but on rank 0: the launcher signals every rank, and one line is enough.
     from_launcher: String,
     from_elsewhere: String,
 }
 
-static LAST_WORDS: OnceLock<[LastWords; 2]> = OnceLock::new();
+static MESSAGES: OnceLock<[Messages; 2]> = OnceLock::new();
 
 /// While it lives, the signals are announced. They still end the process.
-pub(crate) struct Announcer {
+pub(crate) struct SignalHandlers {
     handled: Vec<c_int>,
 }
 
-impl Announcer {
+impl SignalHandlers {
     pub fn new(world: &World, program: &str) -> Self {
         let who = control::name(world, world.rank());
-        let words = |(signal, name)| {
+        let messages = |(signal, name)| {
             let line = |cause| {
                 format!(
                     "{program}: {who}: ended by {name}{cause} The run is unfinished; its rows so far are kept.\n"
@@ -40,20 +40,20 @@ impl Announcer {
                 " from the launcher: the job was interrupted, another rank failed, or the batch job \
                  reached its limit and needs a longer one.",
             );
-            LastWords {
+            Messages {
                 signal,
                 from_launcher: if world.rank() == 0 { from_launcher } else { String::new() },
                 from_elsewhere: line(". If that was the batch job's limit, ask for a longer one."),
             }
         };
-        LAST_WORDS.get_or_init(|| SIGNALS.map(words));
+        MESSAGES.get_or_init(|| SIGNALS.map(messages));
         Self {
             handled: SIGNALS.into_iter().map(|(signal, _)| signal).filter(|&signal| handle(signal)).collect(),
         }
     }
 }
 
-impl Drop for Announcer {
+impl Drop for SignalHandlers {
     fn drop(&mut self) {
         for &signal in &self.handled {
             // SAFETY: this is the action that the signal had before.
@@ -77,12 +77,12 @@ fn handle(signal: c_int) -> bool {
 }
 
 extern "C" fn announce(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    let words = LAST_WORDS.get().into_iter().flatten().find(|words| words.signal == signal);
+    let messages = MESSAGES.get().into_iter().flatten().find(|messages| messages.signal == signal);
     // SAFETY: the kernel passes a valid `info`, and getppid, write and raise are async-signal-safe.
     unsafe {
-        if let Some(words) = words {
+        if let Some(messages) = messages {
             let by_launcher = (*info).si_pid() == libc::getppid();
-            let line = if by_launcher { &words.from_launcher } else { &words.from_elsewhere };
+            let line = if by_launcher { &messages.from_launcher } else { &messages.from_elsewhere };
             libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
         }
         // The default action is back, so the launcher sees the true cause of death.

@@ -6,8 +6,8 @@ use self::Severity::{Problem, Warning};
 use crate::facts::{Host, Port};
 use spmd_bench::sizes::readable;
 
-/// What the verbs transport pins for itself, before any region or buffer.
-const PINNED_AT_START: u64 = 3 << 20;
+/// What the verbs transport registers for itself, before any region or buffer.
+const REGISTERED_AT_START: u64 = 3 << 20;
 /// With this much, no program's default run meets the limit.
 const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 /// Open MPI's segment for each rank, with as much again to spare.
@@ -158,8 +158,8 @@ fn compare(feature: &Feature, diagnoses: &mut [Diagnosis]) {
     let hosts = diagnoses.len();
     for diagnosis in diagnoses {
         let Some(own) = value(diagnosis.host) else { continue };
-        let rival = counts.iter().filter(|(other, _)| **other != own).max_by_key(|(_, count)| **count);
-        if let Some((other, &count)) = rival.filter(|(_, count)| **count >= counts[&own]) {
+        let commonest = counts.iter().filter(|(other, _)| **other != own).max_by_key(|(_, count)| **count);
+        if let Some((other, &count)) = commonest.filter(|(_, count)| **count >= counts[&own]) {
             // A tie does not tell which side is wrong.
             let severity = if count == counts[&own] { Warning } else { feature.severity };
             let text = format!("{name} is {own} here, but {other} on {count} of {hosts} hosts. {remedy}");
@@ -180,7 +180,7 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
     if let Some(port) = host.port() {
         port_warnings(host, port).into_iter().for_each(|text| found(Warning, text));
         if let Some(limit) = host.lockable_bytes.filter(|&limit| limit < AMPLE_LOCKED_MEMORY) {
-            let (severity, effect) = match limit <= PINNED_AT_START {
+            let (severity, effect) = match limit <= REGISTERED_AT_START {
                 true => (Problem, "verbs can't start"),
                 false => (Warning, "large regions are refused and large transfers copied"),
             };

@@ -57,9 +57,10 @@ fn examine(bench: &Bench) -> Result<()> {
     let hosts = facts::by_host(control::gather(world, (world.host_ranks()[0], mine))?);
     let diagnoses = findings::diagnose(&hosts);
     bench.print(&report::text(&diagnoses))?;
-    let sick = Vec::from_iter(diagnoses.iter().filter(|d| d.has_problem()).map(|d| &*d.host.name)).join(",");
+    let faulty =
+        Vec::from_iter(diagnoses.iter().filter(|d| d.has_problem()).map(|d| &*d.host.name)).join(",");
     match control::broadcast(world, diagnoses.iter().any(|diagnosis| diagnosis.has_problem()))? {
-        true => Err(Error::Failed(format!("there are problems on {sick}. The report has the remedies."))),
+        true => Err(Error::Failed(format!("there are problems on {faulty}. The report has the remedies."))),
         false => Ok(()),
     }
 }

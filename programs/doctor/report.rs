@@ -22,8 +22,8 @@ pub fn text(diagnoses: &[Diagnosis]) -> String {
         text.push('\n');
     }
     let unlike = diagnoses.iter().filter(|diagnosis| diagnosis.unlike_majority).count();
-    let sick = diagnoses.iter().filter(|diagnosis| diagnosis.has_problem()).count();
-    text + &format!("hosts: {}, unlike the others: {unlike}, with problems: {sick}", diagnoses.len())
+    let faulty = diagnoses.iter().filter(|diagnosis| diagnosis.has_problem()).count();
+    text + &format!("hosts: {}, unlike the others: {unlike}, with problems: {faulty}", diagnoses.len())
 }
 
 fn facts(host: &Host) -> Vec<(&'static str, String)> {

@@ -45,7 +45,7 @@ fn cluster(size: usize, faults: &[(usize, Fault)]) -> Vec<Host> {
     hosts
 }
 
-fn no_card(host: &mut Host) {
+fn no_nic(host: &mut Host) {
     (host.ports, host.chosen) = (Vec::new(), Err("no RDMA device".into()));
 }
 
@@ -61,8 +61,8 @@ fn link_local(host: &mut Host) {
 fn a_host_by_itself_is_judged() {
     let cases: &[(Fault, Option<(Severity, &str)>)] = &[
         (|_| (), None),
-        (no_card, Some((Warning, "no RDMA device"))),
-        (|h| (h.rdma_demanded, ()) = (true, no_card(h)), Some((Problem, "no RDMA device"))),
+        (no_nic, Some((Warning, "no RDMA device"))),
+        (|h| (h.rdma_demanded, ()) = (true, no_nic(h)), Some((Problem, "no RDMA device"))),
         (|h| h.chosen = Err("is down".into()), Some((Problem, "is down"))),
         (|h| h.lockable_bytes = Some(64 << 10), Some((Problem, "verbs can't start"))),
         (|h| h.lockable_bytes = Some(8 << 20), Some((Warning, "LimitMEMLOCK"))),
@@ -88,7 +88,7 @@ fn a_host_by_itself_is_judged() {
 #[test]
 fn the_odd_host_comes_first_and_alone_is_blamed() {
     let cases: &[(Fault, Severity, &str)] = &[
-        (no_card, Problem, "no RDMA device"),
+        (no_nic, Problem, "no RDMA device"),
         (slow, Problem, "25 Gbit/s here, but 100 Gbit/s on 3 of 4 hosts"),
         (link_local, Problem, "IPv6 here, but IPv4"),
         (|h| h.ports[0].link_layer = "InfiniBand".into(), Problem, "link layer"),

@@ -61,7 +61,7 @@ pub fn diagnose(
     if let Some(median_ns) = median_ns {
         scan_limit_ns = absolute_ns.min(limits.factor * median_ns);
         if scan.iter().any(|&(_, ns)| ns > scan_limit_ns) {
-            // Pairs that share a card or a switch slow each other down, so a slow pair alone may
+            // Pairs that share a NIC or a switch slow each other down, so a slow pair alone may
             // well beat the scan's median.
             let references = nearest(scan, median_ns).map(|pair| retest(pair, None));
             let alone_ns = median(references.collect::<Result<Vec<_>>>()?);
@@ -71,7 +71,7 @@ pub fn diagnose(
             } else {
                 limit_ns = absolute_ns.min(limits.factor * alone_ns);
                 if median_ns > absolute_ns {
-                    // Only the crowding broke the limit, which must not make every pair a suspect.
+                    // Only the contention broke the limit, which must not make every pair a suspect.
                     scan_limit_ns = limit_ns * median_ns / alone_ns;
                 }
             }

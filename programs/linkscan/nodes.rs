@@ -10,7 +10,7 @@ use spmd::World;
 use spmd_bench::{Result, control};
 
 #[derive(Serialize, Deserialize)]
-struct Resident {
+struct RankHost {
     first_rank_of_host: usize,
     host_name: String,
     slurm_name: Option<String>,
@@ -18,7 +18,7 @@ struct Resident {
 
 /// Collective: on rank 0, the name of each rank's node. Empty on the others.
 pub fn names(world: &World) -> Result<Vec<String>> {
-    let mine = Resident {
+    let mine = RankHost {
         first_rank_of_host: world.host_ranks()[0],
         host_name: control::host(world).into(),
         slurm_name: env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty()),
@@ -37,13 +37,13 @@ fn allocation() -> String {
     String::from_utf8_lossy(&listing.unwrap_or_default()).into()
 }
 
-fn choose(ranks: &[Resident], allocation: impl FnOnce() -> String) -> Vec<String> {
+fn choose(ranks: &[RankHost], allocation: impl FnOnce() -> String) -> Vec<String> {
     let mut hosts_called = BTreeMap::<_, BTreeSet<_>>::new();
     for rank in ranks {
         hosts_called.entry(&rank.slurm_name).or_default().insert(rank.first_rank_of_host);
     }
     let listing = std::cell::LazyCell::new(allocation);
-    let name = |rank: &Resident| {
+    let name = |rank: &RankHost| {
         // A launcher that forwards its environment gives all hosts the name of its own.
         let own = rank.slurm_name.as_deref().filter(|_| hosts_called[&rank.slurm_name].len() == 1);
         own.or_else(|| listed(&rank.host_name, &listing)).unwrap_or(&rank.host_name).to_owned()
@@ -66,12 +66,12 @@ mod tests {
 
     /// One rank on each of two hosts.
     fn chosen(slurm_names: [Option<&str>; 2], listing: &str) -> Vec<String> {
-        let resident = |rank: usize| Resident {
+        let host = |rank: usize| RankHost {
             first_rank_of_host: rank,
             host_name: ["n1.example.org", "n2"][rank].into(),
             slurm_name: slurm_names[rank].map(Into::into),
         };
-        choose(&[0, 1].map(resident), || listing.into())
+        choose(&[0, 1].map(host), || listing.into())
     }
 
     #[test]

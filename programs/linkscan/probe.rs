@@ -16,7 +16,7 @@ const WINDOW: usize = 8;
 const WARM_UP: Duration = Duration::from_millis(1);
 const LARGEST_BATCH: u64 = 1024;
 /// A slow pair holds up its whole round, so it gets this long, and at least `FEWEST_SAMPLES`.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIME_PER_PAIR: Duration = Duration::from_millis(100);
 const FEWEST_SAMPLES: u64 = 3;
 /// A sleep overshoots by less than this, so the end of a delay is spun away.
 const SLEEP_MARGIN: Duration = Duration::from_micros(200);
@@ -112,7 +112,7 @@ impl<'w> Probe<'w> {
         let mut samples = Samples::default();
         for taken in 1..=self.samples {
             samples.add(time(batch)?, batch);
-            if taken >= FEWEST_SAMPLES && start.elapsed() > PATIENCE {
+            if taken >= FEWEST_SAMPLES && start.elapsed() > TIME_PER_PAIR {
                 break;
             }
         }

@@ -16,13 +16,13 @@ struct Machine {
     ranks_per_host: usize,
     limits: Limits,
     /// How much slower pairs are together than alone.
-    crowding: f64,
+    contention: f64,
     /// The chance that a pair is ten times slower in the scan, by accident.
     hiccups: f64,
 }
 
 const MACHINE: Machine =
-    Machine { hosts: 16, ranks_per_host: 1, limits: RELATIVE, crowding: 1.0, hiccups: 0.02 };
+    Machine { hosts: 16, ranks_per_host: 1, limits: RELATIVE, contention: 1.0, hiccups: 0.02 };
 
 struct Outcome {
     diagnosis: Diagnosis,
@@ -40,7 +40,7 @@ impl Machine {
         let pairs = (0..ranks).flat_map(|from| (0..ranks).map(move |to| Pair { from, to }));
         let scan = Vec::from_iter(pairs.filter(|pair| host_of[pair.from] != host_of[pair.to]).map(|pair| {
             let hiccup = if random.f64() < self.hiccups { 10.0 } else { 1.0 };
-            (pair, time(pair, random.f64()) * self.crowding * hiccup)
+            (pair, time(pair, random.f64()) * self.contention * hiccup)
         }));
         let mut retests = 0;
         let retest = |pair, _| {
@@ -146,12 +146,12 @@ fn a_uniformly_slow_machine_fails_only_by_an_absolute_limit() {
 }
 
 #[test]
-fn crowding_neither_hides_a_fault_nor_makes_one() {
+fn contention_neither_hides_a_fault_nor_makes_one() {
     for limits in [RELATIVE, ABSOLUTE] {
-        let crowded = Machine { crowding: 8.0, limits, ..MACHINE };
-        crowded.assert_finds(|from, _| from == 2, &[Cause::Sender(2)], "n2");
-        crowded.assert_finds(|_, _| false, &[], "");
-        assert!(crowded.scan(0, |_, _| 1.0).retests < 30);
+        let contended = Machine { contention: 8.0, limits, ..MACHINE };
+        contended.assert_finds(|from, _| from == 2, &[Cause::Sender(2)], "n2");
+        contended.assert_finds(|_, _| false, &[], "");
+        assert!(contended.scan(0, |_, _| 1.0).retests < 30);
     }
 }
 

@@ -38,7 +38,7 @@ impl Way {
     }
 }
 
-/// One rank's end. Both its memories are known to the card, so no way pays for registration.
+/// One rank's end. Both its memories are registered with the NIC, so no way pays for registration.
 pub struct Wire<'w> {
     world: &'w World,
     /// The target of a write, or the source of a read.

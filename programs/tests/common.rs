@@ -2,15 +2,10 @@
 
 mod support;
 
-use std::fs;
 use std::process::Command;
 
-use spmd_harness::{Job, scratch};
-use support::{PINGPONG, TESTALIGN, assert_refused, assert_stopped, csv_files, job, measured, recorded};
-
-fn in_shell(script: &str) -> Job {
-    support::shell_job(PINGPONG, script)
-}
+use spmd_harness::scratch;
+use support::*;
 
 #[test]
 fn help_and_version_print_once_with_or_without_a_launcher() {
@@ -49,11 +44,10 @@ fn the_sidecar_says_how_the_run_was_made() {
 
 #[test]
 fn ranks_on_one_cpu_are_warned_about() {
-    let cpu = rustix::thread::sched_getcpu();
-    let (outcome, run) = measured(in_shell(&format!("exec taskset -c {cpu} \"$0\" 1 1")));
+    let (outcome, run) = measured(on_one_cpu(PINGPONG, "1 1"));
     assert_stopped(&outcome, 0, "ranks share a CPU");
     for binding in &run.sidecar.unwrap().hosts[0].binding {
-        assert_eq!((binding.shared, &binding.cpus[..]), (true, &[cpu][..]));
+        assert_eq!((binding.shared, &binding.cpus[..]), (true, &[first_cpu()][..]));
     }
 }
 
@@ -75,7 +69,7 @@ fn a_second_job_keeps_off_the_cpus_of_the_first_or_says_so() {
         assert!(if binding.shared { outcome.stderr.contains("another job") } else { apart }, "{outcome:?}");
     }
     // As when two launchers bind their ranks to the same cores.
-    let bound = job("taskset", &format!("-c {cpu}")).args([support::TESTBARRIER, "--iters", "1"]);
+    let bound = job("taskset", &format!("-c {cpu}")).args([TESTBARRIER, "--iters", "1"]);
     let (outcome, run) = measured(bound.ranks(1));
     assert_stopped(&outcome, 0, "another job");
     assert!(bindings(run)[0].shared);
@@ -84,20 +78,16 @@ fn a_second_job_keeps_off_the_cpus_of_the_first_or_says_so() {
 #[test]
 fn a_flag_overrides_the_environment() {
     for (arguments, used) in [("1 1", "mpi"), ("1 1 --transport auto", "shm")] {
-        let run = measured(job(PINGPONG, arguments).env("SPMD_TRANSPORT", "mpi")).1;
-        assert_eq!(run.rows[0].transport.as_deref(), Some(used));
+        assert_measured_over(job(PINGPONG, arguments).env("SPMD_TRANSPORT", "mpi"), used, 1);
     }
 }
 
 #[test]
 fn verbs_without_a_device_is_refused() {
-    let job = job(PINGPONG, "--transport verbs --device absent0");
-    let folder = scratch();
-    let outcome = job.dir(folder.path()).run();
+    let outcome = unrecorded(job(PINGPONG, "--transport verbs --device absent0"));
     assert_eq!((outcome.code, &*outcome.stdout), (Some(1), ""));
     let mentions = outcome.stderr.lines().filter(|line| line.contains("rank 0"));
     assert_eq!(mentions.count(), 1, "{outcome:?}");
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 
 #[test]
@@ -112,8 +102,7 @@ fn an_unwritable_path_is_refused_before_measuring() {
 fn a_named_file_is_written_once() {
     let folder = scratch();
     let run = |arguments| job(PINGPONG, arguments).dir(folder.path()).run();
-    run("1 1 --no-csv").assert_success();
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    unrecorded(job(PINGPONG, "1 1 --no-csv")).assert_success();
     assert_stopped(&run("1 2 --csv a.csv"), 0, "results are in a.csv");
     assert_stopped(&run("1 4 --csv a.csv"), 1, "a.csv exists");
     let kept = spmd_record::read(&folder.path().join("a.csv")).unwrap();
@@ -140,7 +129,7 @@ fn two_jobs_share_a_folder() {
 fn ranks_with_different_arguments_are_refused() {
     // With `$rank` alone, only rank 0's arguments are invalid.
     for rounds in ["1$rank", "$rank"] {
-        let job = in_shell(&format!("exec \"$0\" {rounds}"));
+        let job = shell_job(PINGPONG, &format!("exec \"$0\" {rounds}"));
         assert_refused(job, 255, "different arguments");
     }
 }
@@ -152,7 +141,7 @@ fn sizes_beyond_memory_are_refused() {
 
 #[test]
 fn a_broken_stdout_fails_the_run() {
-    let (outcome, run) = recorded(in_shell("exec \"$0\" 1 1 >/dev/full"));
+    let (outcome, run) = recorded(shell_job(PINGPONG, "exec \"$0\" 1 1 >/dev/full"));
     assert_stopped(&outcome, 1, "cannot write to stdout");
     assert!(!run.sidecar.unwrap().finished);
 }

@@ -1,17 +1,11 @@
-//! spmd-doctor on this host, with the strict double as its card.
+//! spmd-doctor on this host, with the strict model as its NIC.
 
 mod support;
 
 use std::process::Command;
 
-use spmd_harness::{Job, Outcome, scratch};
-use support::{DOCTOR, assert_refused, assert_stopped, job};
-
-fn with_card(job: Job) -> Outcome {
-    let sockets = scratch();
-    let double = std::env::current_exe().unwrap().with_file_name("libspmd_strict_verbs.so");
-    job.env("LD_PRELOAD", double).env("STRICT_VERBS_DIR", sockets.path()).run()
-}
+use spmd_harness::scratch;
+use support::*;
 
 #[test]
 fn it_runs_without_a_launcher_and_leaves_no_file() {
@@ -31,7 +25,7 @@ fn it_runs_without_a_launcher_and_leaves_no_file() {
 
 #[test]
 fn the_ranks_of_a_host_share_one_entry() {
-    let outcome = with_card(job(DOCTOR, "--device strict0").ranks(3));
+    let outcome = on_strict_nic(job(DOCTOR, "--device strict0"), &scratch()).ranks(3).run();
     let report = &outcome.stdout;
     assert_eq!(report.matches("strict0:1 (chosen): active, InfiniBand").count(), 1, "{outcome:?}");
     assert!((0..3).all(|rank| report.contains(&format!("rank {rank} on CPU"))), "{report}");
@@ -42,7 +36,7 @@ fn the_ranks_of_a_host_share_one_entry() {
 fn a_wrong_device_is_reported_although_verbs_cannot_start() {
     let by_variable = job(DOCTOR, "").env("SPMD_DEVICE", "absent0").env("SPMD_TRANSPORT", "verbs");
     for job in [job(DOCTOR, "--transport verbs --device absent0"), by_variable] {
-        let outcome = with_card(job);
+        let outcome = on_strict_nic(job, &scratch()).run();
         assert_stopped(&outcome, 1, "there are problems on");
         let problem = outcome.stdout.lines().find(|line| line.contains("PROBLEM")).unwrap();
         assert!(problem.contains("absent0") && problem.contains("strict0:1"), "{problem}");

@@ -5,17 +5,14 @@ mod support;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use spmd_harness::{Job, Outcome, Running, TempDir, scratch, skip};
-use support::{
-    PINGPONG, PUTGET, TESTBARRIER, assert_failed, assert_stopped, assert_unfinished, job, measured,
-    on_one_cpu, recorded, shell_job,
-};
+use support::*;
 
 /// How the programs name a rank of this host.
 fn name(rank: usize) -> String {
-    format!("rank {rank} on {}", fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim())
+    format!("rank {rank} on {}", host_name())
 }
 
 fn send(signal: &str, process: &str) {
@@ -107,11 +104,6 @@ fn with_own_mounts(job: Job, script: &str) -> Option<Job> {
     Some(job.under(unshare).under(["sh", "-ec", script, "sh"]))
 }
 
-fn under_mpich() -> bool {
-    let launcher = env::var("SPMD_MPIRUN").unwrap_or("mpirun".into());
-    Command::new(launcher).arg("--version").output().unwrap().stdout.starts_with(b"HYDRA")
-}
-
 #[test]
 fn a_small_or_full_dev_shm_does_not_matter() {
     let small = "mount -t tmpfs -o size=48m shm /dev/shm";
@@ -120,8 +112,7 @@ fn a_small_or_full_dev_shm_does_not_matter() {
     let mount = if under_mpich() { small } else { full };
     let job = job(PINGPONG, "1 --sizes 8,64M --memory buffer");
     if let Some(job) = with_own_mounts(job, &format!("{mount}; exec \"$@\"")) {
-        let used = measured(job).1.rows.into_iter().map(|row| row.transport.unwrap());
-        assert_eq!(Vec::from_iter(used), ["shm"; 2]);
+        assert_measured_over(job, "shm", 2);
     }
 }
 
@@ -162,11 +153,9 @@ fn another_mpis_launcher_is_refused() {
         return skip(&format!("there is no second MPI at {}", names.join(" or ")));
     };
     // Alone, each of these ranks would measure happily.
-    let folder = scratch();
-    let outcome = job(TESTBARRIER, "--iters 1").launcher(launcher).dir(folder.path()).run();
+    let outcome = unrecorded(job(TESTBARRIER, "--iters 1").launcher(launcher));
     let cause = format!("{}: the launcher started 2 processes", name(0));
     assert_failed(&outcome, &[&cause, "each is a job of one rank", "Use the mpirun of "]);
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use spmd_harness::{Job, TempDir, scratch, skip};
 use spmd_record::Run;
-use support::{csv_files, report_program};
+use support::*;
 
 const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../launch");
 const SUITE: [&str; 7] =
@@ -73,14 +73,8 @@ impl Site {
 
     /// The id of the only job so far.
     fn job_id(&self) -> String {
-        fs::read_dir(self.path("results"))
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .file_name()
-            .into_string()
-            .unwrap()
+        let folder = fs::read_dir(self.path("results")).unwrap().next().unwrap();
+        folder.unwrap().file_name().into_string().unwrap()
     }
 
     fn read(&self, name: &str) -> String {
@@ -93,8 +87,8 @@ fn programs(runs: &[Run]) -> Vec<&str> {
 }
 
 fn all_jobs_pass_under_slurm(settings: &str, suite: &[&str]) {
-    let bed = || Command::new(format!("{LAUNCH}/slurm"));
-    let check = bed().arg("--check").output().unwrap();
+    let testbed = || Command::new(format!("{LAUNCH}/slurm"));
+    let check = testbed().arg("--check").output().unwrap();
     if !check.status.success() {
         return skip(String::from_utf8_lossy(&check.stderr).trim());
     }
@@ -105,7 +99,7 @@ fn all_jobs_pass_under_slurm(settings: &str, suite: &[&str]) {
         while [[ -n $(squeue --noheader) ]]; do sleep 0.2; done
         cat slurm-*.out
         scontrol show jobs"#;
-    let output = site.shell(bed(), script);
+    let output = site.shell(testbed(), script);
     let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(stdout.matches("JobState=COMPLETED").count(), 3, "{stdout}{stderr}");
@@ -125,10 +119,7 @@ fn all_jobs_pass_under_slurm(settings: &str, suite: &[&str]) {
 #[test]
 fn slurm_runs_the_jobs_through_srun() {
     // Open MPI speaks PMIx, and MPICH speaks PMI-2.
-    let mpirun = env::var("SPMD_MPIRUN").unwrap_or("mpirun".into());
-    let version = Command::new(mpirun).arg("--version").output().unwrap();
-    let mpich = String::from_utf8_lossy(&version.stdout).contains("HYDRA");
-    let pmi = if mpich { "pmi2" } else { "pmix" };
+    let pmi = if under_mpich() { "pmi2" } else { "pmix" };
     all_jobs_pass_under_slurm(&format!("LAUNCHER=(srun --mpi={pmi})"), &SUITE);
 }
 

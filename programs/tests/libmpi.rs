@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use spmd_harness::scratch;
-use support::{TESTBARRIER, assert_failed, assert_stopped, job};
+use support::*;
 
 /// The loader's name for the MPI library, and the file that it takes.
 fn libmpi() -> (String, PathBuf) {

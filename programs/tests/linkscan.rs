@@ -5,15 +5,10 @@ mod support;
 use std::collections::BTreeSet;
 
 use spmd_harness::{Job, Outcome};
-use spmd_record::Row;
-use support::{LINKSCAN, assert_refused, assert_stopped, job, measured, recorded};
+use support::*;
 
 fn linkscan(arguments: &str) -> Job {
     job(LINKSCAN, arguments)
-}
-
-fn own<'r>(row: &'r Row, column: &str) -> &'r str {
-    row.own.get(column).map_or("", String::as_str)
 }
 
 /// What each finding blames.
@@ -54,7 +49,7 @@ fn a_limit_that_no_machine_meets_fails_a_finished_run() {
 
 #[test]
 fn the_hosts_to_exclude_have_the_schedulers_names() {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim().to_owned();
+    let host = host_name();
     let folder = spmd_harness::scratch();
     let nodes = folder.path().join("nodes");
     let in_full = format!("{host}.example.org");

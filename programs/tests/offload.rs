@@ -5,7 +5,7 @@ mod support;
 use spmd_bench::counters::{CpuEvent, ProcessCounter};
 use spmd_harness::scratch;
 use spmd_record::Row;
-use support::{OFFLOAD, assert_close, assert_refused, job, measured};
+use support::*;
 
 const WAYS: [&str; 6] =
     ["send/server", "write/server", "read/server", "send/client", "write/client", "read/client"];
@@ -104,16 +104,14 @@ fn bad_arguments_are_refused() {
     assert_refused(job(OFFLOAD, "--sweep -i 8 -c 2").ranks(3), 2, "exactly 2 ranks");
 }
 
-/// Runs on the strict double of a card, which counts the requests of each rank.
+/// Runs on the strict model of a NIC, which counts the requests of each rank.
 #[cfg(feature = "verbs")]
 #[test]
 fn writes_and_reads_are_those_of_rdma() {
     let requests = |arguments: &str| {
         let sockets = scratch();
-        let double = std::env::current_exe().unwrap().with_file_name("libspmd_strict_verbs.so");
         let job = job(OFFLOAD, &format!("{arguments} -i 16 -c 2 --rounds 45 --transport verbs"));
-        let job = job.env("LD_PRELOAD", double).env("STRICT_VERBS_DIR", sockets.path());
-        let (outcome, _) = measured(job.env("STRICT_VERBS_COUNTS", "1"));
+        let (outcome, _) = measured(on_strict_nic(job, &sockets).env("STRICT_VERBS_COUNTS", "1"));
         ["write=", "read="].map(|kind| {
             let counts = outcome.stderr.split_whitespace().filter_map(|word| word.strip_prefix(kind));
             counts.map(|count| count.parse::<u64>().unwrap()).sum::<u64>()

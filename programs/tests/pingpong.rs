@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{PINGPONG, assert_close, assert_refused, job, measured, report_program};
+use support::*;
 
 const HEADER: &str = "#bytes\t\tusec\t\tMB/sec";
 

@@ -2,10 +2,7 @@
 
 mod support;
 
-use std::fs;
-
-use spmd_harness::scratch;
-use support::{PIPEBCAST, assert_close, assert_refused, job, measured, on_one_cpu};
+use support::*;
 
 #[test]
 fn by_default_all_topologies_run_from_rank_0() {
@@ -34,10 +31,10 @@ fn by_default_all_topologies_run_from_rank_0() {
 fn each_root_and_pipe_gets_a_row_but_auto_ignores_the_pipe() {
     for transport in ["shm", "mpi"] {
         let arguments = "--topology linear,auto --pipe 100,1k --root all --sizes 2049 --iters 2 --transport";
-        let rows = measured(job(PIPEBCAST, arguments).args([transport]).ranks(3)).1.rows;
+        let rows =
+            assert_measured_over(job(PIPEBCAST, arguments).args([transport]).ranks(3), transport, 9).rows;
         assert!(rows.iter().map(|row| &row.own["root"]).eq(["0", "1", "2"].repeat(3)));
         assert!(rows.iter().step_by(3).map(|row| &row.own["pipe_bytes"]).eq(["100", "1024", "65536"]));
-        assert!(rows.iter().all(|row| row.transport.as_deref() == Some(transport)));
     }
 }
 
@@ -62,12 +59,9 @@ fn show_tree_prints_the_senders_and_leaves_no_file() {
              # auto, root 1, 8 bytes\n1: 2 0\n# auto, root 1, 1048576 bytes\n1: 0\n0: 2\n",
         ),
     ] {
-        let folder = scratch();
         // auto's tree depends on whether the ranks outnumber the CPUs.
         let job = on_one_cpu(PIPEBCAST, &format!("--show-tree {arguments}"));
-        let outcome = job.ranks(ranks).dir(folder.path()).run();
-        assert_eq!(outcome.assert_success().stdout, trees);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+        assert_eq!(unrecorded(job.ranks(ranks)).assert_success().stdout, trees);
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{PUTGET, assert_close, assert_refused, job, measured};
+use support::*;
 
 #[test]
 fn every_operation_is_measured_at_every_size() {
@@ -22,8 +22,7 @@ fn every_operation_is_measured_at_every_size() {
             assert_close(cells[2].parse().unwrap(), row.mean_ns.unwrap() / 1e3, 0.0001);
             assert_close(cells[3].parse().unwrap(), row.bytes_per_s.unwrap() / 1048576.0, 0.01);
             assert_eq!((row.rank, row.peer, row.transport.as_deref()), (0, Some(1), Some(transport)));
-            let recorded = row.own.get("memory").map(String::as_str);
-            assert_eq!(recorded, (row.operation != "fetch_add").then_some(memory));
+            assert_eq!(own(row, "memory"), if row.operation == "fetch_add" { "" } else { memory });
         }
     }
 }

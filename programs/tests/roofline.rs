@@ -5,7 +5,7 @@ mod support;
 use std::process::Command;
 
 use spmd_record::Row;
-use support::{assert_close, assert_refused, job, measured};
+use support::*;
 
 const ROOFLINE: &str = env!("CARGO_BIN_EXE_roofline");
 const BANDWIDTHS: [&str; 5] = ["load", "store", "store_nt", "copy", "triad"];
@@ -15,7 +15,7 @@ fn number(row: &Row, column: &str) -> f64 {
 }
 
 fn level(row: &Row) -> &str {
-    row.own.get("level").map_or("", String::as_str)
+    own(row, "level")
 }
 
 /// The roofs and the kernels.
@@ -152,14 +152,8 @@ fn the_roofs_match_likwid_bench() {
         }
     }
     for (pair, [ours, theirs]) in pairs.iter().zip(best) {
-        println!(
-            "{} {:.1} G/s, {} {:.1} G/s: ratio {:.3}",
-            pair.0,
-            ours / 1e9,
-            pair.3,
-            theirs / 1e9,
-            ours / theirs
-        );
+        let (ours, theirs) = (ours / 1e9, theirs / 1e9);
+        println!("{} {ours:.1} G/s, {} {theirs:.1} G/s: ratio {:.3}", pair.0, pair.3, ours / theirs);
     }
     assert!(best.iter().all(|[ours, theirs]| (0.95..=1.25).contains(&(ours / theirs))));
 }

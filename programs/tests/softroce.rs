@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use spmd_harness::{Bed, Job, softroce};
-use support::{LINKSCAN, OFFLOAD, PINGPONG, PIPEBCAST, PUTGET, TESTBARRIER, assert_refused, job, measured};
+use support::*;
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
@@ -19,38 +19,13 @@ fn on_guests(program: &str, arguments: &str) -> Job {
     job(program, arguments).on(Bed::SoftRoce).limit(limit)
 }
 
-/// Runs a job whose `rows` rows must all have used `transport`.
-#[track_caller]
-fn assert_measured_over(job: Job, transport: &str, rows: usize) {
-    let used = measured(job).1.rows.into_iter().map(|row| row.transport.unwrap());
-    assert_eq!(Vec::from_iter(used), vec![transport; rows]);
-}
-
 #[test]
-fn pipebcast_runs_over_mixed_routes() {
+fn the_programs_run_over_verbs_and_mixed_routes() {
     if softroce() {
-        let job = on_guests(PIPEBCAST, "--root 3 --sizes 16393 --iters 2").ranks(4);
-        assert_measured_over(job, "shm+verbs", 3);
-    }
-}
-
-#[test]
-fn putget_runs_over_verbs() {
-    if softroce() {
+        let broadcast = on_guests(PIPEBCAST, "--root 3 --sizes 16393 --iters 2").ranks(4);
+        assert_measured_over(broadcast, "shm+verbs", 3);
         assert_measured_over(on_guests(PUTGET, "--sizes 8,5000 --iters 2"), "verbs", 11);
-    }
-}
-
-#[test]
-fn testbarrier_runs_over_verbs() {
-    if softroce() {
         assert_measured_over(on_guests(TESTBARRIER, "--iters 3"), "verbs", 2);
-    }
-}
-
-#[test]
-fn offload_runs_all_six_ways_over_verbs() {
-    if softroce() {
         assert_measured_over(on_guests(OFFLOAD, "--sweep -i 512 -c 64 --rounds 2"), "verbs", 6);
     }
 }

@@ -5,7 +5,7 @@ mod support;
 use std::collections::BTreeSet;
 
 use spmd_bench::platform::page_size;
-use support::{TESTALIGN, assert_close, assert_refused, job, measured};
+use support::*;
 
 fn throughput(line: &str) -> f64 {
     line.split_whitespace().nth(12).unwrap().parse().unwrap()

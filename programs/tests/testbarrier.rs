@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{TESTBARRIER, assert_close, assert_refused, job, measured};
+use support::*;
 
 #[test]
 fn both_operations_run_on_any_rank_count() {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::perf::{PerfCounter, refusal};
 use super::sysfs::{DEVICES, Encoding, Pmu};
-use super::tally::{Tally, refusal};
 
 /// What one column access (CAS) moves, for events that come without a unit.
 const BYTES_PER_ACCESS: f64 = 64.0;
@@ -32,7 +32,7 @@ pub struct Traffic {
 
 /// The counters of every memory channel on every socket.
 pub struct MemoryTraffic {
-    sources: Vec<(Source, Tally)>,
+    sources: Vec<(Source, PerfCounter)>,
     total: Traffic,
 }
 
@@ -43,8 +43,8 @@ impl MemoryTraffic {
     }
 
     pub(super) fn open_in(devices: &Path) -> Result<Self, String> {
-        let open = |source: Source| match Tally::of_cpu(source.event, source.cpu) {
-            Ok(tally) => Ok((source, tally)),
+        let open = |source: Source| match PerfCounter::of_cpu(source.event, source.cpu) {
+            Ok(counter) => Ok((source, counter)),
             Err(cause) => Err(format!("cannot open the counters of {}: {}", source.pmu, refusal(&cause, 0))),
         };
         let sources = discover(devices)?.into_iter().map(open).collect::<Result<_, _>>()?;
@@ -53,9 +53,9 @@ impl MemoryTraffic {
 
     /// The totals since opening.
     pub fn read(&mut self) -> Result<Traffic, String> {
-        for (source, tally) in &mut self.sources {
+        for (source, counter) in &mut self.sources {
             let pmu = &source.pmu;
-            let interval = tally.advance().map_err(|cause| format!("cannot read {pmu}: {cause}"))?;
+            let interval = counter.advance().map_err(|cause| format!("cannot read {pmu}: {cause}"))?;
             let busy =
                 || format!("other events hold all counters of {pmu}. Stop the profiler that uses them");
             let bytes = interval.scaled().ok_or_else(busy)? * source.bytes_per_count;

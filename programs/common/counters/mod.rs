@@ -1,9 +1,9 @@
 //! Hardware counters: those of the calling thread, and those of the host's memory controllers.
 
 mod memory;
+mod perf;
 mod process;
 mod sysfs;
-mod tally;
 #[cfg(test)]
 mod tests;
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use perf_event::events::Hardware;
 
+use super::perf::{Interval, PerfCounter, refusal};
 use super::sysfs::{DEVICES, Encoding, Pmu};
-use super::tally::{Interval, Tally, refusal};
 
 const PERF_TYPE_HARDWARE: u32 = 0;
 /// Where in `config` a generic event names the PMU that is to count it.
@@ -25,7 +25,7 @@ pub enum CpuEvent {
 /// Counts an event in user space, for the thread that opened it, on whatever core that runs.
 pub struct ProcessCounter {
     /// One for each kind of core.
-    tallies: Vec<Tally>,
+    counters: Vec<PerfCounter>,
 }
 
 impl ProcessCounter {
@@ -35,16 +35,16 @@ impl ProcessCounter {
     }
 
     pub(super) fn open_all(encodings: &[Encoding]) -> Result<Self, String> {
-        let tallies: Result<_, _> = encodings.iter().copied().map(Tally::of_this_thread).collect();
-        Ok(Self { tallies: tallies.map_err(|cause| refusal(&cause, 2))? })
+        let counters: Result<_, _> = encodings.iter().copied().map(PerfCounter::of_this_thread).collect();
+        Ok(Self { counters: counters.map_err(|cause| refusal(&cause, 2))? })
     }
 
     /// The count since the last lap, or since opening. `None` if other events held the hardware
     /// throughout.
     pub fn lap(&mut self) -> Result<Option<f64>, String> {
         let mut all = Interval::default();
-        for tally in &mut self.tallies {
-            all = all + tally.advance().map_err(|cause| format!("cannot read a counter: {cause}"))?;
+        for counter in &mut self.counters {
+            all = all + counter.advance().map_err(|cause| format!("cannot read a counter: {cause}"))?;
         }
         Ok(all.scaled())
     }

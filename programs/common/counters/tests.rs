@@ -9,9 +9,9 @@ use spmd_harness::scratch;
 
 use super::memory::Direction::{self, Read, Write};
 use super::memory::discover;
+use super::perf::{Interval, refusal};
 use super::process::encodings;
 use super::sysfs::Encoding;
-use super::tally::{Interval, refusal};
 use super::{CpuEvent, MemoryTraffic, ProcessCounter};
 
 const PERF_TYPE_SOFTWARE: u32 = 1;

@@ -2,10 +2,8 @@
 
 use spmd_harness::{Job, on_guest, scratch, softroce};
 
-use super::support::{
-    DOCTOR, PINGPONG, TESTALIGN, assert_failed, assert_stopped, assert_unfinished, measured,
-};
-use super::{assert_measured_over, on_guests};
+use super::on_guests;
+use super::support::*;
 
 const REMOVE_RXE0: &str = "rdma link delete rxe0";
 const RESTORE_RXE0: &str = "[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev eth0; \
@@ -112,9 +110,8 @@ fn different_mtus_a_dead_first_device_and_packet_loss_work() {
     );
     let _loss = lose_one_packet_in_100();
 
-    let run = measured(on_guests(PINGPONG, "5 1 nonblocking --memory buffer --touch --sizes 1,4k")).1;
-    let used = run.rows.iter().map(|row| row.transport.as_deref());
-    assert_eq!(Vec::from_iter(used), [Some("verbs"); 2]);
+    let job = on_guests(PINGPONG, "5 1 nonblocking --memory buffer --touch --sizes 1,4k");
+    let run = assert_measured_over(job, "verbs", 2);
     let mtus = run.sidecar.unwrap().hosts.into_iter().map(|host| host.devices[0].mtu);
     assert_eq!(Vec::from_iter(mtus), [4096, 1024]);
     assert_some_were_lost();

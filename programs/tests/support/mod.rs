@@ -3,10 +3,11 @@
 // Each test target uses its own part.
 #![allow(dead_code)]
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
-use spmd_harness::{Job, Outcome, scratch};
+use spmd_harness::{Job, Outcome, TempDir, scratch};
 use spmd_record::{Row, Run};
 
 pub const DOCTOR: &str = env!("CARGO_BIN_EXE_spmd-doctor");
@@ -37,9 +38,33 @@ pub fn shell_job(program: &str, script: &str) -> Job {
     job("/bin/sh", "-c").args([&script, program])
 }
 
+pub fn first_cpu() -> usize {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    (0..).find(|&cpu| allowed.is_set(cpu)).unwrap()
+}
+
 pub fn on_one_cpu(program: &str, arguments: &str) -> Job {
-    let cpu = rustix::thread::sched_getcpu();
-    shell_job(program, &format!("exec taskset -c {cpu} \"$0\" {arguments}"))
+    shell_job(program, &format!("exec taskset -c {} \"$0\" {arguments}", first_cpu()))
+}
+
+/// Runs `job` on the strict model of a NIC, which keeps its sockets in `folder`.
+pub fn on_strict_nic(job: Job, folder: &TempDir) -> Job {
+    let model = env::current_exe().unwrap().with_file_name("libspmd_strict_verbs.so");
+    job.env("LD_PRELOAD", model).env("STRICT_VERBS_DIR", folder.path())
+}
+
+pub fn under_mpich() -> bool {
+    let launcher = env::var("SPMD_MPIRUN").unwrap_or("mpirun".into());
+    Command::new(launcher).arg("--version").output().unwrap().stdout.starts_with(b"HYDRA")
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_str().unwrap().into()
+}
+
+/// One of the program's own cells, which may be empty.
+pub fn own<'r>(row: &'r Row, column: &str) -> &'r str {
+    row.own.get(column).map_or("", String::as_str)
 }
 
 pub fn csv_files(folder: &Path) -> Vec<PathBuf> {
@@ -87,14 +112,32 @@ pub fn assert_close(printed: f64, exact: f64, unit: f64) {
     assert!((printed - exact).abs() <= tolerance, "{printed}, {exact}");
 }
 
+/// Runs a job that must leave no file.
+#[track_caller]
+pub fn unrecorded(job: Job) -> Outcome {
+    let folder = scratch();
+    let outcome = job.dir(folder.path()).run();
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "{outcome:?}");
+    outcome
+}
+
 /// Runs a job that must stop with `code`, say `message` once, and leave nothing.
 #[track_caller]
 pub fn assert_refused(job: Job, code: i32, message: &str) {
-    let folder = scratch();
-    let outcome = job.dir(folder.path()).run();
+    let outcome = unrecorded(job);
     assert_stopped(&outcome, code, message);
     assert_eq!(outcome.stdout, "");
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+/// Runs a job whose `rows` rows must all have used `transport`.
+#[track_caller]
+pub fn assert_measured_over(job: Job, transport: &str, rows: usize) -> Run {
+    let run = measured(job).1;
+    assert_eq!(
+        Vec::from_iter(run.rows.iter().map(|row| row.transport.as_deref())),
+        vec![Some(transport); rows]
+    );
+    run
 }
 
 #[track_caller]

@@ -42,12 +42,12 @@ impl Add for Interval {
     }
 }
 
-pub(super) struct Tally {
+pub(super) struct PerfCounter {
     counter: Counter,
     so_far: Interval,
 }
 
-impl Tally {
+impl PerfCounter {
     /// Counts the calling thread in user space, which needs no privilege.
     pub fn of_this_thread(event: Encoding) -> io::Result<Self> {
         Self::start(builder(event).exclude_kernel(true).exclude_hv(true))
