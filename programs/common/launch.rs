@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde::{Deserialize, Serialize};
 use spmd::{Config, LAUNCHER_VARIABLES, Transport, World};
 
 use crate::flags::{self, Notice};
@@ -109,54 +108,33 @@ fn exit_code(program: &Program, outcome: Result<()>, prints: bool) -> Result<Exi
     Ok(ExitCode::from(code))
 }
 
-/// What must be the same on all ranks, or they would wait for each other's messages for ever.
-#[derive(Serialize, Deserialize)]
-struct Invocation {
-    build: String,
-    command: Vec<String>,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-enum Disagreement {
-    Build(String),
-    Command(String),
-}
-
+/// Ranks with different builds or arguments would wait for each other's messages for ever.
 fn check_ranks_agree(world: &World, program: &Program, arguments: &[OsString]) -> Result<()> {
-    let mut command = vec![program.name.to_string()];
-    command.extend(arguments.iter().map(|a| a.to_string_lossy().into_owned()));
-    let build = build_info::description();
-    let found = control::decide(world, Invocation { build, command }, |all| {
-        disagreement(&all, |rank| control::name(world, rank))
-    })?;
-    match found {
-        None => Ok(()),
-        Some(Disagreement::Build(message)) => Err(Error::Failed(message)),
-        Some(Disagreement::Command(message)) => Err(Error::Usage(message)),
-    }
-}
-
-fn disagreement(all: &[Invocation], name: impl Fn(usize) -> String) -> Option<Disagreement> {
-    let first = all.first()?;
-    if let Some(rank) = all.iter().position(|other| other.build != first.build) {
-        return Some(Disagreement::Build(format!(
-            "the ranks run different builds: {} has {}, but {} has {}. \
+    let name = |rank| control::name(world, rank);
+    if let Some((first, rank, other)) = control::decide(world, build_info::description(), odd_one)? {
+        return Err(Error::Failed(format!(
+            "the ranks run different builds: {} has {first}, but {} has {other}. \
              Install the same build on every host.",
             name(0),
-            first.build,
             name(rank),
-            all[rank].build,
         )));
     }
-    let rank = all.iter().position(|o| o.command != first.command)?;
-    Some(Disagreement::Command(format!(
-        "the ranks were given different arguments: {} runs `{}`, but {} runs `{}`. \
+    let mut command = vec![program.name.to_string()];
+    command.extend(arguments.iter().map(|argument| argument.to_string_lossy().into_owned()));
+    let Some((first, rank, other)) = control::decide(world, command, odd_one)? else { return Ok(()) };
+    let (first, other) = (first.join(" "), other.join(" "));
+    Err(Error::Usage(format!(
+        "the ranks were given different arguments: {} runs `{first}`, but {} runs `{other}`. \
          Give all ranks the same; SPMD_DEVICE and SPMD_GID_INDEX may differ by host.",
         name(0),
-        first.command.join(" "),
         name(rank),
-        all[rank].command.join(" "),
     )))
+}
+
+/// Rank 0's value, and the first rank with another, and that one.
+fn odd_one<T: Clone + PartialEq>(all: Vec<T>) -> Option<(T, usize, T)> {
+    let rank = all.iter().position(|other| *other != all[0])?;
+    Some((all[0].clone(), rank, all[rank].clone()))
 }
 
 #[cfg(test)]
@@ -165,13 +143,7 @@ mod tests {
 
     #[test]
     fn the_first_rank_with_another_build_is_named() {
-        let all = ["abc", "abc", "def"]
-            .map(|build| Invocation { build: build.into(), command: vec!["pingpong".into()] });
-        let name = |rank| format!("rank {rank}");
-        assert_eq!(disagreement(&all[..2], name), None);
-        let Some(Disagreement::Build(message)) = disagreement(&all, name) else {
-            panic!("the builds differ");
-        };
-        assert!(message.contains("rank 0 has abc, but rank 2 has def"));
+        assert_eq!(odd_one(vec!["abc", "abc"]), None);
+        assert_eq!(odd_one(vec!["abc", "abc", "def", "ghi"]), Some(("abc", 2, "def")));
     }
 }

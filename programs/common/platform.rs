@@ -28,7 +28,7 @@ pub(crate) fn clock_read_ns() -> f64 {
 }
 
 pub fn kernel() -> Option<String> {
-    read_line("/proc/sys/kernel/osrelease")
+    read_file("/proc/sys/kernel/osrelease")
 }
 
 /// The processor's model.
@@ -50,13 +50,12 @@ fn model_in(cpuinfo: &str) -> Option<String> {
 
 /// The core that a CPU is a thread of, named by its first thread.
 pub(crate) fn core_of(cpu: usize) -> Option<usize> {
-    let topology = format!("/sys/devices/system/cpu/cpu{cpu}/topology");
-    let siblings = read_line(&format!("{topology}/thread_siblings_list"))?;
+    let siblings = read_file(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))?;
     cpu_list(&siblings)?.first().copied()
 }
 
 pub(crate) fn online_cpus() -> Option<Vec<usize>> {
-    cpu_list(&read_line("/sys/devices/system/cpu/online")?)
+    cpu_list(&read_file("/sys/devices/system/cpu/online")?)
 }
 
 /// Parses the kernel's notation, such as `0-3,8`.
@@ -74,7 +73,7 @@ pub(crate) fn job_id() -> Option<String> {
     ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"].iter().find_map(|name| env::var(name).ok())
 }
 
-pub fn read_line(path: &str) -> Option<String> {
+pub fn read_file(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 

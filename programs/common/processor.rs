@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::platform::{cpu_list, read_line};
+use crate::platform::{cpu_list, read_file};
 use crate::sizes;
 
 /// The processors of a host, seen from one CPU. A count that the system does not tell is `None`.
@@ -21,11 +21,9 @@ pub struct Processor {
 /// A cache that holds data.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cache {
-    /// 1 for L1, and so on.
     pub level: usize,
     /// The size of one instance.
     pub bytes: usize,
-    /// The size of a line.
     pub line_bytes: Option<usize>,
     /// The CPUs that share this instance.
     pub cpus: Vec<usize>,
@@ -34,7 +32,7 @@ pub struct Cache {
 impl Processor {
     /// This host's, seen from `cpu`.
     pub fn of(cpu: usize) -> Self {
-        Self::from_sysfs(cpu, |file| read_line(&format!("/sys/devices/system/cpu/{file}")))
+        Self::from_sysfs(cpu, |file| read_file(&format!("/sys/devices/system/cpu/{file}")))
     }
 
     fn from_sysfs(cpu: usize, read: impl Fn(&str) -> Option<String>) -> Self {

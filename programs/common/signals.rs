@@ -47,9 +47,8 @@ impl SignalHandlers {
             }
         };
         MESSAGES.get_or_init(|| SIGNALS.map(messages));
-        Self {
-            handled: SIGNALS.into_iter().map(|(signal, _)| signal).filter(|&signal| handle(signal)).collect(),
-        }
+        let signals = SIGNALS.into_iter().map(|(signal, _)| signal);
+        Self { handled: signals.filter(|&signal| handle(signal)).collect() }
     }
 }
 

@@ -78,7 +78,7 @@ impl Host {
 impl Port {
     fn new(port: &RdmaPort) -> Self {
         let cpus_of = |node| {
-            platform::cpu_list(&platform::read_line(&format!("/sys/devices/system/node/node{node}/cpulist"))?)
+            platform::cpu_list(&platform::read_file(&format!("/sys/devices/system/node/node{node}/cpulist"))?)
         };
         Self {
             name: format!("{}:{}", port.device, port.number),
@@ -125,7 +125,7 @@ fn shm_free_bytes() -> std::io::Result<u64> {
 
 /// Not from the `sysinfo` call: a container may show its own share only here.
 fn memory_bytes() -> Option<u64> {
-    let text = platform::read_line("/proc/meminfo")?;
+    let text = platform::read_file("/proc/meminfo")?;
     let kib = text.split_whitespace().skip_while(|&word| word != "MemTotal:").nth(1)?;
     Some(kib.parse::<u64>().ok()? << 10)
 }

@@ -7,7 +7,7 @@ use spmd::World;
 use crate::clock::{core_clock_hz, cycle_clock_hz};
 use crate::levels::{ASSUMED_CACHE_BYTES, Level, Levels};
 use crate::vector::{InstructionSet, Vectors};
-use spmd_bench::processor::Processor;
+use spmd_bench::processor::{Cache, Processor};
 use spmd_bench::sizes::readable;
 use spmd_bench::{Bench, Error, Result, control, platform};
 
@@ -115,23 +115,17 @@ impl Host {
             format!("  number of physical cores: {}", count(processor.cores)),
             format!("  threads per core: {}", count(processor.threads_per_core)),
         ];
-        lines.extend(processor.caches.iter().map(|cache| {
-            format!(
-                "  L{} cache: {} (CPUs sharing it: {})",
-                cache.level,
-                readable(cache.bytes as u128),
-                cache.cpus.len()
-            )
-        }));
+        for Cache { level, bytes, cpus, .. } in &processor.caches {
+            let (size, sharers) = (readable(*bytes as u128), cpus.len());
+            lines.push(format!("  L{level} cache: {size} (CPUs sharing it: {sharers})"));
+        }
+        let line_bytes = processor.caches.last().and_then(|cache| cache.line_bytes);
         lines.extend([
             format!("  vector width: {} bits ({})", self.vectors.bits, self.vectors.set),
             format!("  clock rate: {}", known(clock.map(|hz| format!("{:.3} GHz", hz / 1e9)))),
             format!("  cycle clock: {:.3} GHz", cycle_clock_hz() / 1e9),
             format!("  theoretical peak: {}", known(peak)),
-            format!(
-                "LLC cache_linesize: {}",
-                count(processor.caches.last().and_then(|cache| cache.line_bytes))
-            ),
+            format!("LLC cache_linesize: {}", count(line_bytes)),
         ]);
         lines.join("\n")
     }

@@ -24,9 +24,7 @@ const AMD_TERMS: [&str; 2] = ["event=0x0a,rdwrmask=1", "event=0x0a,rdwrmask=2"];
 /// Bytes moved by all processes of the host, and by its devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Traffic {
-    /// From memory.
     pub read_bytes: f64,
-    /// To memory.
     pub write_bytes: f64,
 }
 
@@ -102,12 +100,8 @@ pub(super) fn discover(devices: &Path) -> Result<Vec<Source>, String> {
     for &names in family.unwrap_or_default() {
         for pmu in offering(names) {
             for (direction, name) in DIRECTIONS.into_iter().zip(names) {
-                add(
-                    pmu,
-                    direction,
-                    pmu.event(name)?,
-                    pmu.bytes_per_count(name)?.unwrap_or(BYTES_PER_ACCESS),
-                )?;
+                let (event, bytes_per_count) = (pmu.event(name)?, pmu.bytes_per_count(name)?);
+                add(pmu, direction, event, bytes_per_count.unwrap_or(BYTES_PER_ACCESS))?;
             }
         }
     }

@@ -14,9 +14,7 @@ const PERF_PMU_TYPE_SHIFT: u32 = 32;
 /// What a [`ProcessCounter`] can count.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CpuEvent {
-    /// Core clock cycles.
     Cycles,
-    /// Retired instructions.
     Instructions,
     /// Cache misses, on most CPUs those of the last level.
     CacheMisses,
