@@ -10,13 +10,13 @@ mod support;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spmd_harness::{Bed, Job, softroce};
+use spmd_harness::{Job, Testbed, softroce};
 use support::*;
 
 fn on_guests(program: &str, arguments: &str) -> Job {
     // On a busy host the guests crawl.
     let limit = Duration::from_secs(600);
-    job(program, arguments).on(Bed::SoftRoce).limit(limit)
+    job(program, arguments).on(Testbed::SoftRoce).limit(limit)
 }
 
 #[test]

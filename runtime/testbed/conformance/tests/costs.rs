@@ -72,7 +72,7 @@ fn has(tool: &str) -> bool {
     found
 }
 
-/// A queue may reach a new length, or a peer stall, in any one range. A cost of the operation
+/// A queue may reach a new length, or a peer stall, in any one batch. A cost of the operation
 /// itself shows in all of them.
 fn assert_each_has_a_free_batch(what: &str, batches: &Figures) {
     for (name, counts) in batches {

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use spmd_harness::{Bed, Job, Outcome, skip, softroce};
+use spmd_harness::{Job, Outcome, Testbed, skip, softroce};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_memory_faults");
 const LIMIT: Duration = Duration::from_secs(60);
@@ -192,7 +192,7 @@ fn a_host_that_cannot_share_memory_says_so() {
 #[test]
 fn one_host_that_cannot_share_memory_leaves_it_to_the_others() {
     if softroce() {
-        let stdout = passed(with_an_outsider(4).on(Bed::SoftRoce)).stdout;
+        let stdout = passed(with_an_outsider(4).on(Testbed::SoftRoce)).stdout;
         assert!(stdout.contains("0 to 1: shm") && !stdout.contains("2 to 3: shm"), "{stdout}");
     }
 }

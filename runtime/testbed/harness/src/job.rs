@@ -6,8 +6,8 @@ use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::bed::{Bed, scratch, softroce_command};
 use crate::running::{DEFAULT_LIMIT, Outcome, Running};
+use crate::testbed::{Testbed, scratch, softroce_command};
 
 /// Variables rather than flags: each MPI ignores the others' variables, but refuses their flags.
 const LOCAL_SETTINGS: &[(&str, &str)] = &[
@@ -60,7 +60,7 @@ pub struct Job {
     assignments: Vec<OsString>,
     dir: Option<PathBuf>,
     ranks: usize,
-    bed: Bed,
+    testbed: Testbed,
     limit: Duration,
 }
 
@@ -81,7 +81,7 @@ impl Job {
             assignments: Vec::new(),
             dir: None,
             ranks: 2,
-            bed: Bed::Local,
+            testbed: Testbed::Local,
             limit: DEFAULT_LIMIT,
         }
     }
@@ -122,8 +122,8 @@ impl Job {
     }
 
     /// Sets where the job runs.
-    pub fn on(mut self, bed: Bed) -> Job {
-        self.bed = bed;
+    pub fn on(mut self, testbed: Testbed) -> Job {
+        self.testbed = testbed;
         self
     }
 
@@ -149,9 +149,9 @@ impl Job {
     pub fn spawn(self) -> Running {
         let folder = scratch();
         let launcher = [self.wrapper, vec![self.launcher]].concat();
-        let mut command = match self.bed {
-            Bed::Local => launch_locally(&launcher, folder.path()),
-            Bed::SoftRoce => launch_on_guests(&launcher, self.ranks),
+        let mut command = match self.testbed {
+            Testbed::Local => launch_locally(&launcher, folder.path()),
+            Testbed::SoftRoce => launch_on_guests(&launcher, self.ranks),
         };
         command.args(["-n", &self.ranks.to_string()]);
         // env(1) does the same under every launcher, and execs, so the ranks keep their parent.

@@ -3,11 +3,11 @@
 //! The crate links no MPI, so a test process can start any number of jobs. Its functions panic
 //! where a library would return an error, because their callers are tests.
 
-mod bed;
 mod job;
 mod running;
+mod testbed;
 
-pub use bed::{Bed, on_guest, scratch, skip, softroce};
 pub use job::Job;
 pub use running::{Outcome, Running};
 pub use tempfile::TempDir;
+pub use testbed::{Testbed, on_guest, scratch, skip, softroce};

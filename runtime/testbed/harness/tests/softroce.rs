@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use spmd_harness::{Bed, Job, on_guest, scratch, softroce};
+use spmd_harness::{Job, Testbed, on_guest, scratch, softroce};
 
 #[test]
 fn the_first_half_of_the_ranks_runs_on_node0_and_all_can_write_scratch() {
@@ -16,7 +16,7 @@ fn the_first_half_of_the_ranks_runs_on_node0_and_all_can_write_scratch() {
         .ranks(3)
         .env("WORD", "a 'b'")
         .dir(folder.path())
-        .on(Bed::SoftRoce)
+        .on(Testbed::SoftRoce)
         .run()
         .assert_success();
     let written = ["0", "1", "2"].map(|rank| fs::read_to_string(folder.path().join(rank)).unwrap());
@@ -40,7 +40,7 @@ fn dropping_a_job_ends_its_rank_on_the_other_guest() {
         return;
     }
     let mut running =
-        Job::new("sh").args(["-c", "echo $$ on $(uname -n); exec sleep 600"]).on(Bed::SoftRoce).spawn();
+        Job::new("sh").args(["-c", "echo $$ on $(uname -n); exec sleep 600"]).on(Testbed::SoftRoce).spawn();
     running.wait_for(" on node1");
     let stdout = running.stdout();
     let rank = stdout.lines().find_map(|line| line.strip_suffix(" on node1"));

@@ -1,6 +1,6 @@
 //! The cases, and the loop that runs them.
 //!
-//! To add a group, write a file with a `CASES` list and name it in `GROUPS`: every test bed then
+//! To add a group, write a file with a `CASES` list and name it in `GROUPS`: every testbed then
 //! runs it. A case runs on all ranks, works at any rank count, panics on a wrong result and leaves
 //! no message unreceived.
 
@@ -83,7 +83,7 @@ macro_rules! case {
 use case;
 
 impl Case {
-    /// For cases that are costly or need a particular test bed.
+    /// For cases that are costly or need a particular testbed.
     const fn on_request(mut self) -> Self {
         self.standard = false;
         self

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use spmd_conformance::outside::{signal, sleep_until};
-use spmd_harness::{Bed, on_guest, scratch};
+use spmd_harness::{Testbed, on_guest, scratch};
 
 use super::Route;
 
@@ -76,7 +76,7 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
 
     let listed = |prefix| outcome.stdout.lines().filter_map(move |line| line.strip_prefix(prefix));
     expect(listed("process ").count() == ranks, "not every rank described itself");
-    if route.bed() == Bed::Local {
+    if route.testbed() == Testbed::Local {
         for process in listed("process ") {
             sleep_until(&format!("process {process} is gone"), || !is_alive(process));
         }

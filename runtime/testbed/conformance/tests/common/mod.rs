@@ -7,7 +7,7 @@ pub mod faults;
 use std::path::Path;
 use std::time::Duration;
 
-use spmd_harness::{Bed, Job, Outcome, scratch};
+use spmd_harness::{Job, Outcome, Testbed, scratch};
 
 /// Where a job runs and how its ranks reach each other.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,10 +28,10 @@ pub enum Route {
 }
 
 impl Route {
-    fn bed(self) -> Bed {
+    fn testbed(self) -> Testbed {
         match self {
-            Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) => Bed::Local,
-            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Bed::SoftRoce,
+            Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) => Testbed::Local,
+            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Testbed::SoftRoce,
         }
     }
 
@@ -46,7 +46,7 @@ impl Route {
 
     pub fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
         // The timeout turns a deadlock into a message well before the harness ends the job.
-        let job = Job::new(program).ranks(ranks).on(self.bed());
+        let job = Job::new(program).ranks(ranks).on(self.testbed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
         let with_model = |job: Job| {
             let test = std::env::current_exe().unwrap();

@@ -68,7 +68,7 @@ pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
     region.free()
 }
 
-/// Calls `observe` with the work of each operation in turn, `ranges` times after a warm-up.
+/// Calls `observe` with the work of each operation in turn, `batches` times after a warm-up.
 fn in_batches(
     world: &World,
     (batches, count): (usize, usize),

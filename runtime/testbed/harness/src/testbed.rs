@@ -14,7 +14,7 @@ use crate::running::{DEFAULT_LIMIT, Outcome, Running};
 
 /// The hosts that a job runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bed {
+pub enum Testbed {
     /// This host.
     Local,
     /// The guests `node0` and `node1`. The first half of the ranks, rounded up, runs on `node0`.
@@ -23,13 +23,13 @@ pub enum Bed {
 
 const HOW_TO_BOOT: &str = "use `make test` or `launch/softroce --host cargo test`";
 
-fn bed_folder() -> Option<PathBuf> {
+fn testbed_folder() -> Option<PathBuf> {
     env::var_os("SPMD_SOFTROCE").map(PathBuf::from)
 }
 
 /// Whether the guests are up. If they are not, this calls [`skip`].
 pub fn softroce() -> bool {
-    let up = bed_folder().is_some();
+    let up = testbed_folder().is_some();
     if !up {
         let why = env::var("SPMD_SOFTROCE_MISSING").unwrap_or_else(|_| HOW_TO_BOOT.into());
         skip(&format!("the Soft-RoCE guests are not up: {why}"));
@@ -59,11 +59,11 @@ pub fn on_guest(node: usize, shell_command: &str) -> Outcome {
 pub fn scratch() -> TempDir {
     let mut builder = tempfile::Builder::new();
     builder.prefix("spmd-");
-    let Some(bed) = bed_folder() else {
+    let Some(testbed) = testbed_folder() else {
         return builder.tempdir().expect("cannot make a scratch folder");
     };
     let folder = builder
-        .tempdir_in(bed.join("shared"))
+        .tempdir_in(testbed.join("shared"))
         .expect("cannot make a scratch folder in $SPMD_SOFTROCE/shared");
     fs::set_permissions(&folder, Permissions::from_mode(0o777))
         .expect("cannot open the scratch folder to the guests' users");
@@ -73,7 +73,7 @@ pub fn scratch() -> TempDir {
 /// `launch/softroce`, joining the guests that are up. The caller keeps the time limit.
 pub(crate) fn softroce_command() -> Command {
     assert!(
-        bed_folder().is_some(),
+        testbed_folder().is_some(),
         "the Soft-RoCE guests are not up: ask softroce() first, and {HOW_TO_BOOT}"
     );
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../launch/softroce");
