@@ -36,7 +36,7 @@ else \
 fi
 endef
 
-.PHONY: build run compare test acceptance soak install lint packages test-packages
+.PHONY: build run compare quick test acceptance soak install lint packages test-packages
 .NOTPARALLEL:
 
 build: packages
@@ -55,6 +55,10 @@ compare: build
 	@launch/packages compare $(if $(findstring --softroce,$(ARGS)),softroce) || true
 	cargo build --release -p spmd-compare
 	"$(CARGO_TARGET_DIR)"/release/spmd-compare $(ARGS)
+
+# All of the workspace is named, so that this shares its build with `make test`.
+quick: packages
+	cargo test --workspace --lib --test layers --test local -- --test-threads=1
 
 test: test-packages
 	$(call cargo_test)

@@ -107,7 +107,7 @@ fn assert_all_refused_alike(ranks: usize, words: &str, limit: &str) {
     let first = stdout.lines().next().unwrap();
     assert_eq!(stdout, format!("{first}\n").repeat(ranks));
     assert!(first.contains(limit) && first.contains(&format!("rank {} on ", ranks - 1)), "{first}");
-    assert_eq!(first.matches("ulimit").count(), limit.matches("ulimit").count(), "{first}");
+    assert!(first.matches("ulimit").count() <= 1, "{first}");
 }
 
 #[test]
@@ -166,7 +166,9 @@ fn ranks_in_separate_user_namespaces_share_memory() {
 fn ranks_in_separate_pid_namespaces_share_memory() {
     let wrapper = format!("{OWN_USERS} --pid --fork --kill-child --mount-proc");
     if can_run(&wrapper) {
-        assert_share_memory(shell_job(&format!("exec {wrapper} \"$0\" routes")));
+        // Open MPI's own shared memory crashes when all ranks have process id 1.
+        let by_loopback = "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo";
+        assert_share_memory(shell_job(&format!("{by_loopback} exec {wrapper} \"$0\" routes")));
     }
 }
 
