@@ -11,7 +11,7 @@ pub struct Error(Box<(ErrorKind, String)>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The rank is not in the job.
+    /// The rank is not in the job, or not in the team.
     NoSuchRank,
     /// The access does not fit the region.
     OutOfBounds,
@@ -32,11 +32,11 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn no_such_rank(rank: usize, size: usize) -> Self {
+    pub(crate) fn no_such_rank(rank: usize, size: usize, group: &str) -> Self {
         let last = size - 1;
         Self::new(
             ErrorKind::NoSuchRank,
-            format_args!("there is no rank {rank}: this job has ranks 0 to {last}"),
+            format_args!("there is no rank {rank}: this {group} has ranks 0 to {last}"),
         )
     }
 

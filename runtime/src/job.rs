@@ -40,8 +40,11 @@ pub fn is_child() -> bool {
 }
 
 #[cold]
-pub fn refuse_child() -> ! {
-    abort("a forked child is not a rank, and cannot call the runtime. Make the call in its parent.")
+pub fn refuse_call() -> ! {
+    abort(match is_child() {
+        true => "a forked child is not a rank, and cannot call the runtime. Make the call in its parent.",
+        false => "the closure of allreduce_with called the runtime. Let it only combine its two values.",
+    })
 }
 
 /// Prints to stderr in one write, so that ranks don't interleave.

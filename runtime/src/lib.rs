@@ -29,7 +29,7 @@ mod publish;
 mod relay;
 mod transport;
 
-pub use api::{Buffer, Pending, Region, Remote, Scope, World, run, run_with};
+pub use api::{Buffer, Pending, Region, Remote, Scope, Team, World, run, run_with};
 pub use bootstrap::Config;
 #[doc(hidden)]
 pub use bootstrap::LAUNCHER_VARIABLES;

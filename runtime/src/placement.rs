@@ -61,6 +61,12 @@ impl Hosts {
         Self { index_of, hosts, one_oversubscribed: false }
     }
 
+    /// The hosts of some of these ranks, which are numbered anew.
+    pub fn of(&self, members: &[usize]) -> Self {
+        let hosts = members.iter().map(|&rank| self.index_of(rank));
+        Self::new(hosts.map(|host| (host, String::new())))
+    }
+
     /// The number of ranks.
     pub fn size(&self) -> usize {
         self.index_of.len()

@@ -1,13 +1,35 @@
-//! The collective calls of [`World`]. All ranks must make the same ones, with the same arguments
-//! and lengths, in the same order; if they don't, the job ends with a message that names both.
+//! The collective calls, written once for the whole job and for a team.
+
+use std::time::Instant;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use duplicate::duplicate_item;
 
-use crate::collective::{Call, CallKind, Number, Reduction};
-use crate::protocol::{Awaited, Stage};
-use crate::{Error, ErrorKind, Plan, Published, Result, Tree, World};
+use crate::collective::{Call, CallKind, Collective, Counts, Number, Reduction, Refused};
+use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 
-impl World {
+/// All ranks must make the same collective calls, with the same arguments and lengths, in the same
+/// order. If they don't, the job ends with a message that names both calls. Only `barrier` is sure
+/// to hold the ranks together.
+#[duplicate_item(Ranks Subteam; [World] [Team<'_>]; [Team<'w>] [Team<'w>])]
+#[allow(clippy::extra_unused_lifetimes, reason = "only a team has one")]
+impl<'w> Ranks {
+    #[inline(always)]
+    pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
+        self.world().collectively_in(self.team(), work)
+    }
+
+    /// Makes a team of the ranks that give the same `colour`, ordered by `key` and then by rank.
+    /// Collective.
+    pub fn split(&self, colour: usize, key: usize) -> Result<Subteam> {
+        Ok(Team::new(self.world(), self.collectively(|job| job.split(colour, key))))
+    }
+
+    /// Makes a team of the ranks on this host, in order. Collective.
+    pub fn host_team(&self) -> Result<Subteam> {
+        self.split(self.team().hosts().index_of(self.rank()), 0)
+    }
+
     /// Waits until every rank has called it. All puts started before it, in open scopes too, are
     /// then in their targets' memory.
     pub fn barrier(&self) -> Result<()> {
@@ -31,55 +53,71 @@ impl World {
     pub fn broadcast_tree(&self, root: usize, bytes: usize, plan: Plan) -> Result<Tree<'_>> {
         self.check_rank(root)?;
         if plan.chunk == Some(0) {
-            return Err(Error::new(
-                ErrorKind::InvalidArgument,
-                "a broadcast's chunk must be at least 1 byte",
-            ));
+            return Err(invalid("a broadcast's chunk must be at least 1 byte"));
         }
-        Ok(Tree::new(self.hosts(), root, bytes, plan))
-    }
-
-    /// Starts to broadcast a copy of `data` to all ranks, this one too, which need not expect it.
-    /// It travels while ranks are inside any runtime call, and is taken with
-    /// [`next_published`](Self::next_published). What nobody takes is dropped at the end.
-    ///
-    /// This waits while the message would bring what other ranks have yet to take from this one
-    /// above 256 MiB divided by the number of ranks. One message is always allowed. While it waits,
-    /// what arrives here is set aside, so ranks that all publish don't wait for each other.
-    ///
-    /// It is an error to publish while more than 256 MiB of this rank's own messages, and of those
-    /// set aside, wait to be taken here.
-    pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
-        self.publish_with(data, Plan::default())
-    }
-
-    /// [`publish`](Self::publish) with a topology and chunk of your choice.
-    pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
-        self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
-        self.enter(|runtime| runtime.publish(cast_slice(data), plan))
-    }
-
-    /// Waits for a published message. Those of one origin come in order, those of several in any.
-    pub fn next_published(&self) -> Result<Published> {
-        self.enter(|runtime| {
-            let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
-                runtime.take_published()
-            });
-            runtime.send_replies();
-            Ok(message)
-        })
-    }
-
-    /// [`next_published`](Self::next_published) without the wait.
-    pub fn try_next_published(&self) -> Result<Option<Published>> {
-        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
+        Ok(Tree::new(self.team().hosts(), root, bytes, plan))
     }
 
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
     /// bits, and so does every run with as many ranks.
+    #[inline]
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        self.collectively(|job| job.allreduce(reduction, data));
+        reduction.check::<T>()?;
+        self.collectively(|job| job.allreduce(CallKind::Allreduce, reduction, data));
         Ok(())
+    }
+
+    /// [`allreduce`](Self::allreduce) of one value.
+    #[inline]
+    pub fn allreduce_one<T: Number>(&self, reduction: Reduction, value: T) -> Result<T> {
+        let mut data = [value];
+        self.allreduce(reduction, &mut data).map(|()| data[0])
+    }
+
+    /// [`allreduce`](Self::allreduce) with an operation of your own. It must be associative, and gets
+    /// its operands in rank order. If it panics or calls the runtime, the job ends.
+    pub fn allreduce_with<T: Pod>(&self, data: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
+        self.collectively(|job| job.allreduce_with(data, combine));
+        Ok(())
+    }
+
+    /// Gives `root` what [`allreduce`](Self::allreduce) would, to the bit. Collective. The other
+    /// ranks' data is unchanged.
+    pub fn reduce<T: Number>(&self, root: usize, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        self.check_rank(root).and(reduction.check::<T>())?;
+        self.collectively(|job| job.reduce(root, reduction, data));
+        Ok(())
+    }
+
+    /// Reduces `all` over the ranks, and gives each its block of the result in `mine`. Collective.
+    /// If any rank's `all` is not one such block for each rank, all get an error.
+    pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
+        reduction.check::<T>()?;
+        let fits = self.check_blocks("reduce_scatter", mine.len(), all.len());
+        let outcome =
+            self.collectively(|job| job.reduce_scatter(reduction, fits.is_ok().then_some(all), mine));
+        fits.and_then(|()| self.unless_refused("reduce_scatter", outcome))
+    }
+
+    /// Replaces each element by its reduction over the ranks up to this one. Collective.
+    pub fn scan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        reduction.check::<T>()?;
+        self.collectively(|job| job.scan(CallKind::Scan, reduction, data));
+        Ok(())
+    }
+
+    /// [`scan`](Self::scan) over the ranks before this one. Rank 0 gets the identity, such as 0 for
+    /// a sum, and infinity or the greatest integer for the least.
+    pub fn exscan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        reduction.check::<T>()?;
+        self.collectively(|job| job.scan(CallKind::Exscan, reduction, data));
+        Ok(())
+    }
+
+    /// The sum of all ranks' values, rounded once. Collective. It has the same bits however the
+    /// values are ordered, and spread over however many ranks.
+    pub fn exact_sum(&self, values: &[f64]) -> Result<f64> {
+        Ok(self.collectively(|job| job.exact_sum(values)))
     }
 
     /// Fills `all` on `root` with every rank's `mine`, in rank order. Collective. On other ranks
@@ -89,25 +127,110 @@ impl World {
         if self.rank() == root {
             self.check_gathered(mine, all)?;
         }
-        let call = Call::new(CallKind::Gather, root as u64, size_of_val(mine));
-        self.collectively(|job| job.run(call, |job| job.gather(root, cast_slice(mine), cast_slice_mut(all))));
+        self.collectively(|job| job.gather(root, cast_slice(mine), cast_slice_mut(all)));
         Ok(())
     }
 
     /// Fills `all` on every rank with every rank's `mine`, in rank order. Collective.
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_gathered(mine, all)?;
-        let call = Call::new(CallKind::Allgather, 0, size_of_val(mine));
-        self.collectively(|job| job.run(call, |job| job.allgather(cast_slice(mine), cast_slice_mut(all))));
+        self.collectively(|job| job.allgather(CallKind::Allgather, cast_slice(mine), cast_slice_mut(all)));
         Ok(())
     }
 
+    /// Gives each rank its block of `root`'s `all`. Collective. On other ranks `all` is not read and
+    /// may be empty. If the root's is not one block for each rank, all get an error.
+    pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
+        self.check_rank(root)?;
+        let fits =
+            if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
+        let all = fits.is_ok().then(|| cast_slice(all));
+        let outcome = self.collectively(|job| job.scatter(root, all, cast_slice_mut(mine)));
+        fits.and_then(|()| self.unless_refused("scatter", outcome))
+    }
+
+    /// Sends each rank its block of `send`, and fills `recv` with the blocks for this one, in rank
+    /// order. Collective. If any rank's slices are not one block for each rank, all get an error.
+    pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
+        let each = send.len() / self.size();
+        let each = if each * self.size() == send.len() { each } else { recv.len() / self.size() };
+        let fits = self.check_blocks("alltoall", each, send.len()).and(self.check_blocks(
+            "alltoall",
+            each,
+            recv.len(),
+        ));
+        let slices = fits.is_ok().then(|| (cast_slice(send), cast_slice_mut(recv)));
+        let outcome = self.collectively(|job| job.alltoall(each * size_of::<T>(), slices));
+        fits.and_then(|()| self.unless_refused("alltoall", outcome))
+    }
+
+    /// [`alltoall`](Self::alltoall) with `counts[rank]` elements for each rank. It sizes `recv`, and
+    /// returns how many came from each. If any rank's counts don't add up to its `send`, all get an error.
+    pub fn alltoallv<T: Pod>(&self, send: &[T], counts: &[usize], recv: &mut Vec<T>) -> Result<Vec<usize>> {
+        let (starts, size) = (Counts::new::<T>(counts), self.size());
+        let total = starts.total();
+        let fits = counts.len() == size && total == send.len() && total < usize::MAX;
+        let outcome = self.collectively(|job| job.alltoallv(send, fits.then_some((counts, starts)), recv));
+        outcome.map_err(|refuser| match fits {
+            true => self.refusal(format_args!(
+                "the counts that rank {refuser} gave to alltoallv do not fit its data"
+            )),
+            false => invalid(format_args!(
+                "alltoallv needs a count for each of {size} ranks that add up to the {} elements to send, \
+                 but has {} that add up to {total}",
+                send.len(),
+                counts.len()
+            )),
+        })
+    }
+
+    /// [`allgather`](Self::allgather) of any number of elements from each rank. It sizes `all`, and
+    /// returns how many came from each.
+    pub fn allgatherv<T: Pod>(&self, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
+        Ok(self.collectively(|job| job.allgatherv(mine, all)))
+    }
+
+    /// [`allgatherv`](Self::allgatherv) for `root` alone. On other ranks `all` is left alone, and no
+    /// counts come back.
+    pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
+        self.check_rank(root)?;
+        Ok(self.collectively(|job| job.gatherv(root, mine, all)))
+    }
+
+    #[inline]
     fn check_gathered<T>(&self, mine: &[T], all: &[T]) -> Result<()> {
         let (size, each, room) = (self.size(), mine.len(), all.len());
         if each.checked_mul(size) == Some(room) {
             return Ok(());
         }
-        let message = format!("{size} ranks bring {each} elements each, but the result has {room}");
-        Err(Error::new(ErrorKind::InvalidArgument, message))
+        Err(invalid(format_args!("{size} ranks bring {each} elements each, but the result has {room}")))
     }
+
+    #[inline]
+    fn check_blocks(&self, call: &str, each: usize, len: usize) -> Result<()> {
+        let size = self.size();
+        if each.checked_mul(size) == Some(len) {
+            return Ok(());
+        }
+        Err(invalid(format_args!(
+            "{call} needs {each} elements for each of {size} ranks, but a slice has {len}"
+        )))
+    }
+
+    #[inline]
+    fn unless_refused(&self, call: &str, outcome: std::result::Result<(), Refused>) -> Result<()> {
+        outcome.map_err(|Refused| {
+            self.refusal(format_args!("the slices that another rank gave to {call} do not fit"))
+        })
+    }
+
+    #[cold]
+    fn refusal(&self, message: std::fmt::Arguments) -> Error {
+        self.world().peer_error_at.set(Some(Instant::now()));
+        invalid(message)
+    }
+}
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
 }

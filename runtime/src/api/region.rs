@@ -23,7 +23,7 @@ pub(super) enum Target {
 /// leave it to the end of the program.
 pub struct Region<'w, T> {
     world: &'w World,
-    number: u64,
+    number: usize,
     parts: Box<[Part]>,
     len: usize,
     elements: PhantomData<T>,
@@ -68,9 +68,8 @@ impl World {
     /// lacks the memory, all get the same error.
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
-        let call = Call::new(CallKind::Region, size_of::<T>() as u64, bytes);
-        let made =
-            self.collectively(|job| job.run(call, |job| job.make_region(bytes, self.host_ranks().len())));
+        let call = Call::new(CallKind::Region, 0, bytes).of_elements::<T>();
+        let made = self.collectively(|job| job.make_region(call, self.host_ranks().len()));
         let parts = match made {
             Ok(parts) => parts,
             Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),

@@ -9,7 +9,7 @@ use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Context, OpId, ScopeId, Status, Tag};
-use crate::{Remote, Result, World};
+use crate::{Number, Reduction, Remote, Result, World};
 
 /// The handles that `wait_any` looks at between two polls.
 const SCAN: usize = 64;
@@ -158,11 +158,34 @@ impl<'s, 'env> Scope<'s, 'env> {
         let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
             // SAFETY: see `put`.
             Some(self.world.enter(|runtime| unsafe {
-                runtime.engine().receive(Context::User, pattern, into, Some(self.id))
+                runtime.engine().receive(Context::WORLD, pattern, into, Some(self.id))
             }))
         });
         // SAFETY: the output is made once, after the receive has finished.
         self.pending(started, (into.start, len), |lent, status| (status, unsafe { give_back(lent) }))
+    }
+
+    /// Starts a [`World::barrier`]. All ranks must start it in a scope, in the same order among
+    /// their other collectives.
+    pub fn barrier(&'s self) -> Pending<'s, ()> {
+        let started = self.world.collectively(|job| job.start_barrier(self.id));
+        self.pending(Ok(Some(started)), NOTHING, |_, _| ())
+    }
+
+    /// Starts a [`World::allreduce`], on the terms of [`barrier`](Self::barrier). Waiting gives the
+    /// slice back.
+    pub fn allreduce<T: Number>(
+        &'s self,
+        reduction: Reduction,
+        data: &'s mut [T],
+    ) -> Pending<'s, &'s mut [T]> {
+        let (len, data) = (data.len(), Span::of_mut(data));
+        let started = reduction.check::<T>().map(|()| {
+            // SAFETY: see `put`.
+            Some(self.world.collectively(|job| unsafe { job.start_allreduce::<T>(reduction, data, self.id) }))
+        });
+        // SAFETY: the output is made once, after the reduction has finished.
+        self.pending(started, (data.start, len), |lent, _| unsafe { give_back(lent) })
     }
 
     /// Waits for everything started in this scope so far. Returns the first error of an operation

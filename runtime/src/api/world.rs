@@ -9,9 +9,9 @@ use crate::bootstrap::Started;
 use crate::collective::{Collective, Scratch, Team};
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
-use crate::placement::{Hosts, Placement};
+use crate::placement::Placement;
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, Pattern, ScopeId, Status, Tag};
+use crate::protocol::{Context, OpId, ScopeId, Status, Tag};
 use crate::{Error, RdmaPort, Result, Transport};
 
 /// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,
@@ -34,7 +34,7 @@ pub struct World {
     mpi_library: String,
     rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
-    pub(super) regions_made: Cell<u64>,
+    pub(super) regions_made: Cell<usize>,
     /// When every rank last got an error whose cause lay with another rank.
     pub(super) peer_error_at: Cell<Option<Instant>>,
 }
@@ -61,22 +61,46 @@ impl World {
         std::mem::forget(self.runtime.try_borrow_mut());
     }
 
-    /// Runs `work` on the runtime, which calls no user code meanwhile. Peers may be using lent
-    /// memory, so a panic must not hand it back.
+    /// Runs `work` on the runtime, whose peers may be using lent memory meanwhile,
+    /// so a panic must not hand it back.
     #[inline(always)]
     pub(super) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
-        // The borrow fails only in a forked child.
-        let mut runtime = self.runtime.try_borrow_mut().unwrap_or_else(|_| crate::job::refuse_child());
+        // The borrow fails only in a forked child, and in the one closure that runs in here.
+        let mut runtime = self.runtime.try_borrow_mut().unwrap_or_else(|_| crate::job::refuse_call());
         AbortOnUnwind("the runtime").around(|| work(&mut runtime))
     }
 
     #[inline(always)]
-    pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
-        self.enter(|runtime| work(&mut Collective::new(runtime, &self.team, &mut self.scratch.borrow_mut())))
+    pub(super) fn collectively_in<R>(&self, team: &Team, work: impl FnOnce(&mut Collective) -> R) -> R {
+        self.count(0);
+        self.enter(|runtime| work(&mut Collective::new(runtime, team, &mut self.scratch.borrow_mut())))
     }
 
-    pub(super) fn hosts(&self) -> &Hosts {
-        self.team.hosts()
+    // These five let a call be written once for the world and for a team.
+
+    #[inline(always)]
+    pub(super) fn world(&self) -> &Self {
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn team(&self) -> &Team {
+        &self.team
+    }
+
+    #[inline(always)]
+    pub(super) fn context(&self) -> Context {
+        Context::WORLD
+    }
+
+    #[inline(always)]
+    pub(super) fn member(&self, rank: usize) -> Result<usize> {
+        self.check_rank(rank).map(|()| rank)
+    }
+
+    #[inline(always)]
+    pub(super) fn renumbered(&self, status: Status) -> Status {
+        status
     }
 
     /// This rank's number, from 0.
@@ -98,7 +122,7 @@ impl World {
 
     /// The name of the host that `rank` runs on, if there is such a rank.
     pub fn host_of(&self, rank: usize) -> Option<&str> {
-        self.hosts().name_of(rank)
+        self.team.hosts().name_of(rank)
     }
 
     /// The ranks on this host, in order.
@@ -157,60 +181,6 @@ impl World {
         Ok(())
     }
 
-    /// Sends a message. It may wait for the matching receive, so two ranks must not both start
-    /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
-    #[inline]
-    pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
-        self.check_rank(to)?;
-        self.count(0);
-        self.enter(|runtime| {
-            runtime.flush_before_packet(to);
-            // SAFETY: the send finishes before the borrow ends.
-            let send = unsafe { runtime.engine().send(Context::User, to, tag.into(), Span::of(data), None) };
-            if let Some(id) = send {
-                runtime.complete(id)?;
-            }
-            runtime.send_replies();
-            Ok(())
-        })
-    }
-
-    /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
-    /// from one rank that match arrive in the order sent.
-    #[inline]
-    pub fn recv<T: Pod>(
-        &self,
-        from: impl Into<Option<usize>>,
-        tag: impl Into<Option<Tag>>,
-        into: &mut [T],
-    ) -> Result<Status> {
-        let pattern = self.pattern(from.into(), tag.into())?;
-        self.count(0);
-        self.enter(|runtime| {
-            // SAFETY: the receive finishes before the borrow ends.
-            let status = unsafe { runtime.receive(Context::User, pattern, Span::of_mut(into)) };
-            runtime.send_replies();
-            status
-        })
-    }
-
-    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
-    pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
-        let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine().probe(Context::User, pattern);
-        Ok(self.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find)))
-    }
-
-    /// [`probe`](Self::probe) without the wait.
-    pub fn try_probe(
-        &self,
-        from: impl Into<Option<usize>>,
-        tag: impl Into<Option<Tag>>,
-    ) -> Result<Option<Status>> {
-        let pattern = self.pattern(from.into(), tag.into())?;
-        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.engine().probe(Context::User, pattern))))
-    }
-
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
     /// computation, it also keeps waiting peers from timing out.
     pub fn progress(&self) -> Result<()> {
@@ -244,13 +214,7 @@ impl World {
 
     #[inline(always)]
     pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
-        if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size())) }
-    }
-
-    #[inline(always)]
-    pub(super) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
-        source.map_or(Ok(()), |rank| self.check_rank(rank))?;
-        Ok(Pattern { source, tag: tag.map(u64::from) })
+        if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size(), "job")) }
     }
 
     /// # Safety
@@ -330,7 +294,7 @@ impl World {
         Ok(self.enter(|runtime| {
             runtime.flush_before_packet(to);
             // SAFETY: the caller's promise.
-            unsafe { runtime.engine().send(Context::User, to, tag.into(), data, scope) }
+            unsafe { runtime.engine().send(Context::WORLD, to, tag.into(), data, scope) }
         }))
     }
 }

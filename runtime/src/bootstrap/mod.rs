@@ -79,15 +79,13 @@ pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
         let connects = |&rank: &usize| !lazy && (nic_atomics || routes[rank] == Route::Rdma);
         (0..session.size).filter(connects).for_each(|rank| nic.connect(rank));
     }
-    // Across hosts, wider rounds would cost connections.
-    let wide_barrier = placement.is_oversubscribed() && reaches.iter().all(|reach| reach.group == 0);
     drop(limit);
 
     let listens = lazy && nic.is_some();
     let rdma_port = nic.as_ref().map(|nic| nic.port().clone());
     let links = Links::new(routes, shm, nic, session.communicator(), listens, nic_atomics);
     let mut runtime = Runtime::new(Engine::new(&placement, links, arena, settings.timeout), &placement);
-    let team = Team::whole_job(session.rank, placement.hosts().clone(), wide_barrier);
+    let team = Team::whole_job(runtime.engine(), placement.hosts().clone());
     runtime.await_connections();
     runtime.send_replies();
     Ok(Started { runtime, team, placement, rdma_port })

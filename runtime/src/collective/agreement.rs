@@ -1,129 +1,106 @@
-//! The barrier, and the check that all ranks are in the same collective.
+//! Entering a collective, and the barrier.
 //!
-//! Every collective starts by telling the next rank what it is, and ends only when the previous
-//! rank has said the same. If any two ranks differ then two neighbours do, so one of them finds
-//! out. A barrier goes on from there by dissemination, with the same check in every round.
+//! No rank waits to hear what the others call. The tag of the data stands for every call so far,
+//! so ranks that differ can't receive each other's, and the journal names the difference.
 
-use bytemuck::Zeroable;
-
-use super::Collective;
-use super::{Call, CallKind};
-use crate::job;
+use super::execute::{Combiner, Executor};
+use super::steps::{Group, Merge, Steps};
+use super::{Call, CallKind, Collective};
 use crate::memory::Span;
-use crate::protocol::{Context, OpId, Pattern};
+use crate::protocol::Journal;
 
-const CALL_TAG: u64 = 0;
-/// With more ranks than CPUs each round costs a turn on a CPU, so fewer and wider rounds win.
 const OVERSUBSCRIBED_RADIX: usize = 8;
+/// No rank runs further ahead of another, so both still remember the call in which they differ.
+const LONGEST_LEAD: usize = Journal::LEN / 2;
 
-pub struct Agreement {
-    radix: usize,
-    /// The current collective, or the last.
-    call: Call,
-}
-
-impl Agreement {
-    /// `oversubscribed` must be the same on all ranks.
-    pub fn new(oversubscribed: bool) -> Self {
-        Self { radix: if oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 }, call: Call::zeroed() }
+/// Dissemination: each round tells the ranks so far ahead, and hears from those as far behind.
+#[inline(always)]
+pub fn barrier(steps: &mut impl Steps, group: Group, message: Span) {
+    let radix = if group.shape.oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 };
+    let mut step = 1;
+    while step < group.size() {
+        let distances = (1..radix).map(|multiple| multiple * step).take_while(|&far| far < group.size());
+        distances.clone().for_each(|distance| steps.post(group.members[group.ahead(distance)], message));
+        distances
+            .for_each(|distance| steps.receive(group.members[group.behind(distance)], message, Merge::After));
+        step *= radix;
     }
 }
 
 impl Collective<'_> {
-    /// The tag for the current collective's data, which therefore never reaches a different one.
-    pub(super) fn data_tag(&self) -> u64 {
-        self.team.agreement.borrow().call.digest() | 1
+    /// Returns the tag of the call's messages. It is odd, unlike that of a published message.
+    #[inline(always)]
+    pub(super) fn record(&mut self, call: Call) -> u64 {
+        let journal = self.team.journal();
+        self.runtime.engine().name_collective(journal.team, call.kind.name());
+        journal.record(call.words()) << 8 | (call.kind as u64) << 1 | 1
+    }
+
+    #[inline(always)]
+    pub(super) fn enter(&mut self, call: Call) -> u64 {
+        self.runtime.flush_puts(None);
+        let tag = self.record(call);
+        let lead = if call.synchronises() { 0 } else { self.team.lead.get() + 1 };
+        self.team.lead.set(lead % LONGEST_LEAD);
+        if lead == LONGEST_LEAD {
+            self.meet(call, tag ^ 1 << 7);
+        }
+        tag
+    }
+
+    /// Takes the steps of a collective.
+    ///
+    /// # Safety
+    /// The spans that `algorithm` names are valid, and free of references where it writes.
+    #[inline(always)]
+    pub(super) unsafe fn run<R>(
+        &mut self,
+        call: Call,
+        combiner: Option<Combiner>,
+        algorithm: impl FnOnce(&mut Executor) -> R,
+    ) -> R {
+        let tag = self.enter(call);
+        // SAFETY: the caller's promise.
+        unsafe { Executor::run(self.runtime, self.scratch, tag, combiner, algorithm) }
     }
 
     /// The last collective of a job.
     pub fn end(&mut self) {
         let end = Call::new(CallKind::End, 0, 0);
         self.runtime.end_program();
-        // A rank that is still in a collective hears of the mismatch at once.
-        self.run(end, |this| this.runtime.finish_publishing());
-        self.barrier(end);
+        // A rank that is still in a collective finds the mismatch while this one waits.
+        let tag = self.enter(end);
+        self.runtime.finish_publishing();
+        self.meet(end, tag);
     }
 
     pub fn barrier(&mut self, call: Call) {
         self.runtime.complete_puts();
-        self.enter(call);
-        let (size, radix) = (self.team.size(), self.team.agreement.borrow().radix);
-        let mut step = 1;
-        while step < size {
-            let distances =
-                (1..radix).map(|multiple| multiple * step).take_while(|&distance| distance < size);
-            self.round(distances);
-            step *= radix;
-        }
+        let tag = self.enter(call);
+        self.meet(call, tag);
         self.runtime.engine().unmap_freed();
-        self.runtime.send_replies();
     }
 
-    /// Runs a collective that need not hold the ranks together.
-    pub fn run<R>(&mut self, call: Call, body: impl FnOnce(&mut Self) -> R) -> R {
-        self.enter(call);
-        if self.team.size() > 1 {
-            self.round(1..2);
-        }
-        let result = body(self);
-        self.runtime.send_replies();
-        result
-    }
-
-    fn enter(&mut self, call: Call) {
-        self.runtime.flush_puts(None);
-        let latest = &mut self.team.agreement.borrow_mut().call;
-        *latest = call.after(*latest);
-        self.runtime.engine().name_collective(call.name());
-    }
-
-    fn ahead(&self, distance: usize) -> usize {
-        let (rank, size) = (self.team.rank() + distance, self.team.size());
-        if rank < size { self.team.member(rank) } else { self.team.member(rank - size) }
-    }
-
-    /// Tells the ranks at these distances ahead, and hears from those as far behind.
-    #[inline(always)]
-    fn round(&mut self, distances: impl Iterator<Item = usize> + Clone) {
-        let (call, mut unfinished) = ([self.team.agreement.borrow().call], Vec::new());
-        for distance in distances.clone() {
-            let to = self.ahead(distance);
-            // SAFETY: the send finishes before `call` goes.
-            unfinished.extend(unsafe {
-                self.runtime.engine().send(Context::Collective, to, CALL_TAG, Span::of(&call), None)
-            });
-        }
-        // A send without credit waits for its receive, so none is waited for before hearing.
-        distances.for_each(|distance| self.hear(distance));
-        unfinished.into_iter().for_each(|send| self.complete_own(Some(send)));
-    }
-
-    fn hear(&mut self, distance: usize) {
-        let (from, mut theirs) = (self.ahead(self.team.size() - distance), [Call::zeroed()]);
-        // SAFETY: `theirs` is borrowed for the call.
-        let heard = unsafe {
-            self.runtime.receive(
-                Context::Collective,
-                Pattern::exact(from, CALL_TAG),
-                Span::of_mut(&mut theirs),
-            )
+    /// Safety of memory rests on barriers, so they compare the whole call, and not just its digest.
+    pub(super) fn meet(&mut self, call: Call, tag: u64) {
+        let (team, [first, second, third]) = (self.team, call.words());
+        let (number, me) = (team.journal().calls(), team.member(team.rank()));
+        let ours = [first, second, third, number, me as u64];
+        let compare = |message: Span, _, _| {
+            let mut theirs = [0u64; 5];
+            // SAFETY: the executor passes a valid span.
+            unsafe { Span::of_mut(&mut theirs).fill_from(message) };
+            let [first, second, third, _, peer] = theirs;
+            if theirs[..4] != ours[..4] {
+                team.journal().mismatch(number, (me, call.words()), (peer as usize, [first, second, third]));
+            }
         };
-        heard.unwrap_or_else(|error| job::abort(error));
-        let ([theirs], ours) = (theirs, self.team.agreement.borrow().call);
-        if theirs != ours {
-            job::abort(format_args!(
-                "collective number {} is {ours} on rank {} but {theirs} on rank {from}. All ranks \
-                 must make the same collective calls in the same order.",
-                ours.sequence,
-                self.team.rank()
-            ));
-        }
-    }
-
-    /// Completes one of the runtime's own messages, whose lengths always agree.
-    pub(super) fn complete_own(&mut self, op: Option<OpId>) {
-        if let Some(Err(error)) = op.map(|id| self.runtime.complete(id)) {
-            job::abort(error);
+        let combiner = Combiner { element: size_of_val(&ours), combine: &compare };
+        // SAFETY: `ours` outlives the call, and this combiner writes nothing.
+        unsafe {
+            Executor::run(self.runtime, self.scratch, tag, Some(combiner), |steps| {
+                barrier(steps, team.group(), Span::of(&ours))
+            })
         }
     }
 }

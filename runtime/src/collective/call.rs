@@ -1,98 +1,124 @@
 //! Everything about a collective that the ranks must agree on.
 
-use std::fmt;
+use bytemuck::Contiguous;
 
-use bytemuck::{Contiguous, Pod, Zeroable};
-
-use super::Reduction;
+use super::{Number, Reduction};
+use crate::protocol::CallWords;
 use crate::relay::Topology;
 
-#[derive(Clone, Copy, Contiguous)]
-#[repr(u32)]
-pub enum CallKind {
-    Barrier,
-    Region,
-    Free,
-    EnterExclusive,
-    LeaveExclusive,
-    Broadcast,
-    Allreduce,
-    Gather,
-    Allgather,
-    End,
+macro_rules! kinds {
+    ($($kind:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy, Contiguous, PartialEq)]
+        #[repr(u8)]
+        pub enum CallKind {
+            $($kind,)*
+        }
+
+        impl CallKind {
+            #[inline]
+            pub fn name(self) -> &'static str {
+                [$($name,)*][self as usize]
+            }
+        }
+    };
 }
 
-/// Small enough to travel in one cache line. `Display` shows what the fields mean for each kind.
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
+kinds! {
+    Barrier: "barrier",
+    ScopeBarrier: "a scope's barrier",
+    End: "the end of the program",
+    Split: "split",
+    ExactSum: "exact_sum",
+    Region: "region",
+    Free: "free",
+    EnterExclusive: "the start of exclusive",
+    LeaveExclusive: "the end of exclusive",
+    Broadcast: "broadcast",
+    Allreduce: "allreduce",
+    ScopeAllreduce: "a scope's allreduce",
+    AllreduceWith: "allreduce_with",
+    Reduce: "reduce",
+    ReduceScatter: "reduce_scatter",
+    Scan: "scan",
+    Exscan: "exscan",
+    Gather: "gather",
+    Scatter: "scatter",
+    Allgather: "allgather",
+    Alltoall: "alltoall",
+    Gatherv: "gatherv",
+    Allgatherv: "allgatherv",
+    Alltoallv: "alltoallv",
+}
+
+/// [`Call::describe`] shows what the fields mean for each kind.
+#[derive(Clone, Copy)]
 pub struct Call {
-    pub sequence: u64,
-    kind: u32,
-    variant: u32,
+    pub kind: CallKind,
+    variant: u8,
+    /// Of 48 bits.
     subject: u64,
-    bytes: u64,
-    chunk: u64,
+    pub bytes: usize,
+    detail: u64,
 }
 
 impl Call {
-    pub fn new(kind: CallKind, subject: u64, bytes: usize) -> Self {
-        Self { kind: kind as u32, subject, bytes: bytes as u64, ..Self::zeroed() }
+    #[inline]
+    pub fn new(kind: CallKind, subject: usize, bytes: usize) -> Self {
+        Self { kind, variant: 0, subject: subject as u64, bytes, detail: 0 }
     }
 
-    pub fn with(self, variant: u8, chunk: u64) -> Self {
-        Self { variant: variant.into(), chunk, ..self }
+    #[inline]
+    pub fn with(self, variant: u8, detail: usize) -> Self {
+        Self { variant, detail: detail as u64, ..self }
     }
 
-    pub fn after(self, previous: Self) -> Self {
-        Self { sequence: previous.sequence + 1, ..self }
+    #[inline]
+    pub fn of_elements<T>(self) -> Self {
+        self.with(0, size_of::<T>())
     }
 
-    /// The same on every rank, whatever compiled it.
-    pub fn digest(&self) -> u64 {
-        let mix =
-            |digest: u64, &word: &u64| (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
-        bytemuck::cast::<_, [u64; 5]>(*self).iter().fold(0, mix)
+    #[inline]
+    pub fn reducing<T: Number>(self, reduction: Reduction) -> Self {
+        let mut name = [0; 8];
+        name[..T::NAME.len()].copy_from_slice(T::NAME.as_bytes());
+        Self { variant: reduction as u8, detail: u64::from_le_bytes(name), ..self }
     }
 
-    fn kind(&self) -> CallKind {
-        CallKind::from_integer(self.kind).expect("all ranks run one build")
+    #[inline]
+    pub fn words(self) -> CallWords {
+        [self.subject << 16 | u64::from(self.variant) << 8 | self.kind as u64, self.bytes as u64, self.detail]
     }
 
-    pub fn name(&self) -> &'static str {
-        match self.kind() {
-            CallKind::Barrier => "barrier",
-            CallKind::Region => "region",
-            CallKind::Free => "free",
-            CallKind::EnterExclusive => "the start of exclusive",
-            CallKind::LeaveExclusive => "the end of exclusive",
-            CallKind::Broadcast => "broadcast",
-            CallKind::Allreduce => "allreduce",
-            CallKind::Gather => "gather",
-            CallKind::Allgather => "allgather",
-            CallKind::End => "the end of the program",
+    /// Whether no rank can leave it before all have entered.
+    #[inline]
+    pub fn synchronises(self) -> bool {
+        use CallKind::*;
+        match self.kind {
+            Broadcast | Reduce | Scan | Exscan | Gather | Scatter | Gatherv => false,
+            Allreduce | AllreduceWith | ReduceScatter | Allgather | Alltoall => self.bytes > 0,
+            _ => true,
         }
     }
-}
 
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { variant, subject, bytes, chunk, .. } = *self;
-        let details = match self.kind() {
-            CallKind::Barrier | CallKind::End => return f.write_str(self.name()),
-            CallKind::Region => format!("elements of {subject}"),
-            CallKind::Free | CallKind::EnterExclusive | CallKind::LeaveExclusive => {
-                format!("region {subject}")
-            }
-            CallKind::Broadcast => {
-                format!("root {subject}, {}, chunk {chunk}", Topology::ALL[variant as usize])
-            }
-            CallKind::Allreduce => {
-                let number = String::from_utf8_lossy(&subject.to_le_bytes()).replace('\0', "");
-                format!("{:?} of {number}", Reduction::ALL[variant as usize])
-            }
-            CallKind::Gather => format!("root {subject}"),
-            CallKind::Allgather => "from each rank".into(),
+    pub fn describe([first, bytes, detail]: CallWords) -> String {
+        use CallKind::*;
+        let kind = CallKind::from_integer(first as u8).expect("all ranks run one build");
+        let (variant, subject, name) = (usize::from((first >> 8) as u8), first >> 16, kind.name());
+        let number = String::from_utf8_lossy(&detail.to_le_bytes()).replace('\0', "");
+        let reduction = || format!("{:?} of {number}", Reduction::ALL[variant]);
+        let details = match kind {
+            Barrier | ScopeBarrier | End | Split | ExactSum => return name.into(),
+            Gatherv => return format!("{name} (root {subject}, elements of {detail})"),
+            Allgatherv | Alltoallv => return format!("{name} (elements of {detail})"),
+            Region | AllreduceWith => format!("elements of {detail}"),
+            Free | EnterExclusive | LeaveExclusive => format!("region {subject}"),
+            Broadcast => format!("root {subject}, {}, chunk {detail}", Topology::ALL[variant]),
+            Allreduce | ScopeAllreduce | ReduceScatter | Scan | Exscan => reduction(),
+            Reduce => format!("root {subject}, {}", reduction()),
+            Gather | Scatter => format!("root {subject}"),
+            Allgather => "from each rank".into(),
+            Alltoall => "to each rank".into(),
         };
-        write!(f, "{} ({bytes} bytes, {details})", self.name())
+        format!("{name} ({bytes} bytes, {details})")
     }
 }

@@ -1,25 +1,50 @@
-//! Operations that all ranks call together, built from messages.
+//! Operations that all ranks of a team call together, built from messages.
+//!
+//! An algorithm is a function that tells its [steps](steps::Steps) in order. They are taken at once,
+//! or recorded to run in the background or to be counted.
 
 mod agreement;
+mod alltoall;
+mod background;
 mod broadcast;
 mod call;
+mod exact_sum;
+mod execute;
 mod gather;
+mod number;
 mod reduce;
 mod region;
+mod scan;
+mod select;
+mod steps;
 mod team;
+#[cfg(test)]
+mod tests;
 
+pub use alltoall::Counts;
 pub use call::{Call, CallKind};
-pub use reduce::{Number, Reduction};
+pub use execute::Refused;
+pub use number::{Number, Reduction};
 pub use region::Part;
 pub use team::Team;
 
 use crate::memory::Span;
 use crate::progress::Runtime;
+use crate::protocol::OpId;
 
 /// Memory that a rank keeps between collectives: fresh pages would cost more than they save.
 #[derive(Default)]
 pub struct Scratch {
+    /// For the hub of a broadcast.
     stage: Option<Span>,
+    /// For the algorithms.
+    blocks: Vec<Vec<u8>>,
+    /// For a piece that is to be combined, and for one that would be overwritten before it is sent.
+    landing: Vec<u8>,
+    aside: Vec<u8>,
+    posted: Vec<OpId>,
+    /// No team of this rank has had a higher context.
+    latest_team: u32,
 }
 
 /// One rank's part in a team's collectives.

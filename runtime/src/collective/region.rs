@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Collective;
+use super::{Call, CallKind, Collective};
 use crate::memory::check_room;
 use crate::transport::{Access, RemoteAddress};
 use crate::{Error, Result};
@@ -56,13 +56,14 @@ impl Collective<'_> {
     /// and name the same rank everywhere, which alone is sure to have the cause.
     pub fn make_region(
         &mut self,
-        bytes: usize,
+        call: Call,
         sharers: usize,
     ) -> std::result::Result<Box<[Part]>, (usize, Option<Error>)> {
+        let bytes = call.bytes;
         self.runtime.engine().unmap_freed();
         // The ranks of a host must all ask how much is free before any of them takes some.
         let (fits, mut failures) = (check_room(bytes, sharers), vec![0; self.team.size()]);
-        self.allgather(&[0], &mut failures);
+        self.barrier(call);
         let own = fits.and_then(|()| self.runtime.engine().allocate(bytes, Access::Everything));
         let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, rkey)| PartInfo {
             address: span.start as u64,
@@ -70,12 +71,12 @@ impl Collective<'_> {
             rkey: rkey.into(),
         });
         let mut infos = vec![PartInfo::zeroed(); self.team.size()];
-        self.allgather(bytemuck::bytes_of(&info), bytemuck::cast_slice_mut(&mut infos));
+        self.allgather(CallKind::Region, bytemuck::bytes_of(&info), bytemuck::cast_slice_mut(&mut infos));
         let refusal = match infos.iter().position(|info| info.address == 0) {
             Some(failed) => (failed, own.clone().err()),
             None => {
                 let parts = self.attach(&infos, bytes);
-                self.allgather(&[parts.is_err().into()], &mut failures);
+                self.allgather(CallKind::Region, &[parts.is_err().into()], &mut failures);
                 match (failures.iter().position(|&failed| failed == 1), parts) {
                     (None, Ok(parts)) => return Ok(parts),
                     (failed, parts) => {

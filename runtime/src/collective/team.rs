@@ -1,25 +1,76 @@
 //! The ranks that make a collective together.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::rc::Rc;
 
-use super::agreement::Agreement;
+use rustc_hash::FxHashMap;
+
+use super::select::Shape;
+use super::steps::Group;
+use super::{Call, CallKind, Collective};
+use crate::job;
 use crate::placement::Hosts;
+use crate::protocol::{Context, Engine, Journal};
+use crate::transport::Route;
 
 /// A team's ranks are numbered from 0.
 pub struct Team {
     rank: usize,
-    /// The job's rank of each.
-    members: Box<[usize]>,
+    size: usize,
+    journal: Rc<Journal>,
     hosts: Rc<Hosts>,
-    pub(super) agreement: RefCell<Agreement>,
+    shape: Shape,
+    /// The job's ranks of the members on this host, and of the first on each host.
+    neighbours: Box<[usize]>,
+    leaders: Box<[usize]>,
+    /// From the job's ranks to the team's. The whole job needs none.
+    ranks: FxHashMap<usize, usize>,
+    /// The calls since the last one that held the ranks together.
+    pub(super) lead: Cell<usize>,
 }
 
 impl Team {
-    /// `oversubscribed` must be the same on all ranks.
-    pub fn whole_job(rank: usize, hosts: Rc<Hosts>, oversubscribed: bool) -> Self {
-        let agreement = Agreement::new(oversubscribed).into();
-        Self { rank, members: (0..hosts.size()).collect(), hosts, agreement }
+    pub(super) fn new(
+        context: Context,
+        rank: usize,
+        members: Box<[usize]>,
+        hosts: Rc<Hosts>,
+        oversubscribed: bool,
+    ) -> Self {
+        let (size, count) = (members.len(), hosts.count());
+        let in_blocks = (1..size).all(|rank| hosts.index_of(rank - 1) <= hosts.index_of(rank));
+        let are_equal = (0..count).all(|host| hosts.ranks(host).len() * count == size);
+        let in_corners = in_blocks && are_equal && size.is_power_of_two();
+        let numbered = members.iter().copied().zip(0..).filter(|_| context != Context::WORLD);
+        Self {
+            rank,
+            size,
+            shape: Shape { ranks: size, hosts: count, in_blocks, in_corners, oversubscribed },
+            neighbours: hosts.ranks(hosts.index_of(rank)).iter().map(|&rank| members[rank]).collect(),
+            leaders: (0..count).map(|host| members[hosts.ranks(host)[0]]).collect(),
+            ranks: numbered.collect(),
+            journal: Journal::new(context, members, Call::describe).into(),
+            hosts,
+            lead: Cell::new(0),
+        }
+    }
+
+    fn open(
+        engine: &mut Engine,
+        context: Context,
+        rank: usize,
+        members: Box<[usize]>,
+        hosts: Rc<Hosts>,
+    ) -> Self {
+        // Across a network, wider rounds would cost connections.
+        let shares_memory = members.iter().all(|&member| matches!(engine.route(member), Route::Shm(_)));
+        let team = Self::new(context, rank, members, hosts, shares_memory && engine.is_oversubscribed());
+        engine.open_team(team.journal.clone());
+        team
+    }
+
+    pub fn whole_job(engine: &mut Engine, hosts: Rc<Hosts>) -> Self {
+        Self::open(engine, Context::WORLD, engine.rank(), (0..hosts.size()).collect(), hosts)
     }
 
     #[inline]
@@ -29,15 +80,68 @@ impl Team {
 
     #[inline]
     pub fn size(&self) -> usize {
-        self.members.len()
+        self.size
     }
 
     #[inline]
     pub fn member(&self, rank: usize) -> usize {
-        self.members[rank]
+        self.journal.members[rank]
     }
 
+    /// The inverse of [`Self::member`].
+    pub fn rank_of(&self, member: usize) -> usize {
+        self.ranks.get(&member).copied().unwrap_or(member)
+    }
+
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.journal.team
+    }
+
+    #[inline]
     pub fn hosts(&self) -> &Hosts {
         &self.hosts
+    }
+
+    #[inline]
+    pub(super) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    #[inline]
+    pub(super) fn group(&self) -> Group<'_> {
+        Group { me: self.rank, members: &self.journal.members, shape: self.shape }
+    }
+
+    pub(super) fn neighbours(&self) -> Group<'_> {
+        let me = self.hosts.ranks(self.hosts.index_of(self.rank)).partition_point(|&rank| rank < self.rank);
+        Group { me, members: &self.neighbours, shape: Shape::flat(self.neighbours.len()) }
+    }
+
+    /// `None` unless this rank is one.
+    pub(super) fn leaders(&self) -> Option<Group<'_>> {
+        let (me, shape) = (self.hosts.index_of(self.rank), Shape::flat(self.leaders.len()));
+        (self.hosts.ranks(me)[0] == self.rank).then_some(Group { me, members: &self.leaders, shape })
+    }
+}
+
+impl Collective<'_> {
+    pub fn split(&mut self, colour: usize, key: usize) -> Team {
+        let (mine, mut all) =
+            ([colour, key, self.scratch.latest_team as usize], vec![[0usize; 3]; self.team.size]);
+        self.allgather(CallKind::Split, bytemuck::cast_slice(&mine), bytemuck::cast_slice_mut(&mut all));
+        // A context is never used again, so a message that is left over can't reach a later team.
+        let latest = all.iter().map(|&[.., latest]| latest as u32).fold(Context::COLLECTIVE.0, u32::max);
+        let context = latest
+            .checked_add(1)
+            .unwrap_or_else(|| job::abort("four billion teams have been made. Keep them for longer."));
+        self.scratch.latest_team = context;
+        let mut chosen = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][0] == colour));
+        chosen.sort_by_key(|&rank| all[rank][1]);
+        let rank = chosen.iter().take_while(|&&rank| rank != self.team.rank).count();
+        let (mut hosts, engine) = (self.team.hosts.of(&chosen), self.runtime.engine());
+        hosts.one_oversubscribed = hosts.count() == 1 && engine.is_oversubscribed();
+        let members = chosen.iter().map(|&rank| self.team.member(rank)).collect();
+        Team::open(engine, Context(context), rank, members, hosts.into())
     }
 }

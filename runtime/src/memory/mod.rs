@@ -46,6 +46,18 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), len }
     }
 
+    /// The bytes from `offset` on.
+    #[inline]
+    pub fn after(self, offset: usize) -> Self {
+        self.part(offset, usize::MAX)
+    }
+
+    #[inline]
+    pub fn overlaps(self, other: Span) -> bool {
+        let (one, two) = (self.start as usize, other.start as usize);
+        one < two + other.len && two < one + self.len
+    }
+
     /// Stores as much of `source` as fits.
     ///
     /// # Safety

@@ -2,6 +2,7 @@
 
 mod scope;
 
+use std::collections::VecDeque;
 use std::sync::atomic::{Ordering, fence};
 
 use crate::Result;
@@ -14,14 +15,24 @@ use crate::publish::{Published, Publisher};
 use crate::relay::Plan;
 use crate::transport::{RemoteAddress, Route};
 
+const RUNNING_TASKS: usize = 16;
+
+/// Work that moves along whenever the rank polls. It runs no user code.
+pub trait Task {
+    /// Tells whether it got further, or `None` once it is done.
+    fn advance(&mut self, engine: &mut Engine) -> Option<bool>;
+}
+
 pub struct Runtime {
     engine: Engine,
     publisher: Publisher,
+    /// Only the oldest few run, so that a poll takes bounded time.
+    tasks: VecDeque<Box<dyn Task>>,
 }
 
 impl Runtime {
     pub fn new(engine: Engine, placement: &Placement) -> Self {
-        Self { engine, publisher: Publisher::new(placement.hosts().clone()) }
+        Self { engine, publisher: Publisher::new(placement.hosts().clone()), tasks: VecDeque::new() }
     }
 
     #[inline(always)]
@@ -36,7 +47,30 @@ impl Runtime {
 
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        self.engine.progress() | self.publisher.progress(&mut self.engine)
+        let worked = self.engine.progress() | self.publisher.progress(&mut self.engine);
+        worked | (!self.tasks.is_empty() && self.advance_tasks())
+    }
+
+    /// All ranks must start the tasks that need each other in the same order.
+    pub fn start(&mut self, task: Box<dyn Task>) {
+        self.tasks.push_back(task);
+        self.advance_tasks();
+    }
+
+    #[inline(never)]
+    fn advance_tasks(&mut self) -> bool {
+        let (mut worked, mut index) = (false, 0);
+        while index < RUNNING_TASKS
+            && let Some(task) = self.tasks.get_mut(index)
+        {
+            let advanced = task.advance(&mut self.engine);
+            worked |= advanced != Some(false);
+            match advanced {
+                Some(_) => index += 1,
+                None => _ = self.tasks.remove(index),
+            }
+        }
+        worked
     }
 
     /// Does what can be done now. Bounded, so that a flood can't keep the caller here.
@@ -112,23 +146,8 @@ impl Runtime {
     /// `into` may be written during the call.
     #[inline(always)]
     pub unsafe fn receive(&mut self, context: Context, pattern: Pattern, into: Span) -> Result<Status> {
-        #[inline(never)]
-        unsafe fn posted(
-            runtime: &mut Runtime,
-            context: Context,
-            pattern: Pattern,
-            into: Span,
-        ) -> Result<Status> {
-            // SAFETY: the receive finishes during the call.
-            let id = unsafe { runtime.engine.receive(context, pattern, into, None) };
-            runtime.complete(id)
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.engine
-                .receive_at_once(context, pattern, into)
-                .map_or_else(|| posted(self, context, pattern, into), Ok)
-        }
+        // SAFETY: the receive finishes during the call.
+        unsafe { self.engine.receive_at_once(context, pattern, into) }.or_else(|id| self.complete(id))
     }
 
     /// Called before a message call returns, so that no peer depends on this rank's next call.

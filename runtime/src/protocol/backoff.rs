@@ -96,7 +96,7 @@ impl Engine {
             backoff.asked = waited;
             self.ask_after(awaited, idle_time);
         }
-        let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context != Context::User);
+        let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context == Context::COLLECTIVE);
         match self.liveness.nap(waited, in_collective) {
             Some(nap) => std::thread::sleep(nap),
             None => std::thread::yield_now(),

@@ -26,31 +26,60 @@ impl Engine {
         data: Span,
         scope: Option<ScopeId>,
     ) -> Option<OpId> {
-        let peer = self.peers.get(to);
-        if data.len <= TINY && peer.outbox.packets.is_empty() && peer.credits.cover(data.len) {
-            let header = Eager { context, tag, len: data.len as u32 }.header();
-            // SAFETY: the caller's promise; a tiny payload fits any link.
-            if unsafe { self.links.try_send(to, header, data) } {
-                peer.credits.spend(data.len);
-                return None;
-            }
+        // SAFETY: the caller's promise; a tiny payload fits any link.
+        if data.len <= TINY && unsafe { self.try_send_packet(context, to, tag, data) } {
+            return None;
         }
-        Some(self.queue_send(context, to, tag, data, scope))
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_send(context, to, tag, data, scope) }
+    }
+
+    /// Sends a message in one packet, unless it would have to wait.
+    ///
+    /// # Safety
+    /// `data` is valid and no longer than a [fragment](Self::fragment).
+    #[inline(always)]
+    pub unsafe fn try_send_packet(&mut self, context: Context, to: usize, tag: u64, data: Span) -> bool {
+        let (peer, header) = (self.peers.get(to), Eager { context, tag, len: data.len as u32 }.header());
+        let may_go = peer.outbox.packets.is_empty() && peer.credits.cover(data.len);
+        // SAFETY: the caller's promise.
+        let sent = may_go && unsafe { self.links.try_send(to, header, data) };
+        if sent {
+            peer.credits.spend(data.len);
+        }
+        sent
+    }
+
+    /// The payload of each packet of a transfer of `total` bytes.
+    #[inline]
+    pub fn fragment(&mut self, to: usize, total: usize) -> usize {
+        self.links.fragment(to, total)
+    }
+
+    /// Whether a peer could take these bytes from where they are, and that would pay.
+    #[inline]
+    pub fn moves_directly(&self, data: Span) -> bool {
+        data.len >= DIRECT_FROM && self.arena.offset_of(data).is_some()
     }
 
     #[inline(never)]
-    fn queue_send(
+    unsafe fn queue_send(
         &mut self,
         context: Context,
         to: usize,
         tag: u64,
         data: Span,
         scope: Option<ScopeId>,
-    ) -> OpId {
+    ) -> Option<OpId> {
+        let is_short = data.len < DIRECT_FROM && data.len <= self.fragment(to, data.len);
+        // SAFETY: the caller's promise, and it fits.
+        if is_short && unsafe { self.try_send_packet(context, to, tag, data) } {
+            return None;
+        }
         let id =
             self.ops.insert(Op { context, tag, ..Op::new(Action::Send, Step::Announce, to, data, scope) });
         self.submit(id);
-        id
+        Some(id)
     }
 
     /// Sends a message's first packet, if the link has room.

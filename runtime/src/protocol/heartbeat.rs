@@ -54,8 +54,9 @@ pub struct Liveness {
     pub worked: bool,
     /// Set by a ping or pong, which is no work but may have more packets behind it.
     pub heard_heartbeat: bool,
-    /// The collective that this rank is in, or was last.
+    /// The collective that this rank is in, or was last, and its team.
     pub collective: &'static str,
+    pub team: Context,
     pub stage: Stage,
     /// A peer has reached a later stage since this rank last asked after one.
     pub heard_stage: bool,
@@ -72,6 +73,7 @@ impl Liveness {
             worked: false,
             heard_heartbeat: false,
             collective: "",
+            team: Context::WORLD,
             stage: Stage::Running,
             heard_stage: false,
             empty_polls: 0,
@@ -103,8 +105,8 @@ impl Engine {
 
     /// Names the collective that this rank enters, for the message of a wait that fails.
     #[inline]
-    pub fn name_collective(&mut self, name: &'static str) {
-        self.liveness.collective = name;
+    pub fn name_collective(&mut self, team: Context, name: &'static str) {
+        (self.liveness.team, self.liveness.collective) = (team, name);
     }
 
     /// Shows peers that this rank is at work.
@@ -142,7 +144,7 @@ impl Engine {
         };
         let op = &self.ops[id];
         let what = match op.action {
-            _ if op.context != Context::User => self.liveness.collective.into(),
+            _ if op.context == Context::COLLECTIVE => self.liveness.collective.into(),
             Action::Send => format!("a send with tag {}", op.tag),
             Action::Receive if op.any_tag => "a receive".into(),
             Action::Receive => format!("a receive with tag {}", op.tag),
@@ -150,11 +152,10 @@ impl Engine {
             Action::Get => "a get".into(),
             Action::Atomic => "an atomic".into(),
         };
-        (
-            what,
-            (op.peer != NOBODY).then_some(op.peer as usize),
-            (op.context == Context::User && op.step == Step::Unmatched).then_some(Stage::Ended),
-        )
+        // A rank whose program has ended still takes part in the whole job's last collective.
+        let needs_program = op.context != Context::COLLECTIVE || self.liveness.team != Context::WORLD;
+        let stage = (needs_program && op.step == Step::Unmatched).then_some(Stage::Ended);
+        (what, (op.peer != NOBODY).then_some(op.peer as usize), stage)
     }
 
     pub(super) fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
@@ -193,10 +194,14 @@ impl Engine {
     pub(super) fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
         let (what, peer, needs_program) = self.describe(awaited);
         let heartbeat = peer.map_or(Heartbeat::default(), |peer| self.peers.get(peer).heartbeat);
+        if let Some(peer) = peer.filter(|_| !heartbeat.unanswered_ping) {
+            self.compare_calls(peer);
+        }
         let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
         match (needs_program, peer) {
             (Some(stage), Some(_)) if heartbeat.stage >= stage => job::abort(format_args!(
-                "{what} waits for {who}, whose program has ended. Match every send with a receive."
+                "{what} waits for {who}, whose program has ended. Match every send with a receive, and \
+                 make every collective call on all ranks of its team."
             )),
             (Some(stage), None) => match self.first_before(stage) {
                 Some(rank) => self.ping(rank),

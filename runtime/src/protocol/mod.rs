@@ -9,6 +9,7 @@ mod backoff;
 mod credit;
 mod eager;
 mod heartbeat;
+mod journal;
 mod matching;
 mod ops;
 mod outbox;
@@ -24,15 +25,18 @@ use std::time::Duration;
 pub use atomic::{Atomic, AtomicKind};
 pub use backoff::Backoff;
 pub use heartbeat::{Awaited, Stage};
+pub use journal::{CallWords, Journal};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
+pub use shortcut::Watched;
 pub use wire::Control;
 
 use self::credit::Credits;
 use self::heartbeat::{Heartbeat, Liveness};
-use self::matching::Mailbox;
+use self::journal::Journals;
+use self::matching::Mailboxes;
 use self::outbox::Outbox;
-use self::receive::{Assembly, Unexpected};
+use self::receive::{Assembly, Spare, Unexpected};
 use self::rendezvous::Rendezvous;
 use self::wire::{Eager, Fragment};
 use crate::memory::Arena;
@@ -55,12 +59,15 @@ pub struct Status {
     pub bytes: usize,
 }
 
-/// Messages of different contexts never match each other.
-#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Contiguous)]
-#[repr(u8)]
-pub enum Context {
-    User,
-    Collective,
+/// Messages of different contexts never match each other. Each team has one for its users' messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Context(pub u32);
+
+impl Context {
+    pub const WORLD: Self = Self(0);
+    /// For the collectives of all teams, which their tags keep apart.
+    pub const COLLECTIVE: Self = Self(1);
+    pub const FIRST_TEAM: Self = Self(2);
 }
 
 /// Payloads up to this size fit a descriptor, so they are counted and not weighed.
@@ -101,7 +108,9 @@ pub struct Engine {
     liveness: Liveness,
     /// `Published` and `Taken` packets, for the layer above.
     notices: VecDeque<Control>,
-    mailboxes: [Mailbox<Unexpected>; 2],
+    mailboxes: Mailboxes<Unexpected>,
+    spare: Spare,
+    journals: Journals,
     peers: Peers,
     /// Peers with something in their outbox.
     backlog: Vec<usize>,
@@ -120,7 +129,9 @@ impl Engine {
             arena,
             liveness: Liveness::new(timeout, placement.is_oversubscribed(), placement.hosts().clone()),
             notices: VecDeque::new(),
-            mailboxes: std::array::from_fn(|_| Mailbox::new(size)),
+            mailboxes: Mailboxes::new(size),
+            spare: Spare::default(),
+            journals: Journals::default(),
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
@@ -264,10 +275,14 @@ impl Engine {
             }
             Control::AtomicDone { atomic, old } => self.on_atomic_done(source, atomic, old)?,
             Control::Published { .. } | Control::Taken { .. } => self.notices.push_back(control),
+            Control::Recall { team, sequence } => self.on_recall(source, team, sequence),
+            Control::Recalled { place, digest, first, second, third } => {
+                self.on_recalled(source, place, digest, [first, second, third])
+            }
             Control::Ping {} => self.on_ping(source),
             Control::Pong { stage, idle_micros } => self.on_pong(source, stage, idle_micros),
         }
-        self.liveness.heard_heartbeat = matches!(control, Control::Ping {} | Control::Pong { .. });
+        self.liveness.heard_heartbeat = control.is_heartbeat();
         Some(!self.liveness.heard_heartbeat)
     }
 

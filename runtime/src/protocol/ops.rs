@@ -92,7 +92,7 @@ impl Op {
         Self {
             action,
             step,
-            context: Context::User,
+            context: Context::WORLD,
             holder: Holder::Handle,
             watched_at: 0,
             serial: 0,
@@ -221,6 +221,12 @@ impl Ops {
         let id = self.insert(Op::new(Action::Send, Step::Waiting, 0, Span::EMPTY, Some(scope)));
         self.fail(id, error);
         id
+    }
+
+    /// Stands for a collective that runs in the background, until its task finishes it.
+    pub fn insert_collective(&mut self, scope: ScopeId) -> OpId {
+        let op = Op::new(Action::Send, Step::Waiting, NOBODY as usize, Span::EMPTY, Some(scope));
+        self.insert(Op { context: Context::COLLECTIVE, ..op })
     }
 
     /// Removes a finished operation. The status means something only for a receive.

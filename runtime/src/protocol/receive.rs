@@ -2,7 +2,7 @@
 
 use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
 use super::rendezvous::Rendezvous;
-use super::wire::Eager;
+use super::wire::{Control, Eager};
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::{Error, ErrorKind};
@@ -20,6 +20,29 @@ impl Unexpected {
             Self::Tiny(len, _) => usize::from(*len),
             Self::Whole(bytes) => bytes.len(),
             Self::Rendezvous(rendezvous) => rendezvous.len,
+        }
+    }
+}
+
+/// The memory of a few short unexpected messages, kept for the next ones.
+#[derive(Default)]
+pub struct Spare(Vec<Vec<u8>>);
+
+impl Spare {
+    const COUNT: usize = 32;
+    const LONGEST: usize = 8 << 10;
+
+    /// One of twice the size would let a flood take more than its credit stands for.
+    fn take(&mut self, len: usize) -> Vec<u8> {
+        let fitting = self.0.iter().rposition(|bytes| (len..2 * len).contains(&bytes.capacity()));
+        fitting.map_or_else(|| Vec::with_capacity(len), |index| self.0.remove(index))
+    }
+
+    fn give(&mut self, mut bytes: Vec<u8>) {
+        if bytes.capacity() <= Self::LONGEST {
+            bytes.clear();
+            self.0.drain(..self.0.len().saturating_sub(Self::COUNT - 1));
+            self.0.push(bytes);
         }
     }
 }
@@ -60,7 +83,7 @@ impl Engine {
             any_tag,
             ..Op::new(Action::Receive, Step::Unmatched, peer, into, scope)
         });
-        match self.mailboxes[context as usize].post_uncontested(pattern, id) {
+        match self.mailboxes.of(context).post_uncontested(pattern, id) {
             Some(order) => self.ops[id].order = order,
             None => self.match_or_post(id),
         }
@@ -69,7 +92,7 @@ impl Engine {
 
     #[inline(never)]
     fn match_or_post(&mut self, id: OpId) {
-        let (pattern, mailbox) = (self.ops[id].pattern(), &mut self.mailboxes[self.ops[id].context as usize]);
+        let (pattern, mailbox) = (self.ops[id].pattern(), self.mailboxes.of(self.ops[id].context));
         match mailbox.take_message(pattern) {
             None => self.ops[id].order = mailbox.post(pattern, id),
             Some((source, entry)) => self.deliver(id, source, entry.tag, entry.value),
@@ -77,8 +100,21 @@ impl Engine {
     }
 
     pub fn probe(&mut self, context: Context, pattern: Pattern) -> Option<Status> {
-        let (source, entry) = self.mailboxes[context as usize].peek_message(pattern)?;
+        let (source, entry) = self.mailboxes.of(context).peek_message(pattern)?;
         Some(Status { source, tag: entry.tag as Tag, bytes: entry.value.len() })
+    }
+
+    /// Drops a team's unreceived messages, and gives their senders the credit back.
+    pub(super) fn discard_mailbox(&mut self, team: Context) {
+        let Some(mut mailbox) = self.mailboxes.remove(team) else { return };
+        while let Some((source, entry)) = mailbox.take_message(Pattern { source: None, tag: None }) {
+            match entry.value {
+                Unexpected::Rendezvous(rendezvous) => {
+                    self.control(source, Control::Done { op: rendezvous.send })
+                }
+                eager => self.repay(source, eager.len(), 1),
+            }
+        }
     }
 
     /// Finishes a receive with nothing, unless a message has matched it.
@@ -97,7 +133,7 @@ impl Engine {
         let op = &self.ops[id];
         let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
         if unmatched {
-            self.mailboxes[op.context as usize].withdraw(op.pattern(), op.order);
+            self.mailboxes.of(op.context).withdraw(op.pattern(), op.order);
         }
         unmatched
     }
@@ -113,10 +149,13 @@ impl Engine {
         self.bind(id, source, tag, message.len());
         // SAFETY: the unexpected bytes are alive for the call.
         unsafe {
-            match &message {
-                Unexpected::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(*len)])),
-                Unexpected::Whole(bytes) => self.store_eager(id, Span::of(bytes)),
-                Unexpected::Rendezvous(rendezvous) => self.accept(id, *rendezvous),
+            match message {
+                Unexpected::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(len)])),
+                Unexpected::Whole(bytes) => {
+                    self.store_eager(id, Span::of(&bytes));
+                    self.spare.give(bytes);
+                }
+                Unexpected::Rendezvous(rendezvous) => self.accept(id, rendezvous),
             }
         }
     }
@@ -128,7 +167,7 @@ impl Engine {
         tag: u64,
         message: Unexpected,
     ) {
-        let mailbox = &mut self.mailboxes[context as usize];
+        let mailbox = self.mailboxes.of(context);
         match mailbox.take_receive(source, tag) {
             Some(id) => self.deliver(id, source, tag, message),
             None => mailbox.push_unexpected(source, tag, message),
@@ -158,7 +197,7 @@ impl Engine {
     pub(super) unsafe fn on_eager(&mut self, source: usize, eager: Eager, payload: Span) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.mailboxes[eager.context as usize].take_receive(source, eager.tag) {
+            match self.mailboxes.of(eager.context).take_receive(source, eager.tag) {
                 Some(id) => {
                     self.bind(id, source, eager.tag, eager.len as usize);
                     self.store_eager(id, payload);
@@ -176,13 +215,13 @@ impl Engine {
             if total <= TINY {
                 let mut bytes = [0; TINY];
                 Span::of_mut(&mut bytes).fill_from(payload);
-                self.mailboxes[eager.context as usize].push_unexpected(
+                self.mailboxes.of(eager.context).push_unexpected(
                     source,
                     eager.tag,
                     Unexpected::Tiny(total as u8, bytes),
                 );
             } else {
-                self.peers.get(source).assembly = Assembly::Aside(eager, Vec::with_capacity(total));
+                self.peers.get(source).assembly = Assembly::Aside(eager, self.spare.take(total));
                 self.on_more(source, payload);
             }
         }

@@ -1,92 +1,143 @@
 //! Receiving straight off a link. These do what the general path would, for the cases
 //! where its bookkeeping would cost as much as the message does.
 
+use super::ops::OpId;
 use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
-use crate::transport::{Event, Header, Network, Route};
+use crate::transport::{Event, Header, Network, Packet, Route};
 
 /// About a microsecond, during which nothing else is served.
 const PEEKS: usize = 2048;
 /// About a round trip of a fast network.
-const NIC_POLLS: usize = 256;
+const POLLS: usize = 256;
+
+/// What watching a ring brought.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watched {
+    /// A message, with its tag and length.
+    Taken(u64, usize),
+    Nothing,
+    /// Only a posted receive can get further.
+    Other,
+}
+
+/// The tag of a packet that is a whole message, and one that the receive accepts.
+#[inline(always)]
+fn fitting(header: Header, payload: Span, context: Context, tag: Option<u64>, room: usize) -> Option<u64> {
+    let found = Eager::whole(header, payload, context)?;
+    (tag.is_none_or(|tag| tag == found) && payload.len <= room).then_some(found)
+}
 
 impl Engine {
-    /// Watches one link briefly for a short message that no other receive could claim, and takes it
-    /// without posting a receive at all.
+    /// Looks into a ring up to `peeks` times for a message of one packet that no other receive could
+    /// claim, and shows it to `take` where it lies. No receive is posted at all.
+    #[inline(always)]
+    pub fn watch(
+        &mut self,
+        context: Context,
+        (source, tag): (usize, Option<u64>),
+        room: usize,
+        peeks: usize,
+        take: impl FnOnce(Span),
+    ) -> Watched {
+        let Route::Shm(neighbour) = self.links.route(source) else { return Watched::Other };
+        if !(self.backlog.is_empty() && self.mailboxes.of(context).is_quiet(source)) {
+            return Watched::Other;
+        }
+        let mut ring = self.links.shm().incoming(neighbour as usize);
+        let Some((header, payload)) = (0..peeks).find_map(|_| ring.peek()) else { return Watched::Nothing };
+        let Some(tag) = fitting(header, payload, context, tag, room) else { return Watched::Other };
+        take(payload);
+        ring.release(payload);
+        self.note_taken(source, payload.len);
+        Watched::Taken(tag, payload.len)
+    }
+
+    #[inline(always)]
+    fn note_taken(&mut self, source: usize, bytes: usize) {
+        self.liveness.worked = true;
+        self.repay(source, bytes, 1);
+    }
+
+    #[inline(always)]
+    pub fn is_oversubscribed(&self) -> bool {
+        self.liveness.oversubscribed
+    }
+
+    /// Watches briefly for a short message. If none comes, the receive is posted, and is the error.
     ///
     /// # Safety
-    /// `into` may be written during the call.
+    /// See the module.
     #[inline(always)]
     pub unsafe fn receive_at_once(
         &mut self,
         context: Context,
         pattern: Pattern,
         into: Span,
-    ) -> Option<Status> {
-        let (source, tag) = (pattern.source?, pattern.tag?);
-        if !(self.backlog.is_empty() && self.mailboxes[context as usize].is_quiet(source)) {
-            return None;
-        }
-        let fits = |header: Header, payload: Span| {
-            Eager::whole(header, payload, context) == Some(tag) && payload.len <= into.len
-        };
+    ) -> Result<Status, OpId> {
         let oversubscribed = self.liveness.oversubscribed;
-        let bytes = match self.links.route(source) {
-            Route::Shm(neighbour) => {
-                let mut ring = self.links.shm().incoming(neighbour as usize);
-                let next = (0..if oversubscribed { 1 } else { PEEKS }).find_map(|_| ring.peek());
-                let (_, payload) = next.filter(|&(header, payload)| fits(header, payload))?;
-                // SAFETY: the caller's promise; the payload is released only afterwards.
-                unsafe { into.fill_from(payload) };
-                ring.release(payload);
-                payload.len
-            }
-            Route::Rdma => {
-                let nic = self.links.nic();
-                let mut polls = if oversubscribed { 1 } else { NIC_POLLS };
-                let event = loop {
-                    polls = polls.checked_sub(1)?;
-                    if let Some(event) = nic.poll() {
-                        break event;
-                    }
-                };
-                match event {
-                    Event::Packet(packet)
-                        if packet.source == source && fits(packet.header, packet.payload) =>
-                    {
-                        // SAFETY: as above.
-                        unsafe { into.fill_from(packet.payload) };
-                        nic.release(&packet);
-                        packet.payload.len
-                    }
-                    other => {
-                        self.dispatch_other(other);
-                        return None;
-                    }
+        let mut event = None;
+        match pattern.source.map(|source| (source, self.links.route(source))) {
+            Some((source, Route::Shm(_))) => {
+                let peeks = if oversubscribed { 1 } else { PEEKS };
+                // SAFETY: the caller's promise.
+                let take = |payload| unsafe { into.fill_from(payload) };
+                if let Watched::Taken(tag, bytes) =
+                    self.watch(context, (source, pattern.tag), into.len, peeks, take)
+                {
+                    return Ok(Status { source, tag: tag as Tag, bytes });
                 }
             }
-            Route::Mpi => return None,
-        };
-        self.liveness.worked = true;
-        self.repay(source, bytes, 1);
-        Some(Status { source, tag: tag as Tag, bytes })
+            _ if !self.backlog.is_empty() => {}
+            Some((source, _)) if !self.mailboxes.of(context).is_quiet(source) => {}
+            Some((_, Route::Rdma)) => {
+                let nic = self.links.nic();
+                event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| nic.poll());
+            }
+            None if !self.mailboxes.of(context).has_no_messages() => {}
+            _ => event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| self.links.poll()),
+        }
+        if let Some(Event::Packet(packet @ Packet { source, header, payload })) = event
+            && pattern
+                .source
+                .map_or_else(|| self.mailboxes.of(context).is_quiet(source), |wanted| wanted == source)
+            && let Some(tag) = fitting(header, payload, context, pattern.tag, into.len)
+        {
+            // SAFETY: the caller's promise; the payload is released only afterwards.
+            unsafe { into.fill_from(payload) };
+            self.links.release(&packet);
+            self.note_taken(source, payload.len);
+            return Ok(Status { source, tag: tag as Tag, bytes: payload.len });
+        }
+        // SAFETY: the caller's promise.
+        Err(unsafe { self.post_then_dispatch(context, pattern, into, event) })
     }
 
-    #[cold]
-    fn dispatch_other(&mut self, event: Event) {
-        self.liveness.worked |= self.dispatch(event);
+    /// In this order, so that the start of a long message is not first set aside.
+    #[inline(never)]
+    unsafe fn post_then_dispatch(
+        &mut self,
+        context: Context,
+        pattern: Pattern,
+        into: Span,
+        event: Option<Event>,
+    ) -> OpId {
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.receive(context, pattern, into, None) };
+        self.liveness.worked |= event.is_some_and(|event| self.dispatch(event));
+        id
     }
 
     /// Takes the run of tiny messages at the head of a ring that meet their receives in order.
     #[inline(never)]
     pub(super) fn receive_run(&mut self, source: usize, neighbour: usize) {
-        let Some(receives) = self.mailboxes[Context::User as usize].sole_receives(source) else { return };
+        let Some(receives) = self.mailboxes.of(Context::WORLD).sole_receives(source) else { return };
         let mut ring = self.links.shm().incoming(neighbour);
         let mut count = 0;
         while !receives.is_empty()
             && let Some((header, payload)) = ring.peek()
-            && let Some(tag) = Eager::whole(header, payload, Context::User)
+            && let Some(tag) = Eager::whole(header, payload, Context::WORLD)
             && payload.len <= TINY
             && let Some(receive) = receives.take_front(tag)
         {

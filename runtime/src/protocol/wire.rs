@@ -4,10 +4,10 @@
 //! `ReadyToSend`, and when a receive matches it the receiver picks how it moves: `Stream`,
 //! `WriteTo`, `Share`, or by copying it out of the sender's memory itself.
 
-use super::Context;
 use super::atomic::AtomicKind;
 use super::heartbeat::Stage;
 use super::ops::Token;
+use super::{Context, Tag};
 use crate::memory::Span;
 use crate::transport::Header;
 
@@ -28,20 +28,32 @@ pub struct Eager {
 impl Eager {
     #[inline(always)]
     pub fn header(self) -> Header {
-        Header { kind: EAGER, context: self.context as u16, id: self.len, word: self.tag }
+        // A user's tag leaves half of the word for a team's context.
+        let (context, word) = match self.context {
+            Context::WORLD | Context::COLLECTIVE => (self.context, self.tag),
+            Context(team) => (Context::FIRST_TEAM, u64::from(team) << Tag::BITS | self.tag),
+        };
+        Header { kind: EAGER, context: context.0 as u16, id: self.len, word }
     }
 
     #[inline(always)]
     pub fn decode(header: Header) -> Option<Self> {
-        let context = Context::from_word(header.context.into()).filter(|_| header.kind == EAGER)?;
-        Some(Self { context, tag: header.word, len: header.id })
+        let (context, tag) = match (header.kind, Context(header.context.into())) {
+            (EAGER, context @ (Context::WORLD | Context::COLLECTIVE)) => (context, header.word),
+            (EAGER, Context::FIRST_TEAM) => {
+                (Context((header.word >> Tag::BITS) as u32), (header.word as Tag).into())
+            }
+            _ => return None,
+        };
+        Some(Self { context, tag, len: header.id })
     }
 
     /// The tag, if the packet holds a whole message of this context.
     #[inline(always)]
     pub fn whole(header: Header, payload: Span, context: Context) -> Option<u64> {
-        let eager = Self { context, tag: header.word, len: payload.len as u32 };
-        (header == eager.header()).then_some(header.word)
+        let is_team = context.0 >= Context::FIRST_TEAM.0;
+        let tag = if is_team { (header.word as Tag).into() } else { header.word };
+        (header == Self { context, tag, len: payload.len as u32 }.header()).then_some(tag)
     }
 }
 
@@ -159,6 +171,10 @@ controls! {
     Published { key: u64, topology: usize, len: usize, chunk: usize },
     /// The sender and all ranks below it have taken the published message.
     Taken { key: u64 },
+    /// Asks for a team's collective with this number, or its latest if that is earlier.
+    Recall { team: Context, sequence: u32 },
+    /// The answer. `place` is the team and the number.
+    Recalled { place: (Context, u32), digest: u64, first: u64, second: u64, third: u64 },
     Ping {},
     /// `idle_micros` is the age of the latest work that the sender did or heard of.
     Pong { stage: Stage, idle_micros: u64 },
@@ -167,7 +183,12 @@ controls! {
 impl Control {
     /// Whether an operation of the peer's waits for this packet.
     pub fn is_awaited(&self) -> bool {
-        !matches!(self, Self::Credit { .. } | Self::Ping {} | Self::Pong { .. })
+        !(matches!(self, Self::Credit { .. }) || self.is_heartbeat())
+    }
+
+    /// Whether only waiting ranks send it, so that it is no sign of work.
+    pub fn is_heartbeat(&self) -> bool {
+        matches!(self, Self::Ping {} | Self::Pong { .. } | Self::Recall { .. } | Self::Recalled { .. })
     }
 }
 
@@ -200,7 +221,9 @@ words! {
     usize: |value| value as u64, |word| word.try_into().ok();
     Option<u64>: |value| value.unwrap_or(u64::MAX), |word| Some((word != u64::MAX).then_some(word));
     Token: |token| bytemuck::cast(token), |word| Some(bytemuck::cast(word));
-    Context: |context| context as u64, |word| variant(word);
+    Context: |context| context.0.into(), |word| word.try_into().ok().map(Context);
+    (Context, u32): |pair| pair.0.to_word() << 32 | pair.1.to_word(),
+        |word| Some((Context((word >> 32) as u32), word as u32));
     AtomicKind: |kind| kind as u64, |word| variant(word);
     Stage: |stage| stage as u64, |word| variant(word);
 }

@@ -87,7 +87,7 @@ impl Relay {
             let chunk = self.next_to_forward();
             for &child in &self.family.children {
                 // SAFETY: the promise made to `new`; this chunk has arrived.
-                self.sends.extend(unsafe { engine.send(Context::Collective, child, self.tag, chunk, None) });
+                self.sends.extend(unsafe { engine.send(Context::COLLECTIVE, child, self.tag, chunk, None) });
             }
             self.forwarded += chunk.len;
         }
@@ -98,7 +98,7 @@ impl Relay {
             let (chunk, pattern) =
                 (self.data.part(self.requested, self.chunk), Pattern::exact(parent, self.tag));
             // SAFETY: the promise made to `new`; nothing reads this chunk until it has arrived.
-            self.receives.push_back(unsafe { engine.receive(Context::Collective, pattern, chunk, None) });
+            self.receives.push_back(unsafe { engine.receive(Context::COLLECTIVE, pattern, chunk, None) });
             self.requested += chunk.len;
         }
         sent > 0 || before != (self.requested, self.arrived, self.forwarded)

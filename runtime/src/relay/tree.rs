@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::placement::Hosts;
 
 /// The chunk for a topology that is named without one.
@@ -74,12 +76,12 @@ pub struct Tree<'w> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Family {
     pub parent: Option<usize>,
-    pub children: Vec<usize>,
+    pub children: SmallVec<[usize; 16]>,
 }
 
 impl Family {
-    pub fn renumbered(self, number: impl Fn(usize) -> usize) -> Self {
-        Self { parent: self.parent.map(&number), children: self.children.into_iter().map(number).collect() }
+    pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {
+        self.parent.iter_mut().chain(&mut self.children).for_each(|rank| *rank = number(*rank));
     }
 }
 
@@ -104,13 +106,14 @@ impl<'w> Tree<'w> {
 
     /// The ranks that `rank` sends to, in that order.
     pub fn children(&self, rank: usize) -> Vec<usize> {
-        if rank < self.hosts.size() { self.family(rank).children } else { Vec::new() }
+        if rank < self.hosts.size() { self.family(rank).children.into_vec() } else { Vec::new() }
     }
 
     pub(crate) fn family(&self, rank: usize) -> Family {
         match self.topology {
             Topology::Hypercube => hypercube(self.hosts.size(), self.root, rank),
             Topology::Linear => linear(self.hosts.size(), self.root, rank),
+            Topology::Auto if self.hosts.size() == 2 => linear(2, self.root, rank),
             Topology::Auto if self.has_hub => hub(self.hosts.size(), self.root, rank),
             Topology::Auto => self.by_host(rank),
         }
@@ -143,14 +146,14 @@ fn hub(size: usize, root: usize, rank: usize) -> Family {
     let parent = (rank != root).then_some(if rank == 0 { root } else { 0 });
     let children = match rank {
         0 => (1..size).filter(|&child| child != root).collect(),
-        _ => Vec::from_iter((rank == root).then_some(0)),
+        _ => SmallVec::from_iter((rank == root).then_some(0)),
     };
     Family { parent, children }
 }
 
 fn linear(size: usize, root: usize, rank: usize) -> Family {
     let parent = (rank != root).then(|| (rank + size - 1) % size);
-    Family { parent, children: Vec::from_iter(Some((rank + 1) % size).filter(|&next| next != root)) }
+    Family { parent, children: SmallVec::from_iter(Some((rank + 1) % size).filter(|&next| next != root)) }
 }
 
 fn hypercube(size: usize, root: usize, rank: usize) -> Family {
@@ -207,7 +210,7 @@ mod tests {
             for rank in 0..size {
                 let expected =
                     senders.iter().find(|sender| sender.0 == rank).map_or(&[][..], |sender| sender.1);
-                assert_eq!(hypercube(size, root, rank).children, expected, "{size} ranks, root {root}");
+                assert_eq!(&hypercube(size, root, rank).children[..], expected, "{size} ranks, root {root}");
             }
         }
     }

@@ -104,6 +104,7 @@ pub struct Packet {
     pub payload: Span,
 }
 
+#[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub enum Event {
     Packet(Packet),

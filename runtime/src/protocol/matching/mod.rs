@@ -3,7 +3,10 @@
 mod tag_index;
 mod tag_queue;
 
+use rustc_hash::FxHashMap;
+
 use self::tag_queue::{Entry, Place, TagQueue};
+use super::Context;
 use super::ops::OpId;
 
 /// What a receive accepts. `None` is a wildcard.
@@ -33,6 +36,37 @@ struct Source<M> {
     listed: bool,
 }
 
+/// One for each context.
+pub struct Mailboxes<M> {
+    permanent: [Mailbox<M>; Context::FIRST_TEAM.0 as usize],
+    /// Made on first use, since a message may come before this rank has made its team.
+    of_teams: FxHashMap<Context, Mailbox<M>>,
+}
+
+impl<M> Mailboxes<M> {
+    pub fn new(size: usize) -> Self {
+        Self { permanent: std::array::from_fn(|_| Mailbox::new(size)), of_teams: FxHashMap::default() }
+    }
+
+    #[inline(always)]
+    pub fn of(&mut self, context: Context) -> &mut Mailbox<M> {
+        if context.0 < Context::FIRST_TEAM.0 {
+            &mut self.permanent[context.0 as usize]
+        } else {
+            self.of_team(context)
+        }
+    }
+
+    #[inline(never)]
+    fn of_team(&mut self, context: Context) -> &mut Mailbox<M> {
+        self.of_teams.entry(context).or_insert_with(|| Mailbox::new(self.permanent[0].sources.len()))
+    }
+
+    pub fn remove(&mut self, team: Context) -> Option<Mailbox<M>> {
+        self.of_teams.remove(&team)
+    }
+}
+
 pub struct Mailbox<M> {
     /// Made on first use, so that an idle peer costs one word.
     sources: Box<[Option<Box<Source<M>>>]>,
@@ -44,7 +78,7 @@ pub struct Mailbox<M> {
 }
 
 impl<M> Mailbox<M> {
-    pub fn new(size: usize) -> Self {
+    fn new(size: usize) -> Self {
         let sources = (0..size).map(|_| None).collect();
         Self {
             sources,
@@ -77,6 +111,12 @@ impl<M> Mailbox<M> {
     pub fn is_quiet(&mut self, source: usize) -> bool {
         let Source { receives, messages, .. } = self.source(source);
         receives.tagged.is_empty() && messages.is_empty() && self.wildcard_receives == 0
+    }
+
+    /// False if a message from any rank may be waiting.
+    #[inline(always)]
+    pub fn has_no_messages(&self) -> bool {
+        self.with_messages.is_empty()
     }
 
     /// The receives that name `source` and a tag, if there are no others that could compete.

@@ -1,0 +1,117 @@
+//! Blocking messages, written once for the whole job and for a team.
+
+use bytemuck::Pod;
+use duplicate::duplicate_item;
+
+use crate::memory::Span;
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Pattern, Status, Tag};
+use crate::{Error, ErrorKind, Result, Team, World};
+
+#[duplicate_item(Ranks; [World]; [Team<'_>])]
+impl Ranks {
+    /// Sends a message. It may wait for the matching receive, so two ranks must not both start
+    /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
+    #[inline]
+    pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
+        let (world, to) = (self.world(), self.member(to)?);
+        world.count(0);
+        world.enter(|runtime| {
+            runtime.flush_before_packet(to);
+            // SAFETY: the send finishes before the borrow ends.
+            let send = unsafe { runtime.engine().send(self.context(), to, tag.into(), Span::of(data), None) };
+            if let Some(id) = send {
+                runtime.complete(id)?;
+            }
+            runtime.send_replies();
+            Ok(())
+        })
+    }
+
+    /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
+    /// from one rank that match arrive in the order sent.
+    #[inline]
+    pub fn recv<T: Pod>(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+        into: &mut [T],
+    ) -> Result<Status> {
+        let (world, pattern) = (self.world(), self.pattern(from.into(), tag.into())?);
+        world.count(0);
+        world.enter(|runtime| {
+            // SAFETY: the receive finishes before the borrow ends.
+            let status = unsafe { runtime.receive(self.context(), pattern, Span::of_mut(into)) };
+            runtime.send_replies();
+            status.map(|status| self.renumbered(status))
+        })
+    }
+
+    /// Sends and receives at once, so that ranks which all call it don't wait for each other.
+    #[inline]
+    pub fn sendrecv<T: Pod>(
+        &self,
+        to: usize,
+        data: &[T],
+        from: usize,
+        into: &mut [T],
+        tag: Tag,
+    ) -> Result<Status> {
+        let (world, to, pattern) = (self.world(), self.member(to)?, self.pattern(Some(from), Some(tag))?);
+        world.count(0);
+        world.enter(|runtime| {
+            runtime.flush_before_packet(to);
+            // SAFETY: both finish before the borrows end.
+            let (send, status) = unsafe {
+                let send = runtime.engine().send(self.context(), to, tag.into(), Span::of(data), None);
+                (send, runtime.receive(self.context(), pattern, Span::of_mut(into)))
+            };
+            send.map(|id| runtime.complete(id)).transpose()?;
+            runtime.send_replies();
+            status.map(|status| self.renumbered(status))
+        })
+    }
+
+    /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements
+    /// is an error, and is left to be received.
+    pub fn recv_vec<T: Pod>(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<(Status, Vec<T>)> {
+        let (Status { source, tag, bytes }, size) = (self.probe(from, tag)?, size_of::<T>());
+        if !bytes.is_multiple_of(size) {
+            let message = format_args!(
+                "the message from rank {source} with tag {tag} has {bytes} bytes, which do not divide into \
+                 elements of {size}"
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let mut data = vec![T::zeroed(); bytes / size.max(1)];
+        Ok((self.recv(source, tag, &mut data)?, data))
+    }
+
+    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
+    pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
+        Ok(self
+            .renumbered(self.world().enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find))))
+    }
+
+    /// [`probe`](Self::probe) without the wait.
+    pub fn try_probe(
+        &self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+    ) -> Result<Option<Status>> {
+        let pattern = self.pattern(from.into(), tag.into())?;
+        let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
+        Ok(self.world().enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))
+    }
+
+    #[inline(always)]
+    pub(super) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
+        Ok(Pattern { source: source.map(|rank| self.member(rank)).transpose()?, tag: tag.map(u64::from) })
+    }
+}

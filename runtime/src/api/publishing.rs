@@ -1,0 +1,44 @@
+//! Broadcasts that the receivers need not expect.
+
+use bytemuck::{Pod, cast_slice};
+
+use crate::protocol::{Awaited, Stage};
+use crate::{Plan, Published, Result, World};
+
+impl World {
+    /// Starts to broadcast a copy of `data` to all ranks, this one too, which need not expect it.
+    /// It travels while ranks are inside any runtime call, and is taken with
+    /// [`next_published`](Self::next_published). What nobody takes is dropped at the end.
+    ///
+    /// This waits while the message would bring what other ranks have yet to take from this one
+    /// above 256 MiB divided by the number of ranks. One message is always allowed. While it waits,
+    /// what arrives here is set aside, so ranks that all publish don't wait for each other.
+    ///
+    /// It is an error to publish while more than 256 MiB of this rank's own messages, and of those
+    /// set aside, wait to be taken here.
+    pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
+        self.publish_with(data, Plan::default())
+    }
+
+    /// [`publish`](Self::publish) with a topology and chunk of your choice.
+    pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
+        self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
+        self.enter(|runtime| runtime.publish(cast_slice(data), plan))
+    }
+
+    /// Waits for a published message. Those of one origin come in order, those of several in any.
+    pub fn next_published(&self) -> Result<Published> {
+        self.enter(|runtime| {
+            let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
+                runtime.take_published()
+            });
+            runtime.send_replies();
+            Ok(message)
+        })
+    }
+
+    /// [`next_published`](Self::next_published) without the wait.
+    pub fn try_next_published(&self) -> Result<Option<Published>> {
+        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
+    }
+}

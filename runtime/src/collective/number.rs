@@ -1,0 +1,170 @@
+//! The types that reductions work on, and the loops that combine them.
+
+use bytemuck::Pod;
+
+use super::steps::Merge;
+use crate::memory::Span;
+use crate::{Error, ErrorKind, Result};
+
+/// How [`World::allreduce`](crate::World::allreduce) and its like combine values. Integers wrap. A NaN
+/// on any rank gives the type's own `NAN`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// The sum.
+    Sum,
+    /// The product.
+    Product,
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+    /// The bits that all have. For integers.
+    And,
+    /// The bits that any has. For integers.
+    Or,
+    /// The bits that an odd number have. For integers.
+    Xor,
+}
+
+impl Reduction {
+    pub(super) const ALL: [Self; 7] =
+        [Self::Sum, Self::Product, Self::Min, Self::Max, Self::And, Self::Or, Self::Xor];
+
+    #[inline(always)]
+    pub(crate) fn check<T: Number>(self) -> Result<()> {
+        if T::IS_INTEGER || !matches!(self, Self::And | Self::Or | Self::Xor) {
+            return Ok(());
+        }
+        let message = format_args!("{self:?} combines the bits of integers, and {} is not one", T::NAME);
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    /// What leaves any value as it is.
+    pub(super) fn identity<T: Number>(self) -> T {
+        let [zero, one, greatest, least, all_bits] = T::IDENTITIES;
+        match self {
+            Self::Sum | Self::Or | Self::Xor => zero,
+            Self::Product => one,
+            Self::Min => greatest,
+            Self::Max => least,
+            Self::And => all_bits,
+        }
+    }
+}
+
+/// The integer and floating-point types. It can't be implemented outside this crate.
+pub trait Number: Pod + sealed::Arithmetic {}
+
+mod sealed {
+    pub trait Arithmetic: PartialOrd + Sized {
+        /// The type's name in at most eight bytes, for ranks to compare.
+        const NAME: &str;
+        const IS_INTEGER: bool;
+        const IDENTITIES: [Self; 5];
+        fn plus(self, other: Self) -> Self;
+        fn times(self, other: Self) -> Self;
+        /// Which NaN an operation yields depends on the CPU and on the compiler's order of operands.
+        fn canonical(self) -> Self;
+    }
+}
+
+macro_rules! numbers {
+    ($is_integer:literal, $identities:expr, $plus:path, $times:path, $canonical:expr; $($number:ty)*) => {$(
+        impl Number for $number {}
+        impl sealed::Arithmetic for $number {
+            const NAME: &str = stringify!($number);
+            const IS_INTEGER: bool = $is_integer;
+            const IDENTITIES: [Self; 5] = $identities;
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+            #[inline(always)]
+            fn canonical(self) -> Self {
+                ($canonical)(self)
+            }
+        }
+    )*};
+}
+
+numbers!(true, [0, 1, Self::MAX, Self::MIN, !0], Self::wrapping_add, Self::wrapping_mul, std::convert::identity;
+    u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+numbers!(false, [0.0, 1.0, Self::INFINITY, Self::NEG_INFINITY, 0.0], std::ops::Add::add, std::ops::Mul::mul,
+    |x: Self| if x.is_nan() { Self::NAN } else { x }; f32 f64);
+
+/// Combines new elements into old ones.
+///
+/// # Safety
+/// The spans are valid, equally long and apart. Nothing else uses them meanwhile.
+pub type Kernel = unsafe fn(Span, Span, Merge);
+
+/// The operator is chosen here, outside a loop that vectorises.
+#[inline(always)]
+pub fn kernel<T: Number>(reduction: Reduction) -> Kernel {
+    #[inline(always)]
+    fn extreme<T: Number>(first: T, second: T, first_wins: bool) -> T {
+        let is_nan = first.partial_cmp(&first).is_none();
+        if first_wins | is_nan { first } else { second }.canonical()
+    }
+    // SAFETY: a kernel's conditions are those of the loop.
+    unsafe {
+        match reduction {
+            // With one NaN these commute, to the bit.
+            Reduction::Sum => |new, old, _| combine(new, old, |a: T, b| a.plus(b).canonical()),
+            Reduction::Product => |new, old, _| combine(new, old, |a: T, b| a.times(b).canonical()),
+            Reduction::Min => |new, old, merge| in_order(new, old, merge, |a: T, b| extreme(a, b, a <= b)),
+            Reduction::Max => |new, old, merge| in_order(new, old, merge, |a: T, b| extreme(a, b, a >= b)),
+            Reduction::And => |new, old, _| combine(new, old, |a: u8, b| a & b),
+            Reduction::Or => |new, old, _| combine(new, old, |a: u8, b| a | b),
+            Reduction::Xor => |new, old, _| combine(new, old, |a: u8, b| a ^ b),
+        }
+    }
+}
+
+/// # Safety
+/// As for a [`Kernel`].
+#[inline(always)]
+pub unsafe fn in_order<T: Pod>(new: Span, old: Span, merge: Merge, operation: impl Fn(T, T) -> T) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match merge {
+            Merge::Before => combine(new, old, |old, new| operation(new, old)),
+            _ => combine(new, old, operation),
+        }
+    }
+}
+
+/// A piece lies wherever its packet does.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+/// # Safety
+/// As for a [`Kernel`].
+#[inline(always)]
+unsafe fn combine<T: Pod>(new: Span, old: Span, operation: impl Fn(T, T) -> T) {
+    #[inline(always)]
+    fn each<T: Pod>(new: &[Unaligned<T>], old: &mut [Unaligned<T>], operation: impl Fn(T, T) -> T) {
+        old.iter_mut().zip(new).for_each(|(old, new)| old.0 = operation(old.0, new.0));
+    }
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn each_wide<T: Pod>(new: &[Unaligned<T>], old: &mut [Unaligned<T>], operation: impl Fn(T, T) -> T) {
+        each(new, old, operation)
+    }
+    let elements =
+        |span: Span| std::ptr::slice_from_raw_parts_mut(span.start.cast(), span.len / size_of::<T>());
+    // SAFETY: the caller's promise, and any bytes make a `T`.
+    let (new, old) = unsafe { (&*elements(new), &mut *elements(old)) };
+    #[cfg(target_arch = "x86_64")]
+    if size_of_val(new) >= 128 && is_x86_feature_detected!("avx2") {
+        // SAFETY: the CPU has the feature.
+        return unsafe { each_wide(new, old, operation) };
+    }
+    each(new, old, operation)
+}

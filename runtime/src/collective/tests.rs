@@ -1,0 +1,253 @@
+//! Runs the schedules of whole jobs in one process, and counts those of jobs too large to run.
+
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+
+use super::background::{Schedule, Step};
+use super::reduce::Operands;
+use super::select::Grouping;
+use super::steps::{Merge, even};
+use super::{Team, agreement, alltoall, gather, number, reduce, scan};
+use crate::memory::Span;
+use crate::placement::Hosts;
+use crate::protocol::Context;
+
+type Placement = fn(usize) -> usize;
+const ONE_HOST: Placement = |_| 0;
+
+fn hosts(size: usize, host_of: Placement) -> Rc<Hosts> {
+    Hosts::new((0..size).map(|rank| (host_of(rank), String::new()))).into()
+}
+
+fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Team {
+    Team::new(Context::WORLD, rank, (0..hosts.size()).collect(), hosts.clone(), oversubscribed)
+}
+
+const NAMES: [&str; 9] =
+    ["allreduce", "reduce", "reduce_scatter", "scan", "exscan", "allgather", "gather", "scatter", "alltoall"];
+
+/// `one` is a block of `len` bytes. `all` and `more` have one for each rank.
+fn schedule(
+    name: &str,
+    team: &Team,
+    root: usize,
+    grouping: Grouping,
+    [one, all, more]: [Span; 3],
+) -> Schedule {
+    let (mut schedule, group, operands) =
+        (Schedule::default(), team.group(), Operands { element: 8, grouping });
+    let steps = &mut schedule;
+    match name {
+        "barrier" => agreement::barrier(steps, group, one),
+        "allreduce" => reduce::allreduce(steps, team, one, operands),
+        "reduce" => reduce::reduce(steps, team, root, one, operands),
+        "reduce_scatter" => reduce::reduce_scatter(steps, team, all, one, operands),
+        "scan" => scan::scan(steps, group, one),
+        "exscan" => scan::exscan(steps, group, one),
+        "allgather" => gather::allgather(steps, team, one, even(all, one.len), one.len),
+        "gather" | "scatter" => gather::rooted(steps, group, root, one, all, name == "gather"),
+        _ => alltoall::alltoall(steps, group, all, more, one.len),
+    }
+    schedule.steps.push_back(Step::Settle);
+    schedule
+}
+
+/// No send finishes before its receive, as on a link without credit.
+fn simulate(mut schedules: Vec<Schedule>, combine: fn(u64, u64) -> u64) {
+    let mut sends = HashMap::<(usize, usize), VecDeque<(Span, bool)>>::new();
+    // For each rank: its awaited send, its posted ones, and its receive.
+    let mut waits = vec![(false, 0, None); schedules.len()];
+    let mut moved = true;
+    while std::mem::take(&mut moved) {
+        for (rank, schedule) in schedules.iter_mut().enumerate() {
+            if let Some((from, into)) = waits[rank].2 {
+                let Some((data, posted)) = sends.entry((from, rank)).or_default().pop_front() else {
+                    continue;
+                };
+                assert_eq!(data.len, Span::after(into, 0).len);
+                // SAFETY: the spans lie in the test's vectors and the schedules' memory.
+                unsafe { into.fill_from(data) };
+                (waits[rank].2, moved) = (None, true);
+                if posted { waits[from].1 -= 1 } else { waits[from].0 = false }
+            }
+            let settles = matches!(schedule.steps.front(), Some(Step::Settle));
+            if waits[rank].0 || (settles && waits[rank].1 > 0) {
+                continue;
+            }
+            let Some(step) = schedule.steps.pop_front() else { continue };
+            moved = true;
+            let mut start = |(to, data): (usize, Span), posted| {
+                (data.len > 0)
+                    .then(|| sends.entry((rank, to)).or_default().push_back((data, posted)))
+                    .is_some()
+            };
+            match step {
+                Step::Transfer { send, receive } => {
+                    (waits[rank].0, waits[rank].2) =
+                        (start(send, false), Some(receive).filter(|it| it.1.len > 0))
+                }
+                Step::Post(to, data) => waits[rank].1 += usize::from(start((to, data), true)),
+                Step::Settle => {}
+                // SAFETY: as above.
+                Step::Merge(from, into, Merge::Replace) => unsafe { into.fill_from(from) },
+                // SAFETY: as above.
+                Step::Merge(from, into, merge) => unsafe { number::in_order(from, into, merge, combine) },
+            }
+        }
+    }
+    assert!(schedules.iter().all(|schedule| schedule.steps.is_empty()), "the ranks are deadlocked");
+}
+
+/// Tells any two orders and groupings apart.
+fn scramble(first: u64, second: u64) -> u64 {
+    (first.rotate_left(7) ^ second).wrapping_mul(0x2545_f491_4f6c_dd1d)
+}
+
+/// Composes maps of the form `a x + b`, which is associative but does not commute.
+fn compose(first: u64, second: u64) -> u64 {
+    let [[a, b], [c, d]] = [first | 1 << 32, second | 1 << 32].map(|map| [(map >> 32) as u32, map as u32]);
+    u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
+}
+
+/// The pairing that `allreduce` has always had.
+fn paired(mut values: Vec<u64>) -> u64 {
+    let seats = 1 << values.len().ilog2();
+    (seats..values.len())
+        .for_each(|rank| values[rank - seats] = scramble(values[rank - seats], values[rank]));
+    values.truncate(seats);
+    while values.len() > 1 {
+        values = values.chunks(2).map(|pair| scramble(pair[0], pair[1])).collect();
+    }
+    values[0]
+}
+
+#[test]
+fn every_schedule_agrees_with_a_serial_reference() {
+    let mut random = fastrand::Rng::with_seed(12);
+    let placements: [Placement; 5] =
+        [ONE_HOST, |rank| rank / 4, |rank| rank / 3, |rank| rank % 3, |rank| rank];
+    for round in 0..2500 {
+        let (name, size) =
+            (NAMES[round % NAMES.len()], [random.usize(1..40), 1 << random.u32(..6)][round % 2]);
+        let (root, hosts) = (random.usize(..size), hosts(size, placements[random.usize(..5)]));
+        let oversubscribed = hosts.count() == 1 && random.bool();
+        let len = [0, 1, 5, 129, 1025, 2049, 40_000, 150_000][random.usize(..if size > 5 { 6 } else { 8 })];
+        let (grouping, combine): (_, fn(u64, u64) -> u64) = match (name, random.u8(..3)) {
+            ("allreduce" | "reduce", 0) => (Grouping::Fixed, scramble),
+            ("allreduce", 1) | ("scan" | "exscan", _) => (Grouping::InRankOrder, compose),
+            _ => (Grouping::Free, u64::wrapping_add),
+        };
+        let mut words = |len| Vec::from_iter((0..len).map(|_| random.u64(..) | 1 << 32));
+        let many = if ["allreduce", "reduce", "scan", "exscan"].contains(&name) { 0 } else { size * len };
+        let before = Vec::from_iter((0..size).map(|_| [words(len), words(many), vec![0; many]]));
+        let mut after = before.clone();
+        let schedules = after.iter_mut().enumerate().map(|(rank, memory)| {
+            let spans = memory.each_mut().map(|words| Span::of_mut(words));
+            schedule(name, &team(rank, &hosts, oversubscribed), root, grouping, spans)
+        });
+        simulate(schedules.collect(), combine);
+
+        let reduced = |ranks: usize, of: usize, first: usize| {
+            let column = |index| before[..ranks].iter().map(move |memory| memory[of][index]);
+            Vec::from_iter((first..first + len).map(|index| match grouping {
+                Grouping::Fixed => paired(column(index).collect()),
+                _ => column(index).reduce(combine).unwrap(),
+            }))
+        };
+        let joined = |of: usize, block: usize| {
+            Vec::from_iter(before.iter().flat_map(|memory| &memory[of][block * len..][..len]).copied())
+        };
+        for (rank, (before_here, after)) in before.iter().zip(after).enumerate() {
+            let mut expected = before_here.clone();
+            match name {
+                "reduce" | "gather" if rank != root => {}
+                "exscan" if rank == 0 => {}
+                "allreduce" | "reduce" => expected[0] = reduced(size, 0, 0),
+                "reduce_scatter" => expected[0] = reduced(size, 1, rank * len),
+                "scan" => expected[0] = reduced(rank + 1, 0, 0),
+                "exscan" => expected[0] = reduced(rank, 0, 0),
+                "allgather" | "gather" => expected[1] = joined(0, 0),
+                "scatter" => expected[0] = before[root][1][rank * len..][..len].into(),
+                _ => expected[2] = joined(1, rank),
+            }
+            assert!(
+                after == expected,
+                "round {round}: {name} of {len} on rank {rank} of {size}, {grouping:?}"
+            );
+        }
+    }
+}
+
+/// The peer and the bytes of each send, and the number of steps that wait. No memory is touched.
+fn count(name: &str, team: &Team, grouping: Grouping, len: usize) -> (Vec<(usize, usize)>, usize) {
+    let at = |place: usize, len| Span { start: (place << 44) as *mut u8, len };
+    let spans = [at(1, len), at(2, len * team.size()), at(3, len * team.size())];
+    let (mut sends, mut steps) = (Vec::new(), 0);
+    for step in schedule(name, team, team.size() / 3, grouping, spans).steps {
+        match step {
+            Step::Transfer { send: (to, data), receive } if data.len + receive.1.len > 0 => {
+                sends.push((to, data.len));
+                steps += 1;
+            }
+            Step::Post(to, data) => sends.push((to, data.len)),
+            _ => {}
+        }
+    }
+    (sends, steps)
+}
+
+fn some_ranks(size: usize, host_of: Placement) -> impl Iterator<Item = Team> {
+    let hosts = hosts(size, host_of);
+    let ranks = (0..size).step_by(size / 13 + 1).chain([1, size / 3, size - 1]);
+    ranks.map(move |rank| team(rank, &hosts, false))
+}
+
+#[test]
+fn a_long_allreduce_sends_about_twice_its_size() {
+    const LEN: usize = 16 << 20;
+    for size in [2usize, 3, 8, 48, 64, 1000, 1024, 16_383, 16_384] {
+        let limit = if size.is_power_of_two() { 2.1 } else { 3.6 };
+        for team in some_ranks(size, ONE_HOST) {
+            let sent: usize =
+                count("allreduce", &team, Grouping::Fixed, LEN).0.iter().map(|send| send.1).sum();
+            assert!(sent >= LEN && sent as f64 <= limit * LEN as f64, "{sent} bytes from one of {size}");
+        }
+    }
+}
+
+#[test]
+fn short_collectives_take_a_logarithmic_number_of_steps() {
+    for (size, host_of) in [64usize, 1000, 1024, 16_384]
+        .into_iter()
+        .flat_map(|size| [(size, ONE_HOST), (size, |rank| rank / 16)])
+    {
+        for team in some_ranks(size, host_of) {
+            for name in NAMES.into_iter().chain(["barrier"]) {
+                let (sends, steps) = count(name, &team, Grouping::Fixed, 8);
+                let most = 2 * size.ilog2() as usize + 3;
+                assert!(steps > 0 && steps.max(sends.len()) <= most, "{name} on {size}: {steps} steps");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_host_sends_its_data_over_the_network_as_one() {
+    let table: [(&str, usize, Placement, Grouping, usize, f64); 7] = [
+        // One rank's data in each of log 64 steps, where each of its 16 ranks would send as much.
+        ("allreduce", 1024, |rank| rank / 16, Grouping::Fixed, 8, 6.0),
+        ("allreduce", 1024, |rank| rank % 64, Grouping::Free, 8, 6.0),
+        ("allreduce", 1024, |rank| rank / 16, Grouping::Fixed, 1 << 20, 2.0),
+        ("allreduce", 1024, |rank| rank % 64, Grouping::Free, 1 << 20, 2.0),
+        ("allreduce", 768, |rank| rank / 12, Grouping::InRankOrder, 1 << 20, 2.0),
+        ("reduce", 1024, |rank| rank % 64, Grouping::Free, 1 << 20, 2.0),
+        ("allgather", 1024, |rank| rank / 16, Grouping::Free, 8, 1024.0),
+    ];
+    for (name, size, host_of, grouping, len, limit) in table {
+        let hosts = hosts(size, host_of);
+        let sends =
+            hosts.ranks(1).iter().flat_map(|&rank| count(name, &team(rank, &hosts, false), grouping, len).0);
+        let crossing: usize = sends.filter(|&(to, _)| host_of(to) != 1).map(|send| send.1).sum();
+        assert!(crossing > 0 && crossing as f64 <= limit * len as f64, "{name} of {len}: {crossing} bytes");
+    }
+}
