@@ -51,9 +51,10 @@ run: build
 	@"$(CARGO_TARGET_DIR)"/release/spmd-report html "$(SPMD_RESULTS)"/*.csv -o "$(SPMD_RESULTS)"/report.html
 
 # For flags: make compare ARGS='--only latency,put'. A peer that is missing is named in the table.
-compare: build
+compare: packages
 	@launch/packages compare $(if $(findstring --softroce,$(ARGS)),softroce) || true
-	cargo build --release -p spmd-compare
+	@launch/testbeds/peers "$(CARGO_TARGET_DIR)"/peers || true
+	cargo build --release -p spmd-bench -p spmd-report -p spmd-compare
 	"$(CARGO_TARGET_DIR)"/release/spmd-compare $(ARGS)
 
 # All of the workspace is named, so that this shares its build with `make test`.

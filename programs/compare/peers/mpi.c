@@ -55,9 +55,6 @@ static void puts_with_flush(long calls) {
     }
 }
 
-/* MPICH's MPI_STATUSES_IGNORE is a pointer that GCC takes for an array of no elements. */
-static MPI_Status *volatile no_statuses = MPI_STATUSES_IGNORE;
-
 static void send_windows(long calls) {
     MPI_Request pending[WINDOW];
     while (calls--) {

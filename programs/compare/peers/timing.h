@@ -18,6 +18,9 @@ typedef void Loop(long calls);
 
 static int rank, ranks;
 
+/* MPICH's MPI_STATUSES_IGNORE is a pointer that GCC takes for an array of no elements. */
+static MPI_Status *volatile __attribute__((unused)) no_statuses = MPI_STATUSES_IGNORE;
+
 static inline void fail(const char *why) {
     fprintf(stderr, "rank %d: %s\n", rank, why);
     MPI_Abort(MPI_COMM_WORLD, 1);

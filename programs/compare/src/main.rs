@@ -128,7 +128,7 @@ fn compare(args: Args) -> Result<()> {
     if !heats.iter().all(on_verbs) {
         let mut mpis = args.peer_mpi;
         mpis.push((setting("MPICC").unwrap_or("mpicc".into()), mpirun));
-        peers = peers::find(&mpis, scratch.path(), &mut contest.notes)?;
+        peers = peers::find(&mpis, &home.with_file_name("peers"), scratch.path(), &mut contest.notes)?;
     }
     let perftest = perftest::version();
     if heats.iter().any(on_verbs) {

@@ -19,7 +19,8 @@ const YIELD: &str =
 /// Open MPI would yield by itself if the allocation had fewer slots than cores.
 const SPIN: &str = "OMPI_MCA_mpi_yield_when_idle=0";
 
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: [(&str, &str); 5] = [
+    ("loops.c", include_str!("../peers/loops.c")),
     ("timing.h", include_str!("../peers/timing.h")),
     ("mpi.c", include_str!("../peers/mpi.c")),
     ("bare.c", include_str!("../peers/bare.c")),
@@ -37,6 +38,7 @@ const USUAL_MPIS: [(&str, &str); 4] = [
 #[derive(Clone, Copy, PartialEq)]
 enum Program {
     Mpi,
+    Loops,
     CacheLine,
     Memcpy,
 }
@@ -50,17 +52,32 @@ pub struct Peer {
     launcher: Launcher,
 }
 
-/// Takes the first MPI of each family from `given`, then from the usual places.
-pub fn find(given: &[(String, String)], folder: &Path, notes: &mut Vec<String>) -> Result<Vec<Peer>> {
+/// Takes the first MPI of each family from `given`, then from the usual places, then from `fetched`.
+pub fn find(
+    given: &[(String, String)],
+    fetched: &Path,
+    folder: &Path,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Peer>> {
     for (name, text) in SOURCES {
         fs::write(folder.join(name), text).map_err(|cause| format!("cannot write {name}: {cause}"))?;
     }
-    let mut families = vec![
+    // An MPI belongs to the first whose macro it has.
+    let families = [
+        (
+            "#define OMPI_MAJOR_VERSION 5",
+            "Open MPI 5",
+            &[("Open MPI 5 ob1", OB1), ("Open MPI 5 UCX", UCX)][..],
+        ),
         ("#define OPEN_MPI ", "Open MPI", &[("Open MPI ob1", OB1), ("Open MPI UCX", UCX)][..]),
+        ("#define MPICH_VERSION \"5", "MPICH 5", &[("MPICH 5", "")][..]),
         ("#define MPICH_VERSION ", "MPICH", &[("MPICH", "")][..]),
     ];
-    let mut peers = Vec::new();
+    let (mut peers, mut missing) = (Vec::new(), Vec::from(families));
+    let fetched = ["openmpi", "mpich"]
+        .map(|name| ["mpicc", "mpirun"].map(|tool| text_of(&fetched.join(name).join("bin").join(tool))));
     let candidates = given.iter().map(|(cc, run)| (cc.as_str(), run.as_str())).chain(USUAL_MPIS);
+    let candidates = candidates.chain(fetched.iter().map(|[cc, run]| (cc.as_str(), run.as_str())));
     for (index, (mpicc, mpirun)) in candidates.enumerate() {
         let probe = compile(mpicc, folder, "-E -dM probe.c");
         let (macros, launcher) = match probe.and_then(|macros| Ok((macros, Launcher::new(mpirun, None)?))) {
@@ -68,7 +85,8 @@ pub fn find(given: &[(String, String)], folder: &Path, notes: &mut Vec<String>) 
             Err(why) if index < given.len() => return Err(format!("{why}\nCheck MPICC and --peer-mpi.")),
             Err(_) => continue,
         };
-        let Some(family) = families.iter().position(|family| macros.contains(family.0)) else { continue };
+        let family = families.iter().find(|family| macros.contains(family.0));
+        let Some(family) = missing.iter().position(|wanted| Some(wanted) == family) else { continue };
         let mut add = |source: &str, entries: &[(&'static str, &'static str, Program)]| {
             compile(mpicc, folder, &format!("-O2 -Wall -o {source}-{index} {source}.c"))?;
             let executable = folder.join(format!("{source}-{index}"));
@@ -78,21 +96,26 @@ pub fn find(given: &[(String, String)], folder: &Path, notes: &mut Vec<String>) 
             }
             Result::<()>::Ok(())
         };
-        let variants = families.remove(family).2.iter();
-        add("mpi", &Vec::from_iter(variants.map(|&(name, settings)| (name, settings, Program::Mpi))))?;
+        let variants = missing.remove(family).2;
+        for (source, program) in [("mpi", Program::Mpi), ("loops", Program::Loops)] {
+            add(source, &Vec::from_iter(variants.iter().map(|&(name, settings)| (name, settings, program))))?;
+        }
         // The bare loops are the same under any MPI, so the first builds them.
-        if !families.is_empty() {
+        if missing.len() + 1 == families.len() {
             add("bare", &[("cache line", OB1, Program::CacheLine), ("memcpy", OB1, Program::Memcpy)])?;
         }
     }
-    let missing = families.iter().map(|family| family.1);
+    let missing = missing.iter().map(|family| family.1);
     notes
         .extend(missing.map(|name| format!("{name} was not found. Name it with `--peer-mpi MPICC,MPIRUN`.")));
     Ok(peers)
 }
 
 fn compile(mpicc: &str, folder: &Path, arguments: &str) -> Result<String> {
-    let output = Command::new(mpicc).args(words(arguments)).current_dir(folder).output();
+    let mut compiler = Command::new(mpicc);
+    // conda-forge's wrappers ask for a compiler that they don't bring.
+    compiler.envs(["OMPI_CC", "MPICH_CC"].map(|name| (name, crate::setting(name).unwrap_or("cc".into()))));
+    let output = compiler.args(words(arguments)).current_dir(folder).output();
     let output = output.map_err(|cause| format!("cannot run {mpicc}: {cause}"))?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into()),
@@ -107,7 +130,10 @@ impl Peer {
 
     pub fn enters(&self, heat: &Heat) -> bool {
         match self.program {
-            Program::Mpi => heat.layout != Layout::Hosts && heat.test != Test::Testalign,
+            Program::Mpi => {
+                heat.layout != Layout::Hosts && !matches!(heat.test, Test::Testalign | Test::Loops)
+            }
+            Program::Loops => heat.test == Test::Loops,
             Program::CacheLine => heat.goals.iter().any(|goal| goal.case == Case::Latency),
             Program::Memcpy => heat.test == Test::Testalign,
         }
@@ -115,22 +141,25 @@ impl Peer {
 
     /// Returns the readings and, for an MPI, its version.
     pub fn run(&self, heat: &Heat, limit: Duration) -> Result<(Vec<Reading>, Option<String>), Failure> {
-        let test = match self.program {
-            Program::Mpi => format!("{:?}", heat.test).to_lowercase(),
-            Program::CacheLine => "line".into(),
-            Program::Memcpy => "memcpy".into(),
+        let (rounds, sizes) =
+            (heat.rounds, String::from_iter(heat.sizes().iter().map(|bytes| format!(" {bytes}"))));
+        let arguments = match self.program {
+            Program::Mpi => format!("{:?} {rounds}{sizes}", heat.test).to_lowercase(),
+            Program::Loops => format!("{rounds}{}", heat.loop_words()),
+            Program::CacheLine => format!("line {rounds}{sizes}"),
+            Program::Memcpy => format!("memcpy {rounds}{sizes}"),
         };
         let waiting = if heat.layout == Layout::Oversubscribed { YIELD } else { SPIN };
         let mut command = words(&format!("env {} {waiting}", self.settings));
-        command.extend([text_of(&self.executable), test, heat.rounds.to_string()]);
-        command.extend(heat.sizes().iter().map(u64::to_string));
+        command.push(text_of(&self.executable));
+        command.extend(words(&arguments));
         let output = self.launcher.run(heat.layout, &command, limit)?;
         let readings = Vec::from_iter(output.lines().filter_map(|line| reading(self.name, line)));
         if readings.is_empty() {
             return Err(format!("it printed no figure:\n{output}").into());
         }
         let version = output.lines().find_map(|line| line.strip_prefix("version "));
-        let version = version.filter(|_| self.program == Program::Mpi);
+        let version = version.filter(|_| matches!(self.program, Program::Mpi | Program::Loops));
         Ok((readings, version.map(|version| words(version).join(" "))))
     }
 }

@@ -18,6 +18,9 @@ pub enum Case {
     Barrier,
     Broadcast,
     Crowded,
+    Collectives,
+    Messages,
+    CrowdedCollectives,
     VerbsLatency,
     VerbsPackets,
     VerbsBandwidth,
@@ -32,6 +35,8 @@ pub enum Test {
     Testalign,
     Barrier,
     Broadcast,
+    /// Those that the goals name, from `peers/loops.rs` and `loops.c`.
+    Loops,
     /// Ping-pong at two round counts, for its packets.
     Packets,
 }
@@ -104,6 +109,23 @@ impl Heat {
         self
     }
 
+    /// Adds rows of [`Test::Loops`].
+    fn loops(self, case: Case, names: &[&'static str], sizes: &[u64], target: f64) -> Self {
+        names.iter().fold(self, |heat, &name| {
+            let title = match (case, name) {
+                (Case::CrowdedCollectives, _) => format!("{name}, 8 ranks on 2 cores"),
+                _ => name.into(),
+            };
+            let title = title.replace("_barrier", ", then barrier").replace('_', " ");
+            heat.rows(case, &title, (name, Memory::Heap), sizes, AtMost(target))
+        })
+    }
+
+    /// The words that select the loops.
+    pub fn loop_words(&self) -> String {
+        String::from_iter(self.goals.iter().map(|goal| format!(" {}:{}", goal.operation, goal.bytes)))
+    }
+
     pub fn sizes(&self) -> Vec<u64> {
         self.distinct(|goal| goal.bytes)
     }
@@ -119,7 +141,7 @@ impl Heat {
 
 /// The heats of the cases in `only`, or of all if it is empty.
 pub fn heats(only: &[Case], emulated: bool) -> Vec<Heat> {
-    let mut heats = if emulated { Vec::new() } else { shared_memory() };
+    let mut heats = if emulated { Vec::new() } else { [shared_memory(), loops()].concat() };
     heats.extend(verbs(emulated));
     for heat in &mut heats {
         heat.goals.retain(|goal| only.is_empty() || only.contains(&goal.case));
@@ -172,6 +194,44 @@ fn shared_memory() -> Vec<Heat> {
         often(broadcast("broadcast", Pair, 30, Case::Broadcast, &[MIB, 3_000_000, 16 * MIB], 0.8)),
         barrier("barrier, 8 ranks on 2 cores", Oversubscribed, 10_000, Case::Crowded, 1.0),
         broadcast("broadcast, 8 ranks on 2 cores", Oversubscribed, 30, Case::Crowded, &[MIB], 1.0),
+    ]
+}
+
+fn loops() -> Vec<Heat> {
+    use Case::{Collectives, CrowdedCollectives, Messages};
+    use Layout::{Oversubscribed, Pair};
+    let heat = |name, layout, rounds| Heat::new(name, Test::Loops, layout, rounds);
+    let others = ["alltoall", "alltoallv", "reduce", "scatter", "scan"];
+    vec![
+        Heat { repeats: 3, ..heat("short loops", Pair, 20_000) }
+            .loops(Collectives, &["allreduce"], &[8, 200, KIB], 0.8)
+            .loops(Collectives, &["allreduce_max_i32"], &[3000], 0.8)
+            .loops(Collectives, &["allgather"], &[8, 4 * KIB], 0.8)
+            .loops(Collectives, &["broadcast_barrier", "gather_barrier"], &[8], 0.8)
+            .loops(Collectives, &others, &[8, KIB], 0.8)
+            .loops(Messages, &["round_trip_any"], &[8], 0.8)
+            .loops(Messages, &["scope"], &[8, 4 * KIB], 0.8),
+        Heat { repeats: 3, ..heat("medium loops", Pair, 1000) }
+            .loops(Collectives, &["allreduce"], &[20_000, 64 * KIB], 0.8)
+            .loops(Collectives, &["allreduce_max_i32"], &[200_000], 0.8)
+            .loops(Collectives, &others, &[64 * KIB], 0.8)
+            .loops(Messages, &["round_trip_named"], &[32 * KIB], 0.9),
+        heat("long loops", Pair, 50)
+            .loops(Collectives, &["allreduce"], &[MIB, 16 * MIB], 0.5)
+            .loops(Collectives, &["allgather"], &[MIB], 0.8)
+            .loops(Collectives, &others, &[MIB], 0.8),
+        heat("short loops, 8 ranks", Oversubscribed, 1000).loops(
+            CrowdedCollectives,
+            &["allreduce", "allgather"],
+            &[8, 64 * KIB],
+            0.9,
+        ),
+        heat("long loops, 8 ranks", Oversubscribed, 20).loops(
+            CrowdedCollectives,
+            &["allreduce"],
+            &[4 * MIB],
+            0.9,
+        ),
     ]
 }
 

@@ -13,7 +13,7 @@ const HEADING: &str = "\
 
 pub fn table(heats: &[Heat], figures: &[Figure]) -> String {
     let mut goals = Vec::from_iter(heats.iter().flat_map(|heat| heat.goals.iter().map(move |g| (heat, g))));
-    goals.sort_by_key(|(_, goal)| (goal.case, goal.memory));
+    goals.sort_by_key(|(_, goal)| (goal.case, goal.memory, goal.operation));
     let mut text = String::from(HEADING);
     for (heat, goal) in goals {
         let figures = figures.iter().filter(|f| f.heat == heat.name && f.reading.bytes == goal.bytes);
