@@ -16,6 +16,7 @@ mod pattern;
 mod rejected;
 mod sizes;
 pub mod soak;
+mod teams;
 
 pub use context::Options;
 

@@ -113,6 +113,14 @@ mod model {
     }
 }
 
+/// Bruck's algorithm and the trees start at 16 ranks.
+#[test]
+fn shm_collectives_of_19_ranks() {
+    let outcome = conform(Route::Shm, 19, "--effort brief teams collectives");
+    assert_passed(&outcome, "teams::sendrecv_and_recv_vec");
+    assert_passed(&outcome, "collectives::even_blocks");
+}
+
 fn flood(route: Route, ranks: usize, words: &str) {
     let outcome = conform(route, ranks, &format!("flood {words}"));
     assert_passed(&outcome, "flood::short_messages_to_a_sleeper");

@@ -6,6 +6,7 @@
 
 mod atomics;
 mod broadcast;
+mod collectives;
 mod counters;
 mod credits;
 mod errors;
@@ -23,6 +24,7 @@ mod reductions;
 mod regions;
 mod routes;
 mod scopes;
+mod teams;
 mod visibility;
 mod waits;
 #[cfg(target_arch = "x86_64")]
@@ -54,6 +56,8 @@ const GROUPS: &[&[Case]] = &[
     random::CASES,
     broadcast::CASES,
     reductions::CASES,
+    teams::CASES,
+    collectives::CASES,
     atomics::CASES,
     limit::CASES,
     flood::CASES,

@@ -1,0 +1,116 @@
+//! Who is in a team, and whose messages it gets.
+
+use spmd::{ErrorKind, Reduction, Result};
+
+use super::{Case, case};
+use crate::context::Context;
+use crate::sizes::PER_PROTOCOL;
+use crate::teams::{assert_members, in_each, on};
+
+pub const CASES: &[Case] = &[
+    case!(one_for_each_host),
+    case!(sendrecv_and_recv_vec),
+    case!(wildcards_stay_in_their_team),
+    case!(a_later_team_gets_no_leftovers),
+    case!(collectives_pass_a_wildcard_receive),
+];
+
+fn one_for_each_host(cx: &Context) -> Result<()> {
+    let host = cx.world.host_team()?;
+    let mut leaders = vec![0; cx.size];
+    cx.world.allgather(&[host.world_rank(0).unwrap()], &mut leaders)?;
+    assert_members(cx, &host, (0..cx.size).filter(|&rank| leaders[rank] == leaders[cx.me]));
+    assert_eq!((0..cx.size).filter(|&rank| leaders[rank] == rank).count(), cx.options.hosts);
+    assert_eq!(host.send(host.size(), 0, &[0u8]).unwrap_err().kind(), ErrorKind::NoSuchRank);
+    Ok(())
+}
+
+fn sendrecv_and_recv_vec(cx: &Context) -> Result<()> {
+    in_each(cx, |ranks| {
+        let (me, size) = (ranks.me, ranks.size);
+        let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+        let brief = if ranks.team.is_some() { &[41][..] } else { &[0, 33_001] };
+        for &len in cx.by_effort(brief, &PER_PROTOCOL, &PER_PROTOCOL) {
+            let (pattern, mut into) = (ranks.pattern.of(len), vec![0; len + 1]);
+            let mine = pattern.of(me).bytes(len);
+            let status = on!(ranks.sendrecv(next, &mine, previous, &mut into, 3))?;
+            assert_eq!((status.source, status.tag, status.bytes), (previous, 3, len));
+            pattern.of(previous).check(&into[..len], "sendrecv");
+
+            if me == 0 {
+                on!(ranks.send(size - 1, 4, &mine))?;
+            }
+            if me == size - 1 {
+                if len % 2 == 1 {
+                    let error = on!(ranks.recv_vec::<u16>(0, 4)).unwrap_err();
+                    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+                }
+                let (status, data) = on!(ranks.recv_vec::<u8>(None, 4))?;
+                assert_eq!((status.source, status.tag, status.bytes, data.len()), (0, 4, len, len));
+                pattern.of(0).check(&data, "recv_vec");
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The same ranks send with the same tag in the world and in two teams, and each receive takes any.
+fn wildcards_stay_in_their_team(cx: &Context) -> Result<()> {
+    let (world, pattern) = (cx.world, cx.fresh_pattern());
+    let (same, reversed) = (world.split(0, 0)?, world.split(0, cx.last - cx.me)?);
+    let message = |team: usize, from: usize| [pattern.of(team).word(from)];
+    let (in_world, mut word) = (message(0, cx.me), [0]);
+    world.scope(|scope| {
+        scope.send(cx.next, 5, &in_world);
+        // Only a scope is sure not to wait for the receive, so a team's messages go one way.
+        if cx.me == 0 {
+            same.send(cx.last, 5, &message(1, 0))?;
+            reversed.send(0, 5, &message(2, 0))?;
+        }
+        if cx.me == cx.last {
+            world.probe(None, None)?;
+            assert_eq!(same.probe(None, None)?.source, 0);
+            assert_eq!((same.recv(None, None, &mut word)?.source, word), (0, message(1, 0)));
+            assert_eq!(reversed.probe(None, None)?.source, cx.last);
+            assert!(same.try_probe(None, None)?.is_none());
+        }
+        assert_eq!((world.recv(None, None, &mut word)?.source, word), (cx.previous, message(0, cx.previous)));
+        assert!(world.try_probe(None, None)?.is_none());
+        if cx.me == cx.last {
+            assert_eq!((reversed.recv(None, None, &mut word)?.source, word), (cx.last, message(2, 0)));
+        }
+        Ok(())
+    })
+}
+
+fn a_later_team_gets_no_leftovers(cx: &Context) -> Result<()> {
+    let earlier = cx.world.split(0, 0)?;
+    earlier.send(cx.me, 0, &[1u8])?;
+    drop(earlier);
+    let (later, mut byte) = (cx.world.split(0, 0)?, [0u8]);
+    later.sendrecv(cx.me, &[2], cx.me, &mut byte, 0)?;
+    assert_eq!(byte, [2]);
+    Ok(())
+}
+
+fn collectives_pass_a_wildcard_receive(cx: &Context) -> Result<()> {
+    let (world, mut stray) = (cx.world, [0usize; 64]);
+    world.scope(|scope| {
+        let receive = scope.recv(None, None, &mut stray);
+        let team = world.split(0, 0)?;
+        let (mut word, mut all) = ([cx.me], vec![0; cx.size]);
+        team.sendrecv(cx.next, &[cx.me], cx.previous, &mut word, 0)?;
+        assert_eq!(word, [cx.previous]);
+        world.broadcast(0, &mut word)?;
+        assert_eq!(team.allreduce_one(Reduction::Sum, word[0])?, cx.last * cx.size);
+        world.alltoall(&vec![cx.me; cx.size], &mut all)?;
+        assert_eq!(all, Vec::from_iter(0..cx.size));
+        scope.barrier().wait()?;
+        assert!(!receive.is_done(), "the receive took another call's message");
+        world.barrier()?;
+        world.send(cx.next, 9, &[cx.me])?;
+        let (status, data) = receive.wait()?;
+        assert_eq!((status.source, status.tag, data[0]), (cx.previous, 9, cx.previous));
+        Ok(())
+    })
+}

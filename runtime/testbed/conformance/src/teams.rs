@@ -1,0 +1,70 @@
+//! Seeded random teams, each with what a serial reference needs to know of it.
+
+use spmd::{Result, Team};
+
+use crate::context::Context;
+use crate::pattern::Pattern;
+
+/// The whole job, or a team.
+pub struct Ranks<'a> {
+    pub cx: &'a Context<'a>,
+    pub team: Option<&'a Team<'a>>,
+    pub name: &'static str,
+    pub me: usize,
+    pub size: usize,
+    /// The same on all members, and different in each team.
+    pub pattern: Pattern,
+}
+
+/// Calls a method that `World` and `Team` both have.
+macro_rules! on {
+    ($ranks:ident.$($call:tt)*) => {
+        match $ranks.team {
+            Some(team) => team.$($call)*,
+            None => $ranks.cx.world.$($call)*,
+        }
+    };
+}
+pub(crate) use on;
+
+/// Splits at random into at most `colours` teams, and checks who ends up where.
+fn split<'a>(parent: &Ranks<'a>, colours: u64) -> Result<Team<'a>> {
+    let pattern = parent.pattern.of(usize::MAX);
+    let colour = |rank: usize| usize::MAX - (pattern.word(2 * rank) % colours) as usize;
+    // Few keys, so that some are equal.
+    let key = |rank: usize| pattern.word(2 * rank + 1) as usize % 4;
+    let team = on!(parent.split(colour(parent.me), key(parent.me)))?;
+    let mut members = Vec::from_iter((0..parent.size).filter(|&rank| colour(rank) == colour(parent.me)));
+    members.sort_by_key(|&rank| (key(rank), rank));
+    let in_world = |rank| parent.team.map_or(Some(rank), |parent| parent.world_rank(rank));
+    assert_members(parent.cx, &team, members.into_iter().flat_map(in_world));
+    Ok(team)
+}
+
+#[track_caller]
+pub fn assert_members(cx: &Context, team: &Team, expected: impl IntoIterator<Item = usize>) {
+    let members = Vec::from_iter((0..=team.size()).map_while(|rank| team.world_rank(rank)));
+    assert_eq!(members, Vec::from_iter(expected));
+    assert_eq!((members.len(), members[team.rank()]), (team.size(), cx.me));
+}
+
+/// Runs `body` on the whole job, and then on teams of every kind. Collective.
+pub fn in_each(cx: &Context, body: impl Fn(&Ranks) -> Result<()>) -> Result<()> {
+    fn ranks<'a>(cx: &'a Context, team: Option<&'a Team>, name: &'static str) -> Ranks<'a> {
+        let (me, size) = team.map_or((cx.me, cx.size), |team| (team.rank(), team.size()));
+        let first = team.and_then(|team| team.world_rank(0)).unwrap_or(0);
+        Ranks { cx, team, name, me, size, pattern: cx.fresh_pattern().of(first) }
+    }
+    let world = ranks(cx, None, "the world");
+    let team = split(&world, 1)?;
+    let shuffled = ranks(cx, Some(&team), "a shuffled team");
+    let team = split(&shuffled, 2)?;
+    let half = ranks(cx, Some(&team), "a half");
+    let team = split(&half, 2)?;
+    let quarter = ranks(cx, Some(&team), "a quarter");
+    let team = on!(shuffled.host_team())?;
+    let host = ranks(cx, Some(&team), "a host");
+    let team = on!(quarter.split(cx.me, 0))?;
+    let alone = ranks(cx, Some(&team), "a team of one");
+    [&world, &shuffled, &half, &quarter, &host, &alone].into_iter().try_for_each(body)
+}
