@@ -24,16 +24,19 @@ faults! { shm, Route::Shm =>
     error panic exit_zero exit_three kill error_in_scope panic_in_scope
     other_collective other_length other_region early_return silence never_sends
     other_broadcast_length other_root reduce_in_broadcast
+    other_call_in_team other_broadcast_long_ago barrier_in_scope call_in_operation leaves_team
     caught_panic_in_scope caught_panic_in_exclusive
 }
 
-faults! { mpi, Route::Mpi => error exit_zero kill error_in_scope panic_in_scope other_collective }
+faults! { mpi, Route::Mpi =>
+    error exit_zero kill error_in_scope panic_in_scope other_collective other_broadcast_long_ago
+}
 
 #[cfg(feature = "verbs")]
 faults! { model, Route::Model => error exit_zero kill error_in_scope panic_in_scope other_collective }
 
 #[cfg(feature = "verbs")]
-faults! { mixed_model, Route::MixedModel(2) => kill caught_panic_in_scope other_collective }
+faults! { mixed_model, Route::MixedModel(2) => kill caught_panic_in_scope other_collective other_call_in_team }
 
 #[test]
 fn data_never_reaches_another_collective() {

@@ -56,6 +56,16 @@ enum Fault {
     OtherRoot,
     /// Calls allreduce while the others broadcast
     ReduceInBroadcast,
+    /// Scans in a team while its other member calls allreduce
+    OtherCallInTeam,
+    /// As the root, broadcasts more than the others once, and then makes 100 more broadcasts
+    OtherBroadcastLongAgo,
+    /// Starts a scope's barrier while the others call the blocking one
+    BarrierInScope,
+    /// Calls the runtime from the operation of allreduce_with
+    CallInOperation,
+    /// Returns Ok while its team calls allreduce
+    LeavesTeam,
     /// Returns Ok while rank 0 waits for its message
     NeverSends,
     /// Returns Ok while the others call barrier
@@ -84,8 +94,11 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
     println!("rank {me} is ready");
     await_signal(&options.go);
 
-    if fault == Fault::OtherBroadcastOfAPair {
-        return Ok(broadcast_in_two_camps(world, options.culprit)?);
+    match fault {
+        Fault::OtherBroadcastOfAPair => return Ok(broadcast_in_two_camps(world, options.culprit)?),
+        Fault::OtherBroadcastLongAgo => return Ok(broadcast_far_ahead(world, options.culprit)?),
+        Fault::OtherCallInTeam | Fault::LeavesTeam => return Ok(fail_in_team(world, options)?),
+        _ => {}
     }
     if me != options.culprit {
         match fault {
@@ -102,7 +115,13 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
                 world.barrier()?
             }
             Fault::NeverSends => _ = world.recv(options.culprit, 7, &mut received)?,
-            Fault::OtherCollective | Fault::EarlyReturn | Fault::Silence => world.barrier()?,
+            Fault::CallInOperation => {
+                world.allreduce_with(&mut [1u8], u8::max)?;
+                world.barrier()?
+            }
+            Fault::OtherCollective | Fault::BarrierInScope | Fault::EarlyReturn | Fault::Silence => {
+                world.barrier()?
+            }
             // Ranks must be ended inside the runtime and outside it.
             _ if me < 2 => world.barrier()?,
             _ => sleep_for_ever(),
@@ -138,12 +157,24 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         Fault::CaughtPanicInExclusive => catching(|| region.exclusive(|_| panic!("the input is mouldy")))?,
         Fault::RepeatedPackets => receive_stream(world)?,
         Fault::StrayCompletion => catching(|| receive_stream(world))?,
-        Fault::OtherBroadcastOfAPair => unreachable!("all ranks have taken it above"),
+        Fault::OtherBroadcastOfAPair
+        | Fault::OtherBroadcastLongAgo
+        | Fault::OtherCallInTeam
+        | Fault::LeavesTeam => unreachable!("all ranks have taken it above"),
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
         Fault::OtherLength => _ = world.region::<u8>(2000)?,
         Fault::OtherRegion => spare.free()?,
         Fault::OtherBroadcastLength => world.broadcast(0, &mut [0u8; 2000])?,
-        Fault::OtherRoot => world.broadcast(me, &mut [0u8; 1000])?,
+        Fault::OtherRoot => {
+            // A root waits for nobody.
+            world.broadcast(me, &mut [0u8; 1000])?;
+            world.barrier()?
+        }
+        Fault::BarrierInScope => world.scope(|scope| scope.barrier().wait())?,
+        Fault::CallInOperation => world.allreduce_with(&mut [1u8], |first, second| {
+            _ = world.try_probe(None, None);
+            first.max(second)
+        })?,
         Fault::ReduceInBroadcast => world.allreduce(Reduction::Sum, &mut [0u8; 1000])?,
         Fault::EarlyReturn | Fault::NeverSends => return Ok(()),
         Fault::Silence => sleep_for_ever(),
@@ -169,8 +200,7 @@ fn receive_stream(world: &World) -> spmd::Result<()> {
     Ok(())
 }
 
-/// At 4 ranks with culprit 1, ranks 0 and 2 each agree with the rank before, and the tree joins them.
-/// Only the data's tag then keeps rank 2 from taking what belongs to another call.
+/// The root's data would fit the pair's slices. Only its tag keeps them from taking it.
 fn broadcast_in_two_camps(world: &World, culprit: usize) -> spmd::Result<()> {
     let in_pair = (culprit..culprit + 2).contains(&world.rank());
     let mut data = vec![0u8; if in_pair { 200 } else { 100 }];
@@ -179,6 +209,36 @@ fn broadcast_in_two_camps(world: &World, culprit: usize) -> spmd::Result<()> {
         println!("rank {} carried on", world.rank());
     }
     world.barrier()
+}
+
+/// The root's later broadcasts would fit the call in which the others wait.
+fn broadcast_far_ahead(world: &World, root: usize) -> spmd::Result<()> {
+    let is_root = world.rank() == root;
+    world.broadcast(root, &mut vec![0u8; if is_root { 16 } else { 8 }])?;
+    if !is_root {
+        println!("rank {} carried on", world.rank());
+    }
+    (0..100).try_for_each(|_| world.broadcast(root, &mut [0u8; 8]))?;
+    world.barrier()?;
+    println!("rank {} carried on", world.rank());
+    Ok(())
+}
+
+/// The team is the culprit and the next rank, so its numbers are not the job's.
+fn fail_in_team(world: &World, options: &Options) -> spmd::Result<()> {
+    let place = world.rank().checked_sub(options.culprit).filter(|&place| place < 2);
+    let team = world.split(place.is_some().into(), 0)?;
+    match (place, options.fault) {
+        (Some(0) | None, Fault::LeavesTeam) => return Ok(()),
+        (None, _) => world.barrier()?,
+        (Some(0), _) => {
+            team.scan(Reduction::Sum, &mut [0u8; 8])?;
+            world.barrier()?
+        }
+        _ => team.allreduce(Reduction::Sum, &mut [0u8; 8])?,
+    }
+    println!("rank {} carried on", world.rank());
+    Ok(())
 }
 
 fn sleep_for_ever() -> ! {

@@ -29,6 +29,13 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "other-broadcast-length" => &["broadcast (1000 bytes", "broadcast (2000 bytes"],
         "other-root" => &["root 0", "root 1"],
         "reduce-in-broadcast" => &["broadcast (1000 bytes", "allreduce (1000 bytes, sum of u8"],
+        "other-call-in-team" => {
+            &["of a team of 2", "scan (8 bytes", "allreduce (8 bytes", "on rank 1", "on rank 2"]
+        }
+        "other-broadcast-long-ago" => &["broadcast (8 bytes", "broadcast (16 bytes"],
+        "barrier-in-scope" => &["a scope's barrier on rank 1", "is barrier on|but barrier on"],
+        "call-in-operation" => &["rank 1 on ", "allreduce_with"],
+        "leaves-team" => &["allreduce", "rank 1, whose program has ended"],
         "never-sends" => &["a receive with tag 7", "rank 1, whose program has ended"],
         "early-return" => &["barrier", "rank 1"],
         "silence" => &["timeout|timed out", "rank 1"],
