@@ -104,6 +104,11 @@ impl Mismatch {
         let offset = found.iter().zip(&expected).position(|(a, b)| a != b)?;
         Some(Self { origin, offset, expected: expected[offset], found: found[offset] })
     }
+
+    /// For a number that lies `bytes` into an array.
+    pub fn after(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
 }
 
 /// What the checks of all ranks found. See [`Bench::verdict`](crate::Bench::verdict).
@@ -145,6 +150,7 @@ mod tests {
         let found = u64::from_ne_bytes([0, 0, 9, 0, 0, 0, 0, 0]);
         let expected = Mismatch { origin: 1, offset: 2, expected: 0, found: 9 };
         assert_eq!(Mismatch::in_number(1, 0, found), Some(expected));
+        assert_eq!(expected.after(16), Mismatch { offset: 18, ..expected });
     }
 
     #[test]

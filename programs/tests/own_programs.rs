@@ -2,6 +2,9 @@
 //! in which that happens.
 
 #[allow(dead_code)]
+#[path = "../collectives.rs"]
+mod collectives;
+#[allow(dead_code)]
 #[path = "../pipebcast.rs"]
 mod pipebcast;
 mod support;
@@ -10,6 +13,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
 
+use clap::ValueEnum;
+use collectives::{Case, Operation, Trial, Values};
 use spmd::{Plan, Topology};
 use spmd_bench::{Bench, Measurement, Program, Result};
 use spmd_harness::Job;
@@ -24,11 +29,13 @@ const LATE: usize = 2;
 fn main() -> ExitCode {
     match env::var(AS_PROGRAM).as_deref() {
         Ok("faulty") => return spmd_bench::run(Program::new("faulty", &[]), lose_a_byte),
+        Ok("checks") => return spmd_bench::run(Program::new("checks", &[]), damage_each_collective),
         Ok(_) => return spmd_bench::run(Program::new("late_rank", &[]), broadcast_to_a_late_rank),
         Err(_) => {}
     }
     let this = job(env::current_exe().unwrap().to_str().unwrap(), "--transport shm").ranks(3);
     a_lost_byte_fails_the_run(this.clone().env(AS_PROGRAM, "faulty"));
+    unrecorded(this.clone().env(AS_PROGRAM, "checks")).assert_success();
     a_late_rank_lengthens_the_broadcast(this.env(AS_PROGRAM, "late_rank"));
     println!("test own_programs ... ok");
     ExitCode::SUCCESS
@@ -69,6 +76,28 @@ fn a_lost_byte_fails_the_run(job: Job) {
     let gets = [(0, Some(true)), (1, Some(true)), (2, Some(false))];
     assert_eq!((rows[0], &rows[1..]), ((1, None), &gets[..]));
     assert_eq!(run.rows[0].transport.as_deref(), Some("shm"));
+}
+
+/// collectives' own check must notice a call that did nothing, and one wrong bit in any element.
+fn damage_each_collective(bench: &mut Bench, _: Args) -> Result<()> {
+    let world = bench.world();
+    for &operation in Operation::value_variants() {
+        let (mut input, mut output) = ([0.0; 12], [0.0; 12]);
+        let case = Case::new(operation, size_of_val(&input), world.size());
+        let (mut trial, values) = (Trial::new(world, case, &mut input, &mut output), Values::fresh(bench));
+        trial.fill(&values);
+        let noticed = world.allreduce_one(spmd::Reduction::Max, u8::from(trial.check(&values).is_some()))?;
+        assert_eq!(noticed, 1, "{operation}");
+        trial.iteration()?;
+        for index in 0..trial.result().len() {
+            assert_eq!(trial.check(&values), None, "{operation}");
+            let right = trial.result()[index];
+            trial.result()[index] = right.next_up();
+            assert!(trial.check(&values).is_some(), "{operation}, element {index}");
+            trial.result()[index] = right;
+        }
+    }
+    Ok(())
 }
 
 /// Times pipebcast's own iteration.

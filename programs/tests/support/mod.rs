@@ -10,6 +10,7 @@ use std::{env, fs};
 use spmd_harness::{Job, Outcome, TempDir, scratch};
 use spmd_record::{Row, Run};
 
+pub const COLLECTIVES: &str = env!("CARGO_BIN_EXE_collectives");
 pub const DOCTOR: &str = env!("CARGO_BIN_EXE_spmd-doctor");
 pub const LINKSCAN: &str = env!("CARGO_BIN_EXE_linkscan");
 pub const OFFLOAD: &str = env!("CARGO_BIN_EXE_offload");
