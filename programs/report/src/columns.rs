@@ -20,7 +20,7 @@ use Kind::{Count, Flag, Word};
 fn settings_of(program: &str) -> Option<&'static [(&'static str, Kind)]> {
     Some(match program {
         "pingpong" => &[("memory", Word), ("touch", Flag)],
-        "putget" => &[("memory", Word)],
+        "putget" | "collectives" => &[("memory", Word)],
         "testalign" => &[("memory", Word), ("alignment", Count)],
         "pipebcast" => &[("concurrent", Flag), ("topology", Word), ("pipe_bytes", Count), ("root", Count)],
         "testbarrier" => &[],
@@ -110,6 +110,14 @@ pub fn work_of(row: &Row) -> Result<Option<Work>, String> {
     let traffic = number(row, "dram_read_bytes")?.zip(number(row, "dram_write_bytes")?);
     let dram_bytes = traffic.map(|(read, written)| read + written);
     Ok(Some(Work { flops, model_bytes, dram_bytes, efficiency: number(row, "efficiency")? }))
+}
+
+/// Zero if the row has no bus bandwidth.
+pub fn bus_factor_of(row: &Row) -> Result<f64, String> {
+    if !row.program.trim().eq_ignore_ascii_case("collectives") {
+        return Ok(0.0);
+    }
+    Ok(number(row, "bus_factor")?.unwrap_or(0.0))
 }
 
 fn number(row: &Row, column: &str) -> Result<Option<f64>, String> {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use spmd_record::{Error, Row};
 use walkdir::WalkDir;
 
-use crate::columns::{case_of, keyword, plausible, text, work_of};
+use crate::columns::{bus_factor_of, case_of, keyword, plausible, text, work_of};
 use crate::output::{note, printable};
 use crate::study::{Case, Point, Run, Study};
 use crate::{Result, units};
@@ -134,8 +134,9 @@ impl Loader {
         } else if let Some(median_ns) = plausible("median_ns", row.median_ns)? {
             let min_ns = plausible("min_ns", row.min_ns)?.unwrap_or(median_ns);
             let p99_ns = plausible("p99_ns", row.p99_ns)?.unwrap_or(median_ns);
-            let work = work_of(&row)?.map(Box::new);
-            run.points.push(Point { case, rank: row.rank, peer: row.peer, min_ns, median_ns, p99_ns, work });
+            let (bus_factor, work) = (bus_factor_of(&row)?, work_of(&row)?.map(Box::new));
+            let (rank, peer) = (row.rank, row.peer);
+            run.points.push(Point { case, rank, peer, min_ns, median_ns, p99_ns, bus_factor, work });
         } else {
             *self.untimed.entry(file.into()).or_default() += 1;
         }

@@ -57,6 +57,8 @@ pub struct Point {
     pub min_ns: f64,
     pub median_ns: f64,
     pub p99_ns: f64,
+    /// What turns a collective's bandwidth into its bus bandwidth, or 0.
+    pub bus_factor: f64,
     pub work: Option<Box<Work>>,
 }
 
@@ -179,5 +181,9 @@ impl Point {
     /// From the median, like all figures here.
     pub fn bytes_per_s(&self) -> f64 {
         self.case.bytes as f64 * 1e9 / self.median_ns
+    }
+
+    pub fn bus_bytes_per_s(&self) -> f64 {
+        self.bus_factor * self.bytes_per_s()
     }
 }

@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{Folder, PROGRAMS, pingpong, real};
+use support::{Csv, Folder, PROGRAMS, pingpong, real};
 
 /// Launches with uniform noise whose standard deviation is `noise`.
 fn launches(folder: &Folder, side: &str, count: usize, noise: f64, factor: impl Fn(u64) -> f64) {
@@ -103,6 +103,22 @@ fn every_row_of_every_program_is_its_own_measurement() {
         let said = Folder::new().report(&format!("compare \"$runs\"/{program}.csv{{,}}"));
         said.assert(0, &[&format!(" {rows} too noisy")]);
     }
+}
+
+#[test]
+fn collectives_pair_whatever_their_bus_bandwidth() {
+    let folder = Folder::new();
+    for (side, base) in [("old", 1000.0), ("new", 2000.0)] {
+        for launch in 0..3 {
+            let (id, ns) = (format!("{side}{launch}"), base + f64::from(launch));
+            let mut csv = Csv::new("collectives", &id, 2, "memory,bus_factor,bus_bytes_per_s");
+            for memory in ["heap", "buffer"] {
+                csv.row("allreduce", (0, 1), 1024, ns, &format!("{memory},1,{}", 1024e9 / ns));
+            }
+            folder.write(&format!("{side}/{launch}.csv"), csv.text);
+        }
+    }
+    folder.report("compare old new").assert(1, &["allreduce 1 KiB, buffer", "summary: 2 worse"]);
 }
 
 #[test]

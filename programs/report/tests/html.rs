@@ -7,7 +7,7 @@ use std::time::Instant;
 use spmd_harness::skip;
 use support::{Csv, Folder, PROGRAMS, assert_has, pingpong, real, scan};
 
-const FIGURES: [&str; 11] = [
+const FIGURES: [&str; 15] = [
     "pingpong-latency",
     "pingpong-bandwidth",
     "putget-latency",
@@ -15,6 +15,10 @@ const FIGURES: [&str; 11] = [
     "testalign-throughput",
     "pipebcast-time",
     "testbarrier-time",
+    "collectives-time",
+    "collectives-time-2",
+    "collectives-bandwidth",
+    "collectives-bandwidth-2",
     "offload-map",
     "roofline-roofs",
     "linkscan-latency",
@@ -108,6 +112,35 @@ fn the_best_broadcast_is_named_for_each_size() {
         "1 MiB</td><td>linear, pipe 512 B",
     ];
     assert_has(&page_of(&runs), &[rows[0], rows[1], "id=\"pipebcast-time-2\"", "id=\"pipebcast-scaling\""]);
+}
+
+#[test]
+fn collectives_show_their_bus_bandwidth_by_size_and_by_ranks() {
+    let folder = Folder::new();
+    for (ranks, factor) in [(2, 1.0), (4, 1.5)] {
+        let mut csv = Csv::new("collectives", &format!("n{ranks}"), ranks, "memory,bus_factor");
+        for (bytes, ns) in [(8, 500.0), (8192, 1024.0)] {
+            csv.row("allreduce", (0, 1), bytes, ns, &format!("heap,{factor}"));
+            csv.row("exact_sum", (0, 1), bytes, ns, "heap,");
+        }
+        folder.write(&format!("{ranks}.csv"), csv.text);
+    }
+    assert_has(
+        &folder.page(". --svg figures"),
+        &[
+            "4 ranks, shm: the best bus bandwidth is 12 GB/s at 8 KiB, by allreduce, heap.",
+            "allreduce, heap</td><td>500 ns at 8 B</td><td>8 GB/s at 8 KiB",
+            "exact_sum, heap</td><td>500 ns at 8 B</td><td>-",
+        ],
+    );
+    for kind in ["time", "time-2", "scaling-time", "bandwidth", "bandwidth-2", "scaling-bandwidth"] {
+        let svg = folder.read(&format!("figures/collectives-{kind}.svg"));
+        assert_eq!(
+            (svg.contains("allreduce"), svg.contains("exact_sum")),
+            (true, kind.contains("time")),
+            "{kind}"
+        );
+    }
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn every_form_of_every_programs_file_gives_the_same_page() {
 fn files_joined_with_cat_match_their_folder_without_sidecars() {
     let folder = Folder::new();
     let mut joined = String::new();
-    for (program, form) in PROGRAMS.iter().zip([0, 0, 4, 1, 10, 12, 5, 3]) {
+    for (program, form) in PROGRAMS.iter().zip([0, 0, 4, 1, 10, 12, 5, 3, 4]) {
         let csv = real(&format!("{program}.csv"));
         joined += &FORMS[form].1(&csv);
         folder.write(&format!("bare/{program}.csv"), csv);

@@ -1,6 +1,7 @@
 //! What the page says and shows about each program.
 
 mod alignment;
+mod barrier;
 mod broadcast;
 mod collectives;
 mod links;
@@ -62,12 +63,13 @@ impl Section {
 type Describe = fn(&mut Section, &[&Run]) -> Result<()>;
 
 /// In the order of the page.
-const PROGRAMS: [(&str, Describe); 8] = [
+const PROGRAMS: [(&str, Describe); 9] = [
     ("pingpong", sizes::describe),
     ("putget", sizes::describe),
     ("testalign", alignment::describe),
     ("pipebcast", broadcast::describe),
-    ("testbarrier", collectives::describe),
+    ("testbarrier", barrier::describe),
+    ("collectives", collectives::describe),
     ("offload", offload::describe),
     ("roofline", roofline::describe),
     ("linkscan", links::describe),

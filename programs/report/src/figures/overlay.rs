@@ -133,13 +133,16 @@ pub enum Quantity {
     /// With a band up to the 99th percentile.
     TimeAndTail,
     Bandwidth,
+    BusBandwidth,
 }
 
 impl Overlay<'_> {
     pub fn plot(&self, subject: &str, (x_title, x_label): (&str, fn(f64) -> String), y: Quantity) -> Plot {
         let has_band = matches!(y, Quantity::TimeAndTail);
-        let value = |point: &Point| {
-            if matches!(y, Quantity::Bandwidth) { point.bytes_per_s() } else { point.median_ns }
+        let value = |point: &Point| match y {
+            Quantity::Time | Quantity::TimeAndTail => point.median_ns,
+            Quantity::Bandwidth => point.bytes_per_s(),
+            Quantity::BusBandwidth => point.bus_bytes_per_s(),
         };
         let curves = Vec::from_iter(self.lines.iter().map(|(_, track)| {
             (track.curve(value), if has_band { track.curve(|point| point.p99_ns) } else { Vec::new() })
@@ -152,6 +155,7 @@ impl Overlay<'_> {
                 Axis::powers_of_ten("time: median, shaded up to p99", values, units::time)
             }
             Quantity::Bandwidth => Axis::from_zero("bandwidth", values, units::bandwidth),
+            Quantity::BusBandwidth => Axis::from_zero("bus bandwidth", values, units::bandwidth),
         };
         let x = Axis::powers_of_two(x_title, places().map(|place| place.0), x_label);
         let title = [vec![subject], self.shared.clone()].concat().join(" · ");

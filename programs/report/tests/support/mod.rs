@@ -16,8 +16,17 @@ pub const REPORT: &str = env!("CARGO_BIN_EXE_spmd-report");
 pub const RUNS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runs");
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../record/tests/format-1/sample");
 
-pub const PROGRAMS: [&str; 8] =
-    ["pingpong", "putget", "testalign", "pipebcast", "testbarrier", "offload", "roofline", "linkscan"];
+pub const PROGRAMS: [&str; 9] = [
+    "pingpong",
+    "putget",
+    "testalign",
+    "pipebcast",
+    "testbarrier",
+    "offload",
+    "roofline",
+    "linkscan",
+    "collectives",
+];
 
 #[derive(Debug)]
 pub struct Said {
