@@ -61,6 +61,7 @@ plan_scaling() {
     done
     for nodes in "${counts[@]}" "$1"; do
         step "pipebcast-$nodes-nodes" "$nodes" '--iters 10 --sizes 8,64k' pipebcast
+        step "collectives-$nodes-nodes" "$nodes" '--iters 10 --sizes 8,64k' collectives
     done
 }
 

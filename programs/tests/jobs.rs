@@ -104,7 +104,7 @@ fn all_jobs_pass_under_slurm(settings: &str, suite: &[&str]) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(stdout.matches("JobState=COMPLETED").count(), 3, "{stdout}{stderr}");
 
-    for (job_id, expected) in [("1", suite), ("2", &["pipebcast"]), ("3", &["linkscan"])] {
+    for (job_id, expected) in [("1", suite), ("2", &["collectives", "pipebcast"]), ("3", &["linkscan"])] {
         let runs = site.runs(job_id);
         assert_eq!(programs(&runs), expected);
         for sidecar in runs.iter().flat_map(|run| &run.sidecar) {
@@ -145,8 +145,9 @@ fn the_pbs_scripts_run_with_pbs_variables() {
     }
     assert_eq!(programs(&site.runs("suite.head")), SHORT_SUITE);
     assert_eq!(programs(&site.runs("acceptance.head")), ["linkscan"]);
-    let ranks: BTreeSet<_> = site.runs("scaling.head").iter().map(|run| run.rows[0].ranks).collect();
-    assert_eq!(ranks, [2, 4].into());
+    let runs = site.runs("scaling.head");
+    let steps: BTreeSet<_> = runs.iter().map(|run| (&*run.rows[0].program, run.rows[0].ranks)).collect();
+    assert_eq!(steps, [("collectives", 2), ("collectives", 4), ("pipebcast", 2), ("pipebcast", 4)].into());
 }
 
 #[test]
