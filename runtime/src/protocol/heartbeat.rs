@@ -159,6 +159,14 @@ impl Engine {
     }
 
     pub(super) fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
+        // Any wait on a busy host comes here, and a description allocates.
+        let peer = match awaited {
+            Awaited::Probe(source) => source,
+            _ => self.awaited_op(awaited).map(|id| self.ops[id].peer as usize),
+        };
+        if self.size > 1 && peer != Some(self.rank) {
+            return;
+        }
         let (what, peer, needs_program) = self.describe(awaited);
         if needs_program.is_none()
             || !(peer == Some(self.rank) || self.size == 1)
