@@ -78,7 +78,7 @@ fn assert_each_has_a_free_batch(what: &str, batches: &Figures) {
     for (name, counts) in batches {
         println!("{what} in each batch of {name}: {counts:?}");
     }
-    assert_eq!(batches.len(), 14, "there are seven operations on two ranks");
+    assert_eq!(batches.len(), 32, "there are sixteen operations on two ranks");
     let costly = Vec::from_iter(batches.iter().filter(|(_, counts)| least(counts) > 0.0));
     assert!(costly.is_empty(), "{what} in steady state: {costly:?}");
 }

@@ -1,9 +1,9 @@
-//! The small operations, each on 8 bytes between two ranks.
+//! The small operations, between two ranks. Each is on 8 bytes, and a collective on 1 KiB too.
 
 use std::path::Path;
 
 use clap::ValueEnum;
-use spmd::{Region, Result, World};
+use spmd::{Reduction, Region, Result, World};
 
 use crate::{figure, memory};
 
@@ -17,6 +17,17 @@ pub enum Operation {
     Get,
     ScopedPutAndGet,
     Barrier,
+    Broadcast,
+    Allreduce,
+    AllreduceWith,
+    Reduce,
+    ReduceScatter,
+    /// And exscan
+    Scan,
+    /// And scatter
+    Gather,
+    Allgather,
+    Alltoall,
 }
 
 impl Operation {
@@ -56,9 +67,35 @@ impl Operation {
                 })?,
                 Self::Put | Self::Get | Self::ScopedPutAndGet => {}
                 Self::Barrier => world.barrier()?,
+                _ => self.run_collective(world, round)?,
             }
         }
         Ok(())
+    }
+
+    fn run_collective(self, world: &World, round: u64) -> Result<()> {
+        const WORDS: usize = 128;
+        // Every root meets every length.
+        let (len, root) = ([1, WORDS][round as usize % 2], round as usize / 2 % 2);
+        let (out, mut back) = ([round; 2 * WORDS], [round; 2 * WORDS]);
+        match self {
+            Self::Broadcast => world.broadcast(root, &mut back[..len]),
+            Self::Allreduce => world.allreduce(Reduction::Sum, &mut back[..len]),
+            Self::AllreduceWith => world.allreduce_with(&mut back[..len], u64::max),
+            Self::Reduce => world.reduce(root, Reduction::Sum, &mut back[..len]),
+            Self::ReduceScatter => world.reduce_scatter(Reduction::Sum, &out[..2 * len], &mut back[..len]),
+            Self::Scan => {
+                world.scan(Reduction::Sum, &mut back[..len])?;
+                world.exscan(Reduction::Sum, &mut back[..len])
+            }
+            Self::Gather => {
+                world.gather(root, &out[..len], &mut back[..2 * len])?;
+                world.scatter(root, &out[..2 * len], &mut back[..len])
+            }
+            Self::Allgather => world.allgather(&out[..len], &mut back[..2 * len]),
+            Self::Alltoall => world.alltoall(&out[..2 * len], &mut back[..2 * len]),
+            _ => unreachable!("{self:?} is not a collective with data"),
+        }
     }
 }
 
