@@ -74,12 +74,12 @@ pub fn find(
         ("#define MPICH_VERSION ", "MPICH", &[("MPICH", "")][..]),
     ];
     let (mut peers, mut missing) = (Vec::new(), Vec::from(families));
-    let fetched = ["openmpi", "mpich"]
+    let tools = ["openmpi", "mpich"]
         .map(|name| ["mpicc", "mpirun"].map(|tool| text_of(&fetched.join(name).join("bin").join(tool))));
     let candidates = given.iter().map(|(cc, run)| (cc.as_str(), run.as_str())).chain(USUAL_MPIS);
-    let candidates = candidates.chain(fetched.iter().map(|[cc, run]| (cc.as_str(), run.as_str())));
+    let candidates = candidates.chain(tools.iter().map(|[cc, run]| (cc.as_str(), run.as_str())));
     for (index, (mpicc, mpirun)) in candidates.enumerate() {
-        let probe = compile(mpicc, folder, "-E -dM probe.c");
+        let probe = compile(mpicc, folder, words("-E -dM probe.c"));
         let (macros, launcher) = match probe.and_then(|macros| Ok((macros, Launcher::new(mpirun, None)?))) {
             Ok(found) => found,
             Err(why) if index < given.len() => return Err(format!("{why}\nCheck MPICC and --peer-mpi.")),
@@ -87,8 +87,12 @@ pub fn find(
         };
         let family = families.iter().find(|family| macros.contains(family.0));
         let Some(family) = missing.iter().position(|wanted| Some(wanted) == family) else { continue };
+        // conda-forge's MPICH does not record where its library is.
+        let library = Path::new(mpicc).ancestors().nth(2).filter(|prefix| prefix.starts_with(fetched));
+        let rpath = library.map(|prefix| format!("-Wl,-rpath,{}/lib", prefix.display()));
         let mut add = |source: &str, entries: &[(&'static str, &'static str, Program)]| {
-            compile(mpicc, folder, &format!("-O2 -Wall -o {source}-{index} {source}.c"))?;
+            let arguments = words(&format!("-O2 -Wall -o {source}-{index} {source}.c"));
+            compile(mpicc, folder, arguments.into_iter().chain(rpath.clone()).collect())?;
             let executable = folder.join(format!("{source}-{index}"));
             for &(name, settings, program) in entries {
                 let (executable, launcher) = (executable.clone(), launcher.clone());
@@ -111,15 +115,19 @@ pub fn find(
     Ok(peers)
 }
 
-fn compile(mpicc: &str, folder: &Path, arguments: &str) -> Result<String> {
+fn compile(mpicc: &str, folder: &Path, arguments: Vec<String>) -> Result<String> {
     let mut compiler = Command::new(mpicc);
     // conda-forge's wrappers ask for a compiler that they don't bring.
     compiler.envs(["OMPI_CC", "MPICH_CC"].map(|name| (name, crate::setting(name).unwrap_or("cc".into()))));
-    let output = compiler.args(words(arguments)).current_dir(folder).output();
+    let output = compiler.args(&arguments).current_dir(folder).output();
     let output = output.map_err(|cause| format!("cannot run {mpicc}: {cause}"))?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        false => Err(format!("`{mpicc} {arguments}` failed:\n{}", String::from_utf8_lossy(&output.stderr))),
+        false => Err(format!(
+            "`{mpicc} {}` failed:\n{}",
+            arguments.join(" "),
+            String::from_utf8_lossy(&output.stderr)
+        )),
     }
 }
 

@@ -9,8 +9,12 @@ use crate::collective::{Call, CallKind, Collective, Counts, Number, Reduction, R
 use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 
 /// All ranks must make the same collective calls, with the same arguments and lengths, in the same
-/// order. If they don't, the job ends with a message that names both calls. Only `barrier` is sure
-/// to hold the ranks together.
+/// order. If they don't, the job ends with a message that names both calls. That takes a rank
+/// which waits in one of the two: ranks that wait in different teams are simply deadlocked. Only
+/// `barrier` is sure to hold the ranks together.
+///
+/// Where a rank's slices do not fit the blocks, it gets an error, and so does every rank that
+/// expected data from it. Blocks of different lengths are a mismatch.
 #[duplicate_item(Ranks Subteam; [World] [Team<'_>]; [Team<'w>] [Team<'w>])]
 #[allow(clippy::extra_unused_lifetimes, reason = "only a team has one")]
 impl<'w> Ranks {
@@ -90,7 +94,7 @@ impl<'w> Ranks {
     }
 
     /// Reduces `all` over the ranks, and gives each its block of the result in `mine`. Collective.
-    /// If any rank's `all` is not one such block for each rank, all get an error.
+    /// `all` has one such block for each rank.
     pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
         reduction.check::<T>()?;
         let fits = self.check_blocks("reduce_scatter", mine.len(), all.len());
@@ -139,7 +143,7 @@ impl<'w> Ranks {
     }
 
     /// Gives each rank its block of `root`'s `all`. Collective. On other ranks `all` is not read and
-    /// may be empty. If the root's is not one block for each rank, all get an error.
+    /// may be empty.
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
         self.check_rank(root)?;
         let fits =
@@ -150,7 +154,7 @@ impl<'w> Ranks {
     }
 
     /// Sends each rank its block of `send`, and fills `recv` with the blocks for this one, in rank
-    /// order. Collective. If any rank's slices are not one block for each rank, all get an error.
+    /// order. Collective.
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let each = send.len() / self.size();
         let each = if each * self.size() == send.len() { each } else { recv.len() / self.size() };

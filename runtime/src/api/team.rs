@@ -4,7 +4,7 @@ use crate::{Error, Result, Status, World, collective, job};
 /// Some ranks of the job, numbered from 0, with messages and collectives of their own. See
 /// [`World::split`].
 ///
-/// Its messages match no other team's receives. Those that are unreceived when it is dropped are lost.
+/// Its messages match no other team's receives. Those for a rank that has dropped it are lost.
 pub struct Team<'w> {
     world: &'w World,
     team: collective::Team,

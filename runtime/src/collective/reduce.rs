@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::execute::{Combiner, Executor, Refused};
 use super::number::{in_order, kernel};
-use super::select::{Algorithm, Grouping, Kind, SEGMENT, select};
+use super::select::{Algorithm, Grouping, Kind, SEGMENT, Shape, select};
 use super::steps::{Group, Merge, Steps, doublings, even, segments, whole_elements};
 use super::{Call, CallKind, Collective, Number, Reduction, Team, broadcast, gather};
 use crate::memory::Span;
@@ -33,7 +33,9 @@ impl Operands {
     }
 
     #[inline(always)]
-    fn segment(self, ranks: usize) -> usize {
+    fn segment(self, shape: Shape) -> usize {
+        // Where the partner is not running, a half that overflows the ring costs turns on a CPU.
+        let ranks = if shape.oversubscribed { 2 } else { shape.ranks };
         whole_elements((ranks * SEGMENT).min(LONGEST_SEGMENT), self.element)
     }
 }
@@ -190,7 +192,7 @@ impl<'a> Cube<'a> {
 pub fn allreduce(steps: &mut impl Steps, team: &Team, data: Span, operands: Operands) {
     let group = team.group();
     let by_host = select(Kind::Allreduce(operands.grouping), data.len, group.shape) == Algorithm::ByHost;
-    for held in segments(data, operands.segment(group.size())) {
+    for held in segments(data, operands.segment(group.shape)) {
         let mut partial = Partial { held, spare: None };
         match by_host {
             true => allreduce_by_host(steps, team, &mut partial, operands),
@@ -219,7 +221,7 @@ fn reduce_among(
 }
 
 pub fn reduce(steps: &mut impl Steps, team: &Team, root: usize, data: Span, operands: Operands) {
-    let (group, segment) = (team.group(), operands.segment(team.size()));
+    let (group, segment) = (team.group(), operands.segment(team.group().shape));
     let by_host = select(Kind::Reduce(operands.grouping), data.len, group.shape) == Algorithm::ByHost;
     let spare = (group.me != root).then(|| steps.scratch(data.len.min(segment)));
     for held in segments(data, segment) {

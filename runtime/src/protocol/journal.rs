@@ -5,6 +5,7 @@
 //! both have made, and walks back to the one that differs.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -87,15 +88,38 @@ impl Journal {
 
 const REMEDY: &str = "All ranks must make the same collective calls in the same order.";
 
-pub type Journals = FxHashMap<Context, Rc<Journal>>;
+/// A root may leave a collective, and drop its team, before the others find that they differ.
+const REMEMBERED_TEAMS: usize = 16;
+
+#[derive(Default)]
+pub struct Journals {
+    open: FxHashMap<Context, Rc<Journal>>,
+    closed: VecDeque<Rc<Journal>>,
+    /// A rank's later teams have higher contexts.
+    latest: u32,
+}
+
+impl Journals {
+    fn get(&self, team: &Context) -> Option<&Rc<Journal>> {
+        self.open.get(team).or_else(|| self.closed.iter().find(|journal| journal.team == *team))
+    }
+
+    #[inline]
+    pub fn is_closed(&self, team: Context) -> bool {
+        (Context::FIRST_TEAM.0..=self.latest).contains(&team.0) && !self.open.contains_key(&team)
+    }
+}
 
 impl Engine {
     pub fn open_team(&mut self, journal: Rc<Journal>) {
-        self.journals.insert(journal.team, journal);
+        self.journals.latest = journal.team.0;
+        self.journals.open.insert(journal.team, journal);
     }
 
     pub fn close_team(&mut self, team: Context) {
-        self.journals.remove(&team);
+        let Journals { open, closed, .. } = &mut self.journals;
+        closed.truncate(REMEMBERED_TEAMS - 1);
+        open.remove(&team).into_iter().for_each(|journal| closed.push_front(journal));
         self.discard_mailbox(team);
     }
 

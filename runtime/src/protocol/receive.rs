@@ -167,10 +167,17 @@ impl Engine {
         tag: u64,
         message: Unexpected,
     ) {
-        let mailbox = self.mailboxes.of(context);
-        match mailbox.take_receive(source, tag) {
+        match self.mailboxes.of(context).take_receive(source, tag) {
             Some(id) => self.deliver(id, source, tag, message),
-            None => mailbox.push_unexpected(source, tag, message),
+            None => self.keep(source, context, tag, message),
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
+        self.mailboxes.of(context).push_unexpected(source, tag, message);
+        if self.journals.is_closed(context) {
+            self.discard_mailbox(context);
         }
     }
 
@@ -215,11 +222,7 @@ impl Engine {
             if total <= TINY {
                 let mut bytes = [0; TINY];
                 Span::of_mut(&mut bytes).fill_from(payload);
-                self.mailboxes.of(eager.context).push_unexpected(
-                    source,
-                    eager.tag,
-                    Unexpected::Tiny(total as u8, bytes),
-                );
+                self.keep(source, eager.context, eager.tag, Unexpected::Tiny(total as u8, bytes));
             } else {
                 self.peers.get(source).assembly = Assembly::Aside(eager, self.spare.take(total));
                 self.on_more(source, payload);

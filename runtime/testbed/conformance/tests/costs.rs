@@ -195,13 +195,48 @@ fn idle_peers_are_cheap_on_shm() {
 mod model {
     use super::*;
 
+    /// What each rank's NIC counted.
+    fn counts(outcome: &Outcome) -> Figures {
+        let mut counts = Figures::new();
+        for (name, count) in outcome.stderr.split_whitespace().filter_map(|word| word.split_once('=')) {
+            counts.entry(name.into()).or_default().push(count.parse().unwrap());
+        }
+        counts
+    }
+
     fn work_requests(operation: &str, count: usize) -> f64 {
-        let outcome = run(Route::Model, 2, "eager", &format!("repeat {operation} {count}"));
-        assert_eq!(outcome.stderr.matches("strict-verbs counts:").count(), 2);
-        let counts = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
-        let requests =
-            counts.filter(|(name, _)| ["send", "write", "read", "fetch_add", "cmp_swap"].contains(name));
-        requests.map(|(_, count)| count.parse::<f64>().unwrap()).sum()
+        let counts = counts(&run(Route::Model, 2, "eager", &format!("repeat {operation} {count}")));
+        assert_eq!(counts["lid"].len(), 2);
+        ["send", "write", "read", "fetch_add", "cmp_swap"].iter().flat_map(|&name| &counts[name]).sum()
+    }
+
+    /// Headers, and the packets that start and end the job, count against the limits.
+    fn assert_collectives_scale(ranks: usize) {
+        const BYTES: f64 = (1 << 20) as f64;
+        const ROUNDS: f64 = 20.0;
+        let busiest = |words: String, name: &str| {
+            most(&counts(&run(Route::Model, ranks, "lazy", &format!("collective {words}")))[name])
+        };
+        let sent = busiest(format!("allreduce {BYTES} 1"), "bytes") / BYTES;
+        println!("{ranks} ranks: a long allreduce sends {sent:.2} times its size");
+        assert!((1.0..=if ranks.is_power_of_two() { 2.1 } else { 3.6 }).contains(&sent));
+        // Among fewer ranks an all-to-all goes straight to each.
+        for name in ["allreduce", "allgather", "alltoall"].iter().take(if ranks < 16 { 1 } else { 3 }) {
+            let packets = busiest(format!("{name} 8 {ROUNDS}"), "send") / ROUNDS;
+            println!("{ranks} ranks: a short {name} sends {packets:.1} packets");
+            assert!(packets <= 2.0 * (ranks as f64).log2().ceil() + 1.0);
+        }
+    }
+
+    #[test]
+    fn collectives_scale_to_8_ranks() {
+        [7, 8].into_iter().for_each(assert_collectives_scale);
+    }
+
+    #[test]
+    #[ignore = "is slow where ranks outnumber cores"]
+    fn collectives_scale_to_64_ranks() {
+        [16, 48, 64].into_iter().for_each(assert_collectives_scale);
     }
 
     #[test]

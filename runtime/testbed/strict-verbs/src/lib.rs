@@ -46,7 +46,7 @@
 //! | `COUNTS` | 0 | 1: closing a device that was used prints the line below |
 //!
 //! ```text
-//! strict-verbs counts: lid=1 send=0 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=0
+//! strict-verbs counts: lid=1 send=0 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=0 bytes=0
 //! ```
 
 /// Reports a misuse of verbs and aborts.

@@ -20,6 +20,7 @@ pub struct Counts {
     pub cmp_swap: u64,
     pub signalled: u64,
     pub registrations: u64,
+    pub bytes: u64,
 }
 
 /// What all queue pairs use.

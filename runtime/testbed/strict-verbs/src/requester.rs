@@ -85,6 +85,7 @@ impl QueuePair {
             other => violation!("opcode {other} is not modelled"),
         };
         *count += 1;
+        shared.counts.bytes += length;
         let signalled = self.signal_all || flag(Flags::IBV_SEND_SIGNALED);
         shared.counts.signalled += u64::from(signalled);
 

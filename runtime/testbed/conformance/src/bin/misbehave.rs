@@ -58,6 +58,8 @@ enum Fault {
     ReduceInBroadcast,
     /// Scans in a team while its other member calls allreduce
     OtherCallInTeam,
+    /// The same, and then drops the team
+    OtherCallInDroppedTeam,
     /// As the root, broadcasts more than the others once, and then makes 100 more broadcasts
     OtherBroadcastLongAgo,
     /// Starts a scope's barrier while the others call the blocking one
@@ -97,7 +99,9 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
     match fault {
         Fault::OtherBroadcastOfAPair => return Ok(broadcast_in_two_camps(world, options.culprit)?),
         Fault::OtherBroadcastLongAgo => return Ok(broadcast_far_ahead(world, options.culprit)?),
-        Fault::OtherCallInTeam | Fault::LeavesTeam => return Ok(fail_in_team(world, options)?),
+        Fault::OtherCallInTeam | Fault::OtherCallInDroppedTeam | Fault::LeavesTeam => {
+            return Ok(fail_in_team(world, options)?);
+        }
         _ => {}
     }
     if me != options.culprit {
@@ -160,6 +164,7 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         Fault::OtherBroadcastOfAPair
         | Fault::OtherBroadcastLongAgo
         | Fault::OtherCallInTeam
+        | Fault::OtherCallInDroppedTeam
         | Fault::LeavesTeam => unreachable!("all ranks have taken it above"),
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
         Fault::OtherLength => _ = world.region::<u8>(2000)?,
@@ -233,6 +238,7 @@ fn fail_in_team(world: &World, options: &Options) -> spmd::Result<()> {
         (None, _) => world.barrier()?,
         (Some(0), _) => {
             team.scan(Reduction::Sum, &mut [0u8; 8])?;
+            let _kept = Some(team).filter(|_| options.fault == Fault::OtherCallInTeam);
             world.barrier()?
         }
         _ => team.allreduce(Reduction::Sum, &mut [0u8; 8])?,

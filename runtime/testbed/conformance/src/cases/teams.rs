@@ -12,6 +12,7 @@ pub const CASES: &[Case] = &[
     case!(sendrecv_and_recv_vec),
     case!(wildcards_stay_in_their_team),
     case!(a_later_team_gets_no_leftovers),
+    case!(a_dropped_team_holds_up_no_sender).only_if(|cx| cx.size > 1),
     case!(collectives_pass_a_wildcard_receive),
 ];
 
@@ -91,6 +92,16 @@ fn a_later_team_gets_no_leftovers(cx: &Context) -> Result<()> {
     later.sendrecv(cx.me, &[2], cx.me, &mut byte, 0)?;
     assert_eq!(byte, [2]);
     Ok(())
+}
+
+/// The last message is long enough to wait for its receive.
+fn a_dropped_team_holds_up_no_sender(cx: &Context) -> Result<()> {
+    let team = Some(cx.world.split(0, 0)?).filter(|_| cx.me == 0);
+    cx.world.barrier()?;
+    for len in [8, 1000, 200_000] {
+        team.iter().try_for_each(|team| team.send(cx.last, 0, &vec![0u8; len]))?;
+    }
+    cx.world.barrier()
 }
 
 fn collectives_pass_a_wildcard_receive(cx: &Context) -> Result<()> {

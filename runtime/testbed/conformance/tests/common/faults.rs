@@ -29,7 +29,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "other-broadcast-length" => &["broadcast (1000 bytes", "broadcast (2000 bytes"],
         "other-root" => &["root 0", "root 1"],
         "reduce-in-broadcast" => &["broadcast (1000 bytes", "allreduce (1000 bytes, sum of u8"],
-        "other-call-in-team" => {
+        "other-call-in-team" | "other-call-in-dropped-team" => {
             &["of a team of 2", "scan (8 bytes", "allreduce (8 bytes", "on rank 1", "on rank 2"]
         }
         "other-broadcast-long-ago" => &["broadcast (8 bytes", "broadcast (16 bytes"],

@@ -21,6 +21,8 @@ use crate::operations::Operation;
 enum Measurement {
     /// Repeats one operation between two ranks, for the NIC to count
     Repeat { operation: Operation, count: usize },
+    /// Repeats a collective on any number of ranks, for the NIC to count
+    Collective { name: String, bytes: usize, count: usize },
     /// Counts the allocations of every operation between two ranks
     Allocations { count: usize },
     /// Runs every operation between two ranks, with marks for strace
@@ -51,6 +53,9 @@ fn main() -> ExitCode {
     spmd::run(|world| -> Result<(), Box<dyn Error>> {
         match &measurement {
             Measurement::Repeat { operation, count } => operations::repeat(world, *operation, *count)?,
+            Measurement::Collective { name, bytes, count } => {
+                operations::collective(world, name, *bytes, *count)?
+            }
             Measurement::Allocations { count } => operations::count_allocations(world, *count)?,
             Measurement::SystemCalls { count } => operations::mark_for_strace(world, *count)?,
             Measurement::Instructions { rounds, scratch } => instructions::run(world, *rounds, scratch)?,

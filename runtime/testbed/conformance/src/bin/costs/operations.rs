@@ -105,6 +105,18 @@ pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
     region.free()
 }
 
+pub fn collective(world: &World, name: &str, bytes: usize, count: usize) -> Result<()> {
+    let mut mine = vec![1f64; bytes / size_of::<f64>()];
+    let blocks = if name == "allreduce" { 0 } else { world.size() * mine.len() };
+    let (out, mut all) = (vec![1f64; blocks], vec![0f64; blocks]);
+    (0..count).try_for_each(|_| match name {
+        "allreduce" => world.allreduce(Reduction::Sum, &mut mine),
+        "allgather" => world.allgather(&mine, &mut all),
+        "alltoall" => world.alltoall(&out, &mut all),
+        _ => panic!("no collective is called {name}"),
+    })
+}
+
 /// Calls `observe` with the work of each operation in turn, `batches` times after a warm-up.
 fn in_batches(
     world: &World,
