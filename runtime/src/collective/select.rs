@@ -84,7 +84,7 @@ pub fn select(kind: Kind, bytes: usize, shape: Shape) -> Algorithm {
                 ByHost
             } else if to_all && oversubscribed && is_few && bytes <= SHORT_BLOCK {
                 Direct
-            } else if is_short || (!to_all && ranks <= 4) {
+            } else if is_short || (ranks == 2 && bytes <= SEGMENT) || (!to_all && ranks <= 4) {
                 Doubling
             } else {
                 Halving

@@ -22,7 +22,7 @@ const CELLS_AT: usize = 256;
 /// What the rings of one inbox may take together, unless that would make them too short to stream.
 const RING_BUDGET: usize = 3 << 20;
 /// Streaming is fastest when a lap has pushed the old lines out of the cores' own caches.
-const LONGEST_RING: usize = 512 << 10;
+const LONGEST_RING: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -114,7 +114,7 @@ impl Ring {
 
     /// A host of few ranks can afford to take its page faults before the first message.
     pub fn touch_if_long(&self) {
-        if self.cells as usize * CELL >= LONGEST_RING / 2 {
+        if self.cells as usize * CELL >= LONGEST_RING / 4 {
             for cell in (0..self.cells as usize).step_by(4096 / CELL) {
                 std::hint::black_box(self.load_mark(cell, Ordering::Relaxed));
             }

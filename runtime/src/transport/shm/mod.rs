@@ -121,7 +121,7 @@ impl Shm {
     /// Short transfers go in short pieces, so that the reader starts while the writer still copies.
     #[inline]
     pub fn fragment(&self, total: usize) -> usize {
-        (total / 8).next_multiple_of(64).max(4 << 10).min(self.layout.largest_payload())
+        (total / 4).next_multiple_of(64).max(4 << 10).min(self.layout.largest_payload())
     }
 
     /// # Safety

@@ -1,25 +1,25 @@
 //! Chooses how a sender writes long fragments into one ring.
 //!
 //! Ordinary stores are fastest between cores that share a cache. Between others each line has to be
-//! taken back from the reader first, and streaming to memory is twice as fast. A virtual machine's
+//! taken back from the reader first, and streaming to memory is two to four times as fast. A virtual machine's
 //! topology doesn't tell which case it is, and may change, so the sender times both.
 
 use std::time::Instant;
 
 use crate::memory::{self, Span};
 
-/// Shorter fragments belong to messages that feel the latency of memory more than its rate.
-pub const LONG_FRAGMENT: usize = 32 << 10;
+/// Shorter fragments feel the latency of memory more than its rate, and the cost of being timed.
+pub const LONG_FRAGMENT: usize = 4 << 10;
 /// The fragments of one round. Only the last are timed, when a lap has left the ring in a steady state.
 const ROUND: usize = 32;
-const TIMED: usize = 15;
+const TIMED: usize = 7;
 /// One round in so many tries the other way, which keeps the trials below the 99th percentile.
 const TRIAL_EVERY: usize = 128;
 /// One disturbed round can make streaming win, so its first trial comes early.
 const SECOND_LOOK: usize = 3;
-/// Streaming also slows the reader, which the sender's clock doesn't see. On Zen 3 it looks up to
-/// twice as cheap where it loses, and more than that where it wins.
-const STREAMING_HANDICAP: f32 = 2.0;
+/// Streaming also slows the reader, which the sender's clock doesn't see. On Zen it looks up to
+/// three times as cheap where it loses, and more than that where it wins.
+const STREAMING_HANDICAP: f32 = 3.0;
 
 #[derive(Default)]
 pub struct Stores {
