@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::heartbeat::{Awaited, Liveness};
 use super::{Context, Engine};
+use crate::transport::Network;
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 const SPIN_FOR: Duration = Duration::from_millis(2);
@@ -26,6 +27,12 @@ pub struct Backoff {
 }
 
 impl Liveness {
+    /// News ages by an interval at each link of a chain of waiters, so old news is passed on faster.
+    fn ping_interval(&self, idle_time: Duration) -> Duration {
+        let Some(timeout) = self.timeout else { return LONGEST_PING_INTERVAL };
+        LONGEST_PING_INTERVAL.min(timeout / 8) / if idle_time < timeout / 2 { 1 } else { 8 }
+    }
+
     /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
     /// where a rank with nothing to do parks, and its wake-ups take the CPU from those that work, and
     /// from a software NIC.
@@ -85,10 +92,10 @@ impl Engine {
         if waited < SPIN_FOR && !self.liveness.oversubscribed {
             return self.links.look_everywhere();
         }
-        let interval = self
-            .liveness
-            .timeout
-            .map_or(LONGEST_PING_INTERVAL, |timeout| LONGEST_PING_INTERVAL.min(timeout / 8));
+        if let Some(nic) = self.links.any_nic().filter(|_| waited >= SPIN_FOR) {
+            nic.check_events();
+        }
+        let interval = self.liveness.ping_interval(idle_time);
         if was_brief && waited >= SPIN_FOR {
             backoff.asked = waited;
             self.refuse_to_wait_for_itself(awaited);

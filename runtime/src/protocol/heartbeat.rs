@@ -186,12 +186,13 @@ impl Engine {
         self.links.shm().incoming(own as usize).peek().is_some() || self.backlog.contains(&self.rank)
     }
 
-    /// The nearest rank behind this one that is not known to have reached `stage`.
+    /// The nearest rank behind this one that is not known to have reached `stage`: if there is
+    /// one, among those that take no new connection.
     fn first_before(&mut self, stage: Stage) -> Option<usize> {
         let (me, size) = (self.rank, self.size);
-        (1..size)
-            .map(|back| (me + size - back) % size)
-            .find(|&rank| self.peers.get(rank).heartbeat.stage < stage)
+        let behind = (1..size).map(|back| (me + size - back) % size);
+        let linked = behind.clone().filter(|&rank| self.links.is_connected(rank));
+        linked.chain(behind).find(|&rank| self.peers.get(rank).heartbeat.stage < stage)
     }
 
     /// Whether an operation is under way that needs nothing more from a program.
@@ -238,10 +239,15 @@ impl Engine {
                 idle_time.as_secs_f64()
             ));
         }
-        // News ages as it passes along a chain of waiters, so before giving up ask at first hand.
+        // News ages as it passes along a chain of waiters, so before giving up ask all that are in reach.
         if spent >= 0.5 && !heartbeat.unanswered_ping {
-            (0..self.size).for_each(|rank| self.ping(rank));
-        } else if let Some(peer) = peer {
+            for rank in 0..self.size {
+                if self.links.is_connected(rank) {
+                    self.ping(rank);
+                }
+            }
+        }
+        if let Some(peer) = peer {
             self.ping(peer);
         }
     }

@@ -3,9 +3,13 @@
 use std::collections::VecDeque;
 
 use super::Engine;
-use super::ops::{OpId, Step};
+use super::ops::{OpId, ScopeId, Step};
 use super::wire::{Control, Fragment};
-use crate::transport::{Links, Network, Rdma};
+use crate::transport::{Links, Network, Rdma, SHORT_REQUEST};
+
+/// Behind so many transfers in flight, a scope's short ones wait for the next poll or for a full chain.
+const UNCHAINED: usize = 2;
+const CHAIN: usize = 32;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -50,13 +54,24 @@ impl Engine {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn joins_a_chain(&mut self, to: usize, scope: Option<ScopeId>) -> bool {
+        scope.is_some() && self.links.nic().requests_in_flight(to) >= UNCHAINED
+    }
+
     /// Takes the operation's step, now or when there is room.
     #[inline]
     pub(super) fn submit(&mut self, id: OpId) {
         let to = self.ops[id].peer as usize;
         if let Step::Rdma(kind) = self.ops[id].step {
-            if !(self.outbox(to).rdma.is_empty() && self.post_rdma(id, kind)) {
-                self.backlogged_outbox(to).rdma.push_back(id);
+            let is_short = self.ops[id].local.len <= SHORT_REQUEST;
+            let waits = is_short && self.joins_a_chain(to, self.ops[id].scope);
+            if waits || !(self.outbox(to).rdma.is_empty() && self.post_rdma(id, kind)) {
+                let queue = &mut self.backlogged_outbox(to).rdma;
+                queue.push_back(id);
+                if queue.len() == CHAIN || !is_short {
+                    self.drain_rdma(to);
+                }
             }
         } else if !(self.outbox(to).packets.is_empty() && self.post_packets(id)) {
             self.backlogged_outbox(to).packets.push_back(id);
@@ -82,7 +97,6 @@ impl Engine {
     }
 
     fn drain(&mut self, to: usize) -> bool {
-        let mut worked = false;
         let controls = &mut self.peers.get(to).outbox.controls;
         while let Some(&control) = controls.front()
             && try_send_control(&mut self.links, to, control)
@@ -90,21 +104,32 @@ impl Engine {
             self.replies_queued -= usize::from(control.is_awaited());
             controls.pop_front();
         }
-        let queues: [fn(&mut Outbox) -> &mut VecDeque<OpId>; 2] =
-            [|outbox| &mut outbox.rdma, |outbox| &mut outbox.packets];
-        for queue in queues {
-            while let Some(&id) = queue(self.outbox(to)).front() {
-                let before = self.ops[id].moved;
-                let posted = match self.ops[id].step {
-                    Step::Rdma(kind) => self.post_rdma(id, kind),
-                    _ => self.post_packets(id),
-                };
-                worked |= posted || self.ops[id].moved != before;
-                if !posted {
-                    break;
-                }
-                queue(self.outbox(to)).pop_front();
+        self.drain_rdma(to) | self.drain_queue(to, |outbox| &mut outbox.packets)
+    }
+
+    fn drain_rdma(&mut self, to: usize) -> bool {
+        if self.outbox(to).rdma.is_empty() {
+            return false;
+        }
+        self.links.nic().start_chain(to);
+        let worked = self.drain_queue(to, |outbox| &mut outbox.rdma);
+        self.links.nic().post_chain();
+        worked
+    }
+
+    fn drain_queue(&mut self, to: usize, queue: fn(&mut Outbox) -> &mut VecDeque<OpId>) -> bool {
+        let mut worked = false;
+        while let Some(&id) = queue(self.outbox(to)).front() {
+            let before = self.ops[id].moved;
+            let posted = match self.ops[id].step {
+                Step::Rdma(kind) => self.post_rdma(id, kind),
+                _ => self.post_packets(id),
+            };
+            worked |= posted || self.ops[id].moved != before;
+            if !posted {
+                break;
             }
+            queue(self.outbox(to)).pop_front();
         }
         worked
     }

@@ -19,7 +19,7 @@ impl Engine {
     ) -> OpId {
         let id = self.ops.insert(Op::new(Action::Put, Step::Waiting, to, data, scope));
         // It may pass what is queued, since unfinished operations have no order.
-        let by_rdma = self.links.route(to) == Route::Rdma;
+        let by_rdma = self.links.route(to) == Route::Rdma && !self.joins_a_chain(to, scope);
         // SAFETY: the caller's promise.
         if !(by_rdma && unsafe { self.links.nic().try_inline_put(to, data, remote, id) }) {
             self.queue_put(id, remote);

@@ -70,6 +70,15 @@ impl Links {
         self.routes[rank]
     }
 
+    /// Whether a packet would make no new connection, here or inside MPI.
+    pub fn is_connected(&self, rank: usize) -> bool {
+        match self.routes[rank] {
+            Route::Shm(_) => true,
+            Route::Rdma => self.nic.as_ref().is_some_and(|nic| nic.is_connected(rank)),
+            Route::Mpi => self.mpi.as_ref().is_some_and(|mpi| mpi.has_sent_to(rank)),
+        }
+    }
+
     #[inline(always)]
     pub fn nic_atomics(&self) -> bool {
         self.nic_atomics

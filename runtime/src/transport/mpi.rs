@@ -94,6 +94,10 @@ impl MpiLink {
         self.spare.extend(finished.map(|send| send.slot).filter(|slot| !slot.is_empty()));
     }
 
+    pub fn has_sent_to(&self, rank: usize) -> bool {
+        self.sent_to[rank] > 0
+    }
+
     /// Whether MPI still needs calls from this rank to deliver something.
     pub fn is_sending(&self) -> bool {
         !self.sends.is_empty()

@@ -15,6 +15,9 @@ pub use super::verbs::{Verbs as Nic, open, survey};
 #[cfg(not(feature = "verbs"))]
 pub use absent::{Nic, open, survey};
 
+/// Up to here a transfer costs less than its doorbell and its completion, or than finding its key.
+pub const SHORT_REQUEST: usize = 256;
+
 /// Reliable, ordered connections to other ranks. Nothing here blocks.
 pub trait Network {
     fn port(&self) -> &RdmaPort;
@@ -25,6 +28,8 @@ pub trait Network {
 
     /// Starts to connect to `peer`, unless that is done or under way.
     fn connect(&mut self, peer: usize);
+    /// Whether that is so.
+    fn is_connected(&self, peer: usize) -> bool;
     /// A peer whose connection is under way.
     fn connecting(&self) -> Option<usize>;
     /// The next greeting to carry to a peer by other means.
@@ -57,6 +62,14 @@ pub trait Network {
     /// # Safety
     /// `data` is valid and not empty.
     unsafe fn try_inline_put(&mut self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool;
+    /// The transfers with this peer that are not known to have finished.
+    fn requests_in_flight(&self, peer: usize) -> usize;
+    /// Until [`Self::post_chain`], only [`Self::try_rdma`] may be called, for this peer. Its requests
+    /// then go to the NIC together, and take one completion.
+    fn start_chain(&mut self, peer: usize);
+    fn post_chain(&mut self);
+    /// Ends the job if the device has reported a fault. It may take a system call.
+    fn check_events(&mut self);
     /// Whether a finished write may not yet be in its target's memory.
     fn needs_flush(&self) -> bool;
     /// Pushes such writes there. Call until it no longer names a peer that is being flushed.

@@ -1,7 +1,6 @@
 //! The receiving half of the data path.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 
 use rdma_sys::*;
 
@@ -16,6 +15,24 @@ use crate::transport::{Event, Packet};
 
 /// Marks the id of a receive, whose other bits are its slot. A send's id is its peer.
 const RECEIVE: u64 = 1 << 63;
+
+const BATCH: usize = 16;
+
+/// The completions of the latest poll.
+pub struct Polled {
+    entries: [ibv_wc; BATCH],
+    next: usize,
+    count: usize,
+    /// The receive slot of the latest packet.
+    held: u16,
+}
+
+impl Polled {
+    pub fn new() -> Self {
+        // SAFETY: a completion is plain integers.
+        unsafe { std::mem::zeroed() }
+    }
+}
 
 impl Verbs {
     #[inline(always)]
@@ -37,60 +54,90 @@ impl Verbs {
     #[inline(always)]
     pub(super) fn poll(&mut self) -> Option<Event> {
         loop {
-            let mut completion = MaybeUninit::<ibv_wc>::zeroed();
-            // SAFETY: the queue is alive, and a completion is plain integers.
-            let (count, completion) = unsafe {
-                (ibv_poll_cq(self.queues.cq.raw, 1, completion.as_mut_ptr()), completion.assume_init_ref())
-            };
-            if count == 0 {
-                if !self.owing.is_empty() {
-                    self.retry_credits();
+            if self.polled.next == self.polled.count {
+                // SAFETY: the queue is alive, and there is room for so many.
+                let count = unsafe {
+                    ibv_poll_cq(self.queues.cq.raw, BATCH as i32, self.polled.entries.as_mut_ptr())
+                };
+                if count <= 0 {
+                    self.found_nothing(count);
+                    return None;
                 }
-                return None;
+                (self.polled.next, self.polled.count) = (0, count as usize);
             }
-            if count < 0 || completion.status != ibv_wc_status::IBV_WC_SUCCESS {
-                self.failed(count, completion);
+            let completion = &self.polled.entries[self.polled.next % BATCH];
+            let (id, len) = (completion.wr_id, completion.byte_len);
+            if completion.status != ibv_wc_status::IBV_WC_SUCCESS {
+                self.failed();
             }
-            if completion.wr_id & RECEIVE != 0 {
-                return Some(Event::Packet(self.arrived(completion)));
+            if id & RECEIVE == 0 {
+                match self.retire(id as usize) {
+                    Some(token) => return Some(Event::Completed(token)),
+                    None => continue,
+                }
             }
-            if let Some(token) = self.retire(completion.wr_id as usize) {
-                return Some(Event::Completed(token));
+            self.polled.next += 1;
+            let (packet, is_marked) = self.arrived(id as u16, len as usize);
+            if !(is_marked && self.consumes(packet)) {
+                return Some(Event::Packet(packet));
             }
         }
     }
 
     #[inline(always)]
-    fn arrived(&mut self, completion: &ibv_wc) -> Packet {
-        self.held = completion.wr_id as u16;
-        let start = self.slots.slot(self.held).start;
+    fn found_nothing(&mut self, code: i32) {
+        if code < 0 {
+            self.faulty(format_args!("broke its completion queue"));
+        }
+        if !self.owing.is_empty() {
+            self.retry_credits();
+        }
+    }
+
+    #[cold]
+    fn consumes(&mut self, packet: Packet) -> bool {
+        self.on_marked(&packet).then(|| self.release(&packet)).is_some()
+    }
+
+    #[inline(always)]
+    fn arrived(&mut self, slot: u16, len: usize) -> (Packet, bool) {
+        self.polled.held = slot;
+        let start = self.slots.slot(slot).start;
         // SAFETY: every packet starts with a prefix, and the NIC is done with the slot.
         let prefix = unsafe { start.cast::<Prefix>().read() };
-        let (source, len) = (prefix.source(), (completion.byte_len as usize).wrapping_sub(PREFIX));
+        let (source, len) = (prefix.source(), len.wrapping_sub(PREFIX));
         let connection = self.connections.get_mut(source).and_then(Option::as_mut);
         let is_next =
             |connection: &&mut Box<Connection>| connection.packets_received.wrapping_add(1) == prefix.number;
         let Some(connection) = connection.filter(is_next).filter(|_| len <= SLOT - PREFIX) else {
             self.faulty(format_args!("repeated or lost a packet from rank {source} on a reliable connection"))
         };
-        connection.credits += prefix.credits();
+        connection.credits.in_hand += prefix.credits();
         connection.packets_received = prefix.number;
-        Packet { source, header: prefix.header, payload: Span { start: start.wrapping_add(PREFIX), len } }
+        let payload = Span { start: start.wrapping_add(PREFIX), len };
+        (Packet { source, header: prefix.header, payload }, prefix.is_marked())
     }
 
+    /// Retires one request. The completion stays until the request that asked for it is reached.
     #[inline(never)]
     fn retire(&mut self, peer: usize) -> Option<u32> {
-        self.signal_room += 1;
         let connection = self.connections.get_mut(peer).and_then(Option::as_mut);
         let Some((finished, connection)) = connection.and_then(|it| Some((it.signalled.pop()?, it))) else {
             self.faulty(format_args!("reported a completion that was not asked for"))
         };
+        if finished.send_slots > 0 {
+            self.signal_room += 1;
+            self.polled.next += 1;
+        }
         connection.room += finished.send_slots;
         connection.flushes_in_flight -= u32::from(finished.outcome == Outcome::Flushed);
         if let Some(slot) = finished.staging {
-            // SAFETY: the landing place is empty, or lent until the token comes back.
-            unsafe { finished.landing.fill_from(self.slots.slot(slot)) };
-            self.slots.vacant.push(slot);
+            // SAFETY: the landing place is empty, or as long as what was staged and lent until the
+            // token comes back.
+            unsafe {
+                finished.landing.fill_from(Span { len: finished.landing.len, ..self.slots.slot(slot) })
+            };
+            self.slots.give_back(slot);
         }
         match finished.outcome {
             Outcome::Token(token) => Some(token),
@@ -100,27 +147,12 @@ impl Verbs {
 
     #[inline(always)]
     pub(super) fn release(&mut self, packet: &Packet) {
-        self.post_receive(self.held);
-        let (peer, due) = (packet.source, self.window / 2);
-        let connection = self.connection(peer);
-        connection.owed += 1;
-        if connection.owed == due {
-            self.return_credits(peer);
+        self.post_receive(self.polled.held);
+        let credits = &mut self.connection(packet.source).credits;
+        credits.owed += 1;
+        if credits.owed >= credits.due {
+            self.return_credits(packet.source);
         }
-    }
-
-    #[cold]
-    fn return_credits(&mut self, peer: usize) {
-        if self.try_return_credits(peer).is_none() && !self.owing.contains(&peer) {
-            self.owing.push(peer);
-        }
-    }
-
-    #[cold]
-    fn retry_credits(&mut self) {
-        let mut owing = std::mem::take(&mut self.owing);
-        owing.retain(|&peer| self.connection(peer).owed > 0 && self.try_return_credits(peer).is_none());
-        self.owing = owing;
     }
 
     /// Going on would corrupt memory.
@@ -134,11 +166,9 @@ impl Verbs {
 
     /// Only the first failure says anything: the rest are flushes.
     #[cold]
-    fn failed(&self, count: i32, completion: &ibv_wc) -> ! {
-        let device = &self.port.facts.device;
-        if count < 0 {
-            job::abort(format_args!("the completion queue of {device} broke. See `dmesg`."));
-        }
+    fn failed(&mut self) -> ! {
+        self.check_events();
+        let (device, completion) = (&self.port.facts.device, &self.polled.entries[self.polled.next]);
         // SAFETY: the call returns a static C string for any status.
         let status = unsafe { CStr::from_ptr(ibv_wc_status_str(completion.status)) }.to_string_lossy();
         let what = match completion.wr_id & RECEIVE {

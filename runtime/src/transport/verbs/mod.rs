@@ -2,7 +2,12 @@
 
 mod completions;
 mod connection;
+mod credits;
+mod events;
+mod handshake;
 mod objects;
+mod open;
+mod partition;
 mod ports;
 mod registration;
 mod requests;
@@ -12,29 +17,23 @@ mod slots;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+pub use self::open::{open, survey};
+
+use self::completions::Polled;
 use self::connection::Connection;
+use self::credits::Pool;
 use self::objects::{Domain, Queues};
 use self::ports::Port;
 use self::registration::Registrations;
-use self::requests::{PREFIX, Prefix};
+use self::requests::{PREFIX, Work};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
 use super::{
-    Access, Event, Header, MemoryRegion, Network, NicInfo, NicSettings, Packet, Rdma, RdmaPort, RdmaSurvey,
-    RemoteAddress,
+    Access, Event, Header, MemoryRegion, Network, NicInfo, NicSettings, Packet, Rdma, RdmaPort, RemoteAddress,
 };
 use crate::memory::{Arena, Span};
 
 /// Signalled requests in flight over all connections. An overrun would kill the completion queue.
 const SIGNALLED_LIMIT: usize = 1024;
-/// Below this many credits a ping-pong could no longer return them all on its replies.
-const SMALLEST_WINDOW: usize = 4;
-/// Credits travel as one byte.
-const LARGEST_WINDOW: usize = 128;
-
-pub fn survey(settings: &NicSettings) -> RdmaSurvey {
-    let (found, chosen) = ports::find(settings);
-    RdmaSurvey { ports: found.into_iter().map(|port| port.facts).collect(), chosen }
-}
 
 /// Fields drop in order: the connections before the queues and memory that they use.
 pub struct Verbs {
@@ -47,12 +46,13 @@ pub struct Verbs {
     partition_index: u16,
     rank: u32,
     receives: usize,
-    /// Packets that each peer may have on their way here.
-    window: u32,
+    pool: Pool,
     largest_message: usize,
     signal_room: usize,
-    /// The receive slot of the latest packet.
-    held: u16,
+    polled: Polled,
+    /// The peer whose requests are being chained, and those so far.
+    chain: Option<usize>,
+    chained: Vec<Work>,
     connecting: Vec<usize>,
     greetings: VecDeque<(usize, Vec<u8>)>,
     /// Peers whose credits found the send queue full.
@@ -60,53 +60,50 @@ pub struct Verbs {
     to_flush: Vec<usize>,
 }
 
-/// `arena` must outlive the result.
-pub fn open(
-    settings: &NicSettings,
-    rank: usize,
-    size: usize,
-    arena: &mut Arena,
-) -> Result<Box<Verbs>, String> {
-    if size > Prefix::RANKS {
-        return Err(format!("it serves at most {} ranks.", Prefix::RANKS));
+impl Verbs {
+    fn new(
+        port: Port,
+        settings: &NicSettings,
+        rank: usize,
+        size: usize,
+        arena: &mut Arena,
+    ) -> Result<Box<Self>, String> {
+        let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
+        let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
+        let queues = Domain::new(&port, settings)
+            .and_then(|domain| Queues::new(domain, receives, receives + signal_room))
+            .map_err(|cause| {
+                registration::explain(&format!("make queues on {}", port.facts.device), &cause)
+            })?;
+        let mut verbs = Box::new(Self {
+            connections: (0..size).map(|_| None).collect(),
+            slots: Slots::new(&queues.domain, arena, size)?,
+            queues,
+            registrations: Registrations::default(),
+            largest_message: port.link.max_msg_sz as usize,
+            partition_index: partition::choose(&port, settings.partition_key)?,
+            port,
+            settings: settings.clone(),
+            rank: rank as u32,
+            receives,
+            pool: Pool::default(),
+            signal_room,
+            polled: Polled::new(),
+            chain: None,
+            chained: Vec::new(),
+            connecting: Vec::new(),
+            greetings: VecDeque::new(),
+            owing: Vec::new(),
+            to_flush: Vec::new(),
+        });
+        (0..receives as u16).for_each(|slot| verbs.post_receive(slot));
+        Ok(verbs)
     }
-    registration::raise_limit();
-    let (mut found, chosen) = ports::find(settings);
-    let port = found.swap_remove(chosen?);
-    let name = &port.facts.device;
-    let partition_index = settings.partition_key.map_or(Ok(0), |key| {
-        let missing = || format!("{name} is not in partition {key:#x}. Correct or unset SPMD_PKEY.");
-        ports::partition_index(&port, key).ok_or_else(missing)
-    })?;
-    if port.device.max_srq_wr <= 0 {
-        return Err(format!("{name} has no shared receive queues. Use the transport mpi."));
+
+    #[inline(always)]
+    fn connection(&mut self, peer: usize) -> &mut Connection {
+        self.connections[peer].as_mut().expect("traffic implies a connection")
     }
-    let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
-    let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
-    let queues = Domain::new(port.context.clone(), port.has_atomics())
-        .and_then(|domain| Queues::new(domain, receives, receives + signal_room))
-        .map_err(|cause| registration::explain(&format!("make queues on {name}"), &cause))?;
-    let mut verbs = Box::new(Verbs {
-        connections: (0..size).map(|_| None).collect(),
-        slots: Slots::new(&queues.domain, arena, size)?,
-        queues,
-        registrations: Registrations::default(),
-        largest_message: port.link.max_msg_sz as usize,
-        port,
-        settings: settings.clone(),
-        partition_index,
-        rank: rank as u32,
-        receives,
-        window: 0,
-        signal_room,
-        held: 0,
-        connecting: Vec::new(),
-        greetings: VecDeque::new(),
-        owing: Vec::new(),
-        to_flush: Vec::new(),
-    });
-    (0..receives as u16).for_each(|slot| verbs.post_receive(slot));
-    Ok(verbs)
 }
 
 /// The files beside this one have these methods' bodies, under the same names.
@@ -132,6 +129,9 @@ impl Network for Verbs {
         fn release(self: &mut Self, packet: &Packet);
         unsafe fn try_rdma(self: &mut Self, peer: usize, kind: Rdma, local: Span, mr: Option<&MemoryRegion>, remote: RemoteAddress, token: u32) -> Option<usize>;
         unsafe fn try_inline_put(self: &mut Self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool;
+        fn start_chain(self: &mut Self, peer: usize);
+        fn post_chain(self: &mut Self);
+        fn check_events(self: &mut Self);
         fn needs_flush(self: &Self) -> bool;
         fn flush(self: &mut Self, except: Option<usize>) -> Option<usize>;
         fn register_owned(self: &mut Self, span: Span, access: Access) -> Result<u32, String>;
@@ -152,21 +152,21 @@ impl Network for Verbs {
         }
     }
 
-    /// With very many senders more credits are out than there are slots. Should they all be used
-    /// at once, the NICs' receiver-not-ready retries absorb the excess.
+    fn is_connected(&self, peer: usize) -> bool {
+        self.connections[peer].is_some()
+    }
+
+    #[inline(always)]
+    fn requests_in_flight(&self, peer: usize) -> usize {
+        self.connections[peer].as_ref().map_or(0, |connection| connection.in_flight())
+    }
+
     fn plan(&mut self, senders: usize, largest_message: usize) {
-        self.window = (self.receives / senders.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW) as u32;
+        self.pool = Pool::new(self.receives, senders);
         self.largest_message = largest_message;
     }
 
     fn largest_payload(&self) -> usize {
         SLOT.min(self.largest_message) - PREFIX
-    }
-}
-
-impl Verbs {
-    #[inline(always)]
-    fn connection(&mut self, peer: usize) -> &mut Connection {
-        self.connections[peer].as_mut().expect("traffic implies a connection")
     }
 }

@@ -8,8 +8,9 @@ use std::rc::Rc;
 
 use rdma_sys::*;
 
+use super::ports::Port;
 use crate::memory::Span;
-use crate::transport::{Access, MemoryRegion};
+use crate::transport::{Access, MemoryRegion, NicSettings};
 
 pub struct Owned<T> {
     pub raw: *mut T,
@@ -54,13 +55,14 @@ pub struct Domain {
 }
 
 impl Domain {
-    pub fn new(context: Rc<Owned<ibv_context>>, atomics: bool) -> io::Result<Rc<Self>> {
+    pub fn new(port: &Port, _settings: &NicSettings) -> io::Result<Rc<Self>> {
+        let context = port.context.clone();
         // SAFETY: the context is open.
         let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };
         let mut full_access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
             | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ;
-        if atomics {
+        if port.has_atomics() {
             full_access |= ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC;
         }
         Ok(Rc::new(Self { pd, context, full_access }))

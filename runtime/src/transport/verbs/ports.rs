@@ -171,16 +171,6 @@ fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &NicSettin
     Err(format!("no RDMA port is usable: {}.", complaints.join("; ")))
 }
 
-/// Where the port's table has this partition, whether as a full or a limited member.
-pub fn partition_index(port: &Port, key: u16) -> Option<u16> {
-    (0..port.link.pkey_tbl_len).find(|&index| {
-        let mut entry = 0;
-        // SAFETY: the context is open and the index is inside the table.
-        let code = unsafe { ibv_query_pkey(port.context.raw, port.facts.number, index.into(), &mut entry) };
-        code == 0 && (u16::from_be(entry) ^ key) & 0x7fff == 0
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

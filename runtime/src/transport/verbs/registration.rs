@@ -9,13 +9,24 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::Verbs;
 use crate::job;
 use crate::memory::{ByteCount, Span, resource_limit};
-use crate::transport::{Access, MemoryRegion};
+use crate::transport::{Access, MemoryRegion, SHORT_REQUEST};
 
-/// Below this, copying through the staging slots is cheaper than registering once.
-const REGISTER_FROM: usize = 256 << 10;
-/// The same for a slice that a scope lends twice in a row, and so probably again.
-const REGISTER_REPEATED_FROM: usize = 16 << 10;
 const CACHED_REGIONS: usize = 64;
+/// Refusals in a row each leave out more of the next registrations, up to so many.
+const LONGEST_PAUSE: u32 = 1024;
+
+/// The cost model, in nanoseconds, and for each byte. Registering takes what UCX assumes, the wire
+/// is 200 Gbit/s, and a core copies at 10 GB/s, or half that once the data outgrow its cache.
+/// Staging overlaps with the wire, so only the difference is lost.
+fn registering_repays(len: usize, is_repeated: bool) -> bool {
+    const REGISTRATION: (f64, f64) = (16_000.0, 0.06);
+    const WIRE: f64 = 0.04;
+    const CACHE: usize = 4 << 20;
+    /// What a slice that a scope lends twice in a row is taken to get.
+    const USES: f64 = 20.0;
+    let (copy, uses) = (if len <= CACHE { 0.1 } else { 0.2 }, if is_repeated { USES } else { 1.0 });
+    uses * (copy - WIRE) * len as f64 > REGISTRATION.0 + REGISTRATION.1 * len as f64
+}
 
 #[derive(Default)]
 pub struct Registrations {
@@ -24,7 +35,10 @@ pub struct Registrations {
     /// entry is never stale.
     lent: VecDeque<(u32, Rc<MemoryRegion>)>,
     last_lent: (usize, usize),
-    smallest_refused: Option<usize>,
+    /// The registrations still to leave out, and how many the latest refusal cost.
+    paused_for: u32,
+    pause: u32,
+    has_warned: bool,
 }
 
 impl Registrations {
@@ -85,8 +99,7 @@ impl Verbs {
         access: Access,
         scope: Option<u32>,
     ) -> Option<Rc<MemoryRegion>> {
-        // So little is copied faster than it is looked up.
-        if span.len <= 256 { None } else { self.find_or_register(span, access, scope) }
+        if span.len <= SHORT_REQUEST { None } else { self.find_or_register(span, access, scope) }
     }
 
     fn find_or_register(
@@ -103,12 +116,16 @@ impl Verbs {
         }
         let this = (span.start as usize, span.len);
         let repeated = scope.is_some() && std::mem::replace(&mut registrations.last_lent, this) == this;
-        let threshold = if repeated { REGISTER_REPEATED_FROM } else { REGISTER_FROM };
-        if span.len < threshold || registrations.smallest_refused.is_some_and(|refused| span.len >= refused) {
+        if !registering_repays(span.len, repeated) {
+            return None;
+        }
+        if let Some(left) = registrations.paused_for.checked_sub(1) {
+            registrations.paused_for = left;
             return None;
         }
         match self.register(span, access) {
             Ok(mr) => {
+                self.registrations.pause = 0;
                 if let Some(scope) = scope {
                     self.registrations.lent.truncate(CACHED_REGIONS - 1);
                     self.registrations.lent.push_front((scope, mr.clone()));
@@ -116,7 +133,10 @@ impl Verbs {
                 Some(mr)
             }
             Err(reason) => {
-                if self.registrations.smallest_refused.replace(span.len).is_none() {
+                let registrations = &mut self.registrations;
+                registrations.paused_for = registrations.pause;
+                registrations.pause = (2 * registrations.pause).clamp(1, LONGEST_PAUSE);
+                if !std::mem::replace(&mut registrations.has_warned, true) {
                     job::say(format_args!("warning: large transfers are copied, which is slower: {reason}"));
                 }
                 None
@@ -126,5 +146,21 @@ impl Verbs {
 
     pub(super) fn end_scope(&mut self, scope: u32) {
         self.registrations.lent.retain(|(lent_to, _)| *lent_to != scope);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_size_or_reuse_repays_a_registration() {
+        let cases =
+            [(8 << 10, false, false), (16 << 10, false, true), (4 << 20, false, true), (5 << 20, true, true)];
+        for (len, once, repeated) in cases {
+            assert_eq!(
+                [false, true].map(|reuse| super::registering_repays(len, reuse)),
+                [once, repeated],
+                "{len}"
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The requests of one connection whose completions are still to come, oldest first.
+//! The requests of one connection that hold something until a completion, oldest first.
 
 use crate::memory::Span;
 
@@ -7,10 +7,10 @@ pub const SEND_QUEUE_DEPTH: usize = 128;
 // The counts wrap, and must still tell a full queue from an empty one.
 const _: () = assert!(SEND_QUEUE_DEPTH.is_power_of_two() && SEND_QUEUE_DEPTH <= u8::MAX as usize);
 
-/// What the completion of a signalled request sets free.
+/// What the completion of a request, or of a later one, sets free.
 #[derive(Clone, Copy)]
 pub struct Signalled {
-    /// Send slots: its own and those of the unsignalled requests before it.
+    /// Send slots: its own and those of the unsignalled requests before it. Zero if it is unsignalled.
     pub send_slots: u32,
     pub staging: Option<u16>,
     /// Where the staged bytes of a read belong.
@@ -49,6 +49,10 @@ impl SignalQueue {
     pub fn push(&mut self, entry: Signalled) {
         self.entries[usize::from(self.pushed) % SEND_QUEUE_DEPTH] = entry;
         self.pushed = self.pushed.wrapping_add(1);
+    }
+
+    pub fn latest(&mut self) -> &mut Signalled {
+        &mut self.entries[usize::from(self.pushed.wrapping_sub(1)) % SEND_QUEUE_DEPTH]
     }
 
     #[inline]

@@ -9,16 +9,21 @@ use crate::transport::{Access, MemoryRegion};
 
 pub const SLOT: usize = 8 << 10;
 pub const RECEIVE_SLOTS: usize = 256;
-const STAGING_SLOTS: usize = 128;
+const STAGING_SLOTS: usize = 96;
+/// Long puts and gets are staged in chunks, one being copied while the others are on the wire.
+pub const CHUNK: usize = 64 << 10;
+const CHUNKS: usize = 12;
+const SLOTS: usize = RECEIVE_SLOTS + STAGING_SLOTS;
 
 // Leaves room for queues and small regions under the usual locked-memory limit of 8 MiB.
-const _: () = assert!((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT <= 4 << 20);
+const _: () = assert!(SLOTS * SLOT + CHUNKS * CHUNK <= 4 << 20);
 
 pub struct Slots {
     memory: Span,
     _mr: MemoryRegion,
     pub key: u32,
-    pub vacant: Vec<u16>,
+    /// The staging slots and the chunks. A chunk is numbered as the first slot that it covers.
+    vacant: [Vec<u16>; 2],
     /// One byte for each peer to write, since a longer word could be seen half written.
     credit_bytes: Span,
     credit_mr: MemoryRegion,
@@ -31,9 +36,10 @@ impl Slots {
             let mr = domain.register(span, access).map_err(|cause| explain_registration(span, &cause))?;
             Ok::<_, String>((span, mr))
         };
-        let (memory, mr) = registered((RECEIVE_SLOTS + STAGING_SLOTS) * SLOT, Access::LocalWrite)?;
+        let (memory, mr) = registered(SLOTS * SLOT + CHUNKS * CHUNK, Access::LocalWrite)?;
         let (credit_bytes, credit_mr) = registered(ranks, Access::RemoteWrite)?;
-        let vacant = (RECEIVE_SLOTS as u16..).take(STAGING_SLOTS).collect();
+        let chunks = (SLOTS as u16..).step_by(CHUNK / SLOT).take(CHUNKS);
+        let vacant = [(RECEIVE_SLOTS as u16..SLOTS as u16).collect(), chunks.collect()];
         Ok(Self { memory, key: mr.lkey, _mr: mr, vacant, credit_bytes, credit_mr })
     }
 
@@ -41,6 +47,22 @@ impl Slots {
     #[inline]
     pub fn slot(&self, index: u16) -> Span {
         Span { start: self.memory.start.wrapping_add(usize::from(index) * SLOT), len: SLOT }
+    }
+
+    /// Staging memory for up to a chunk.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<(u16, Span)> {
+        let index = self.vacant[usize::from(len > SLOT)].pop()?;
+        Some((index, Span { len, ..self.slot(index) }))
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, index: u16) {
+        self.vacant[usize::from(usize::from(index) >= SLOTS)].push(index);
+    }
+
+    pub fn are_plentiful(&self) -> bool {
+        self.vacant[0].len() > STAGING_SLOTS / 4
     }
 
     pub fn credit_byte(&self, peer: usize) -> *mut u8 {

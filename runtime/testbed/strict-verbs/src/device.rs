@@ -78,12 +78,7 @@ extern "C" fn ibv_close_device(_: Box<ibv_context>) -> c_int {
     let shared = &mut nic().shared;
     let counts = std::mem::take(&mut shared.counts);
     if SETTINGS.counts && counts != Counts::default() {
-        let Counts { send, write, read, fetch_add, cmp_swap, signalled, registrations, bytes } = counts;
-        crate::print_line(format!(
-            "strict-verbs counts: lid={} send={send} write={write} read={read} fetch_add={fetch_add} \
-             cmp_swap={cmp_swap} signalled={signalled} registrations={registrations} bytes={bytes}",
-            shared.wire.lid
-        ));
+        crate::print_line(format!("strict-verbs counts: lid={}{counts}", shared.wire.lid));
     }
     0
 }

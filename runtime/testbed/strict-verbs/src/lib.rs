@@ -38,6 +38,7 @@
 //! | `MTU` | 1024 | The port's active MTU |
 //! | `HIDE_US` | 3000 | The longest that a write stays invisible, in microseconds; the shortest is half |
 //! | `PIN_LIMIT` | none | Registered bytes, in whole pages, past which `ibv_reg_mr` gives `ENOMEM` |
+//! | `REFUSE_FROM` | none | The first registration of so many bytes or more gives `ENOMEM`, and so does its retry |
 //! | `ATOMICS` | 1 | 0: the device has no atomics |
 //! | `ALLOW_RNR` | 0 | 1: a send that finds no receive waits for one |
 //! | `HOSTS` | 0 | Above 0: MPI reports so many hosts, each with a block of ranks. They keep one name |
@@ -46,8 +47,12 @@
 //! | `COUNTS` | 0 | 1: closing a device that was used prints the line below |
 //!
 //! ```text
-//! strict-verbs counts: lid=1 send=0 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=0 bytes=0
+//! strict-verbs counts: lid=1 send=0 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 ...
 //! ```
+//!
+//! It goes on with `registrations`, the `bytes` of all requests, `doorbells` and `queue_pairs`, and
+//! the most bytes that were at once posted on a queue pair (`most_posted`), received but not polled
+//! (`most_unread`), and registered (`most_pinned`).
 
 /// Reports a misuse of verbs and aborts.
 macro_rules! violation {

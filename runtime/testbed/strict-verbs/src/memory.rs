@@ -49,9 +49,14 @@ impl Region {
 pub struct Memory {
     /// By local key.
     pub regions: BTreeMap<u32, Region>,
+    long_registrations: u32,
 }
 
 impl Memory {
+    pub fn pinned(&self) -> u64 {
+        self.regions.values().map(Region::pinned_bytes).sum()
+    }
+
     /// Returns false past the pinning limit.
     pub fn register(&mut self, lkey: u32, region: Region) -> bool {
         require!(region.start < region.end, "registering no bytes");
@@ -60,8 +65,10 @@ impl Memory {
             "remote write or atomic access needs local write access"
         );
         region.require_mapped();
-        let pinned: u64 = self.regions.values().map(Region::pinned_bytes).sum();
-        let fits = pinned + region.pinned_bytes() <= SETTINGS.pin_limit;
+        let is_long = region.end - region.start >= SETTINGS.refuse_from;
+        self.long_registrations += u32::from(is_long);
+        let is_refused = is_long && self.long_registrations <= 2;
+        let fits = !is_refused && self.pinned() + region.pinned_bytes() <= SETTINGS.pin_limit;
         if fits {
             self.regions.insert(lkey, region);
         }

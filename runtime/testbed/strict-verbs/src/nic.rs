@@ -11,17 +11,24 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-#[derive(Default, PartialEq)]
-pub struct Counts {
-    pub send: u64,
-    pub write: u64,
-    pub read: u64,
-    pub fetch_add: u64,
-    pub cmp_swap: u64,
-    pub signalled: u64,
-    pub registrations: u64,
-    pub bytes: u64,
+macro_rules! counts {
+    ($($name:ident)*) => {
+        /// The crate's documentation says what they count.
+        #[derive(Default, PartialEq)]
+        pub struct Counts {
+            $(pub $name: u64,)*
+        }
+
+        impl std::fmt::Display for Counts {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                $(write!(f, " {}={}", stringify!($name), self.$name)?;)*
+                Ok(())
+            }
+        }
+    };
 }
+
+counts!(send write read fetch_add cmp_swap signalled registrations bytes doorbells queue_pairs most_posted most_unread most_pinned);
 
 /// What all queue pairs use.
 pub struct Shared {

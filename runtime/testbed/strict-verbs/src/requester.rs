@@ -112,6 +112,8 @@ impl QueuePair {
         };
         self.faults.latest_wr_id = wr.wr_id;
         self.sends.slots.push_back(request);
+        let posted = self.sends.slots.iter().map(|request| u64::from(request.header.length)).sum();
+        shared.counts.most_posted = shared.counts.most_posted.max(posted);
     }
 
     fn header(&self, wr: &ibv_send_wr, length: u32, from_lid: u16) -> Header {

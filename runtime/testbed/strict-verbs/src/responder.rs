@@ -192,7 +192,11 @@ impl QueuePair {
             completion.entry.wc_flags = ibv_wc_flags::IBV_WC_WITH_IMM.0;
             completion.entry.imm_data_invalidated_rkey_union.imm_data = header.immediate;
         }
-        shared.cq(self.receive_cq).push(completion);
+        let cq = shared.cq(self.receive_cq);
+        cq.push(completion);
+        let receives = cq.entries.iter().filter(|completion| matches!(completion.frees, Frees::ReceiveSlot));
+        let unread = receives.map(|completion| u64::from(completion.entry.byte_len)).sum();
+        shared.counts.most_unread = shared.counts.most_unread.max(unread);
         true
     }
 }

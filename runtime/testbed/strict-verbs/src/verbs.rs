@@ -51,6 +51,7 @@ extern "C" fn ibv_reg_mr(pd: &mut ibv_pd, addr: *mut c_void, length: usize, acce
         return fail(ENOMEM);
     }
     nic.shared.counts.registrations += 1;
+    nic.shared.counts.most_pinned = nic.shared.counts.most_pinned.max(nic.shared.memory.pinned());
     allocate(ibv_mr { context: pd.context, pd, addr, length, handle: lkey, lkey, rkey: lkey ^ RKEY_BIT })
 }
 
@@ -156,6 +157,7 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
         faults: Default::default(),
     };
     nic.qps.insert(number, qp);
+    nic.shared.counts.queue_pairs += 1;
     allocate(ibv_qp {
         context: pd.context,
         qp_context,
@@ -218,6 +220,7 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: the caller passes a live QP and a valid chain.
     unsafe {
         let (qp, shared) = nic.qp((*qp).qp_num);
+        shared.counts.doorbells += 1;
         while let Some(wr) = next.as_ref() {
             qp.post(wr, buffers(wr.sg_list, wr.num_sge, qp.cap.max_send_sge), shared);
             next = wr.next;

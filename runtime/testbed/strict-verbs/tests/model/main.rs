@@ -182,8 +182,8 @@ fn settings_allow_waiting_sends_limit_pinning_and_count() {
         }
     });
     if let Some(stderr) = stderr {
-        let counts = "lid=1 send=1 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=1 bytes=8";
-        assert_eq!(stderr, format!("strict-verbs counts: {counts}\n"));
+        let counts = "lid=1 send=1 write=0 read=0 fetch_add=0 cmp_swap=0 signalled=0 registrations=1 bytes=8 doorbells=1 ";
+        assert!(stderr.starts_with(&format!("strict-verbs counts: {counts}")), "{stderr}");
     }
 }
 

@@ -1,0 +1,198 @@
+//! Makes reliable connections.
+//!
+//! Either end may start, or both at once. Each sends its [`Hello`] once. On the other's it readies
+//! its queue pair and says so with an empty greeting; on the other's empty greeting it may post.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::zeroed;
+
+use bytemuck::{Pod, Zeroable};
+use rdma_sys::*;
+
+use super::connection::{Connection, LARGEST_INLINE};
+use super::credits::Credits;
+use super::objects::{Owned, check};
+use super::signalled::SEND_QUEUE_DEPTH;
+use super::{Verbs, registration};
+use crate::job;
+use crate::memory::Span;
+use crate::transport::{Packet, RemoteAddress};
+
+/// NICs differ, and tell only by refusing.
+const INLINE_SIZES: [u32; 6] = [LARGEST_INLINE as u32, 128, 92, 60, 32, 0];
+/// 4.096 us x 2^16 = 268 ms before a lost packet is sent again.
+const ACK_TIMEOUT: u8 = 16;
+/// 4.3 s. A busy host delays Soft-RoCE's acknowledgements, and resending packets that were only
+/// late can make it (Linux 6.1) deliver them twice.
+const SOFTWARE_ACK_TIMEOUT: u8 = 20;
+/// The most that three bits hold. For receiver-not-ready it means for ever.
+const RETRIES: u8 = 7;
+/// 0.64 ms.
+const NOT_READY_PAUSE: u8 = 12;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Hello {
+    gid: [u8; 16],
+    /// Where the sender wants its credits returned.
+    credit_address: u64,
+    credit_key: u32,
+    queue_pair: u32,
+    lid: u32,
+    mtu: u32,
+    read_depth: u32,
+    window: u32,
+}
+
+impl Verbs {
+    #[cold]
+    pub(super) fn connect(&mut self, peer: usize) {
+        if self.connections[peer].is_some() {
+            return;
+        }
+        // NICs count a connection's queues as locked memory, which cached memory regions may have used up.
+        let made = self.create().or_else(|_| {
+            self.registrations.forget_lent();
+            self.create()
+        });
+        let connection = made.unwrap_or_else(|cause| {
+            job::abort(registration::explain(&format!("make an RDMA connection for rank {peer}"), &cause))
+        });
+        let hello = Hello {
+            gid: self.port.facts.gid.map_or([0; 16], |gid| gid.octets()),
+            credit_address: self.slots.credit_byte(peer) as u64,
+            credit_key: self.slots.credit_key(),
+            // SAFETY: the queue pair is alive.
+            queue_pair: unsafe { (*connection.qp.raw).qp_num },
+            lid: self.port.link.lid.into(),
+            mtu: self.port.link.active_mtu,
+            read_depth: self.port.device.max_qp_rd_atom.clamp(1, 255) as u32,
+            window: self.pool.floor(),
+        };
+        self.connections[peer] = Some(Box::new(connection));
+        self.connecting.push(peer);
+        self.greetings.push_back((peer, bytemuck::bytes_of(&hello).into()));
+    }
+
+    #[inline]
+    pub(super) fn connecting(&self) -> Option<usize> {
+        self.connecting.first().copied()
+    }
+
+    pub(super) fn next_greeting(&mut self) -> Option<(usize, Vec<u8>)> {
+        self.greetings.pop_front()
+    }
+
+    pub(super) fn greet(&mut self, greeting: &Packet) {
+        let peer = greeting.source;
+        self.connect(peer);
+        if greeting.payload.len == 0 {
+            self.connecting.retain(|&other| other != peer);
+            let connection = self.connection(peer);
+            connection.room = connection.depth;
+            return;
+        }
+        let mut hello = [Hello::zeroed()];
+        // SAFETY: the packet has not been released.
+        unsafe { Span::of_mut(&mut hello).fill_from(greeting.payload) };
+        if let Err(cause) = self.make_ready(peer, &hello[0]) {
+            job::abort(format_args!(
+                "cannot connect {} to rank {peer}: {cause}. Check that both ports are on one \
+                 network, and name a device and GID index that reach it.",
+                self.port.facts.device
+            ));
+        }
+        self.greetings.push_back((peer, Vec::new()));
+    }
+
+    fn create(&self) -> io::Result<Connection> {
+        let depth = (SEND_QUEUE_DEPTH as u32).min(self.port.device.max_qp_wr as u32);
+        let create_with = |inline: u32| {
+            // SAFETY: all zeroes is a valid attribute block, and the queues outlive the pair.
+            unsafe {
+                let mut attributes: ibv_qp_init_attr = zeroed();
+                attributes.send_cq = self.queues.cq.raw;
+                attributes.recv_cq = self.queues.cq.raw;
+                attributes.srq = self.queues.srq.raw;
+                attributes.qp_type = ibv_qp_type::IBV_QPT_RC;
+                attributes.cap.max_send_wr = depth;
+                attributes.cap.max_send_sge = 1;
+                attributes.cap.max_inline_data = inline;
+                let qp = ibv_create_qp(self.queues.domain.pd.raw, &mut attributes);
+                Owned::new(qp, ibv_destroy_qp).map(|qp| (qp, inline as usize))
+            }
+        };
+        let [largest, smaller @ ..] = INLINE_SIZES;
+        let (qp, inline) =
+            smaller.iter().fold(create_with(largest), |made, &size| made.or_else(|_| create_with(size)))?;
+        let mask = ibv_qp_attr_mask::IBV_QP_PKEY_INDEX
+            | ibv_qp_attr_mask::IBV_QP_PORT
+            | ibv_qp_attr_mask::IBV_QP_ACCESS_FLAGS;
+        advance(&qp, ibv_qp_state::IBV_QPS_INIT, mask, |attributes| {
+            attributes.pkey_index = self.partition_index;
+            attributes.port_num = self.port.facts.number;
+            attributes.qp_access_flags = self.queues.domain.full_access.0;
+        })?;
+        Ok(Connection::new(qp, inline, depth))
+    }
+
+    fn make_ready(&mut self, peer: usize, hello: &Hello) -> io::Result<()> {
+        use ibv_qp_attr_mask as Mask;
+        let connection = self.connections[peer].as_mut().expect("made on first contact");
+        let credit_byte = RemoteAddress { address: hello.credit_address, rkey: hello.credit_key };
+        connection.credits = Credits::new(self.pool.floor(), hello.window, credit_byte);
+        let (port, settings) = (&self.port, &self.settings);
+        let mask = Mask::IBV_QP_AV
+            | Mask::IBV_QP_PATH_MTU
+            | Mask::IBV_QP_DEST_QPN
+            | Mask::IBV_QP_RQ_PSN
+            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+            | Mask::IBV_QP_MIN_RNR_TIMER;
+        advance(&connection.qp, ibv_qp_state::IBV_QPS_RTR, mask, |attributes| {
+            // A larger MTU than either end's connects, then fails on the first long message.
+            attributes.path_mtu = hello.mtu.min(port.link.active_mtu);
+            attributes.dest_qp_num = hello.queue_pair;
+            attributes.max_dest_rd_atomic = port.device.max_qp_rd_atom.clamp(1, 255) as u8;
+            attributes.min_rnr_timer = NOT_READY_PAUSE;
+            let path = &mut attributes.ah_attr;
+            path.dlid = hello.lid as u16;
+            path.sl = settings.service_level;
+            path.port_num = port.facts.number;
+            if port.facts.link_layer == "Ethernet" || settings.gid_index.is_some() {
+                path.is_global = 1;
+                path.grh.dgid = ibv_gid { raw: hello.gid };
+                path.grh.sgid_index = port.facts.gid_index.unwrap_or(0);
+                path.grh.hop_limit = u8::MAX;
+                path.grh.traffic_class = settings.traffic_class;
+            }
+        })?;
+        let mask = Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_RNR_RETRY
+            | Mask::IBV_QP_SQ_PSN
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        advance(&connection.qp, ibv_qp_state::IBV_QPS_RTS, mask, |attributes| {
+            attributes.timeout = if port.facts.software { SOFTWARE_ACK_TIMEOUT } else { ACK_TIMEOUT };
+            attributes.retry_cnt = RETRIES;
+            attributes.rnr_retry = RETRIES;
+            attributes.max_rd_atomic =
+                hello.read_depth.min(port.device.max_qp_init_rd_atom.max(1) as u32) as u8;
+        })
+    }
+}
+
+fn advance(
+    qp: &Owned<ibv_qp>,
+    state: ibv_qp_state::Type,
+    mask: ibv_qp_attr_mask,
+    fill: impl FnOnce(&mut ibv_qp_attr),
+) -> io::Result<()> {
+    // SAFETY: all zeroes is a valid attribute block.
+    let mut attributes: ibv_qp_attr = unsafe { zeroed() };
+    attributes.qp_state = state;
+    fill(&mut attributes);
+    let mask = mask | ibv_qp_attr_mask::IBV_QP_STATE;
+    // SAFETY: the queue pair is alive.
+    check(unsafe { ibv_modify_qp(qp.raw, &mut attributes, mask.0 as c_int) })
+}
