@@ -8,7 +8,7 @@ use spmd_record::{Row, Sidecar};
 use crate::Result;
 use crate::figures::{Reading, Unit};
 use crate::launcher::{Failure, LONG_LIMIT, Launcher, text_of, words};
-use crate::peers::OB1;
+use crate::peers::{OB1, SPIN};
 use crate::perftest::{self, FEW_ROUNDS};
 use crate::plan::{Heat, Layout, Memory, Test};
 
@@ -59,6 +59,7 @@ impl Ours {
         }
         let (mut command, transport) = match heat.layout {
             Layout::Hosts => (Vec::new(), "verbs"),
+            _ if heat.is_over_mpi() => (words(&format!("env {OB1} {SPIN}")), "mpi"),
             // MPI only starts our job, and is quicker about it when it need not probe networks.
             _ => (words(&format!("env {OB1}")), "shm"),
         };

@@ -17,7 +17,7 @@ const UCX: &str = "OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_de
 const YIELD: &str =
     "MPIR_CVAR_POLLS_BEFORE_YIELD=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_mpi_yield_when_idle=1";
 /// Open MPI would yield by itself if the allocation had fewer slots than cores.
-const SPIN: &str = "OMPI_MCA_mpi_yield_when_idle=0";
+pub const SPIN: &str = "OMPI_MCA_mpi_yield_when_idle=0";
 
 const SOURCES: [(&str, &str); 5] = [
     ("loops.c", include_str!("../peers/loops.c")),
@@ -50,9 +50,11 @@ pub struct Peer {
     executable: PathBuf,
     settings: &'static str,
     launcher: Launcher,
+    /// The library that our programs were built with, and the settings that they run with.
+    is_our_mpi: bool,
 }
 
-/// Takes the first MPI of each family from `given`, then from the usual places, then from `fetched`.
+/// Takes the first MPI of each family from `given`, whose last is ours, then from the usual places, then from `fetched`.
 pub fn find(
     given: &[(String, String)],
     fetched: &Path,
@@ -96,7 +98,8 @@ pub fn find(
             let executable = folder.join(format!("{source}-{index}"));
             for &(name, settings, program) in entries {
                 let (executable, launcher) = (executable.clone(), launcher.clone());
-                peers.push(Peer { name, program, executable, settings, launcher });
+                let is_our_mpi = index + 1 == given.len() && settings != UCX;
+                peers.push(Peer { name, program, executable, settings, launcher, is_our_mpi });
             }
             Result::<()>::Ok(())
         };
@@ -141,7 +144,7 @@ impl Peer {
             Program::Mpi => {
                 heat.layout != Layout::Hosts && !matches!(heat.test, Test::Testalign | Test::Loops)
             }
-            Program::Loops => heat.test == Test::Loops,
+            Program::Loops => heat.test == Test::Loops && (self.is_our_mpi || !heat.is_over_mpi()),
             Program::CacheLine => heat.goals.iter().any(|goal| goal.case == Case::Latency),
             Program::Memcpy => heat.test == Test::Testalign,
         }

@@ -21,6 +21,7 @@ pub enum Case {
     Collectives,
     Messages,
     CrowdedCollectives,
+    MpiRoute,
     VerbsLatency,
     VerbsPackets,
     VerbsBandwidth,
@@ -114,11 +115,17 @@ impl Heat {
         names.iter().fold(self, |heat, &name| {
             let title = match (case, name) {
                 (Case::CrowdedCollectives, _) => format!("{name}, 8 ranks on 2 cores"),
+                (Case::MpiRoute, _) => format!("{name}, MPI route"),
                 _ => name.into(),
             };
             let title = title.replace("_barrier", ", then barrier").replace('_', " ");
             heat.rows(case, &title, (name, Memory::Heap), sizes, AtMost(target))
         })
+    }
+
+    /// Whether we run on the MPI route, and so meet only the MPI beneath it.
+    pub fn is_over_mpi(&self) -> bool {
+        self.goals.iter().any(|goal| goal.case == Case::MpiRoute)
     }
 
     /// The words that select the loops.
@@ -198,7 +205,7 @@ fn shared_memory() -> Vec<Heat> {
 }
 
 fn loops() -> Vec<Heat> {
-    use Case::{Collectives, CrowdedCollectives, Messages};
+    use Case::{Collectives, CrowdedCollectives, Messages, MpiRoute};
     use Layout::{Oversubscribed, Pair};
     let heat = |name, layout, rounds| Heat::new(name, Test::Loops, layout, rounds);
     let others = ["alltoall", "alltoallv", "reduce", "scatter", "scan"];
@@ -220,6 +227,12 @@ fn loops() -> Vec<Heat> {
             .loops(Collectives, &["allreduce"], &[MIB, 16 * MIB], 0.5)
             .loops(Collectives, &["allgather"], &[MIB], 0.8)
             .loops(Collectives, &others, &[MIB], 0.8),
+        Heat { repeats: 3, ..heat("short loops over MPI", Pair, 20_000) }
+            .loops(MpiRoute, &["round_trip_named"], &[8], 1.3)
+            .loops(MpiRoute, &["allreduce"], &[8], 1.4),
+        Heat { repeats: 3, ..heat("long loops over MPI", Pair, 200) }
+            .loops(MpiRoute, &["round_trip_named"], &[32 * KIB, MIB], 1.1)
+            .loops(MpiRoute, &["allreduce"], &[MIB], 1.1),
         heat("short loops, 8 ranks", Oversubscribed, 1000).loops(
             CrowdedCollectives,
             &["allreduce", "allgather"],

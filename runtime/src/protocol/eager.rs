@@ -96,6 +96,9 @@ impl Engine {
             false => offset.is_none() && data.len <= EAGER_LIMIT && peer.credits.cover(data.len),
         };
         let (context, tag) = (op.context, op.tag);
+        if self.links.goes_in_bulk(to, data.len, id) {
+            return self.announce_bulk(id, is_eager);
+        }
         if is_eager {
             let first = data.part(0, self.links.fragment(to, data.len));
             let header = Eager { context, tag, len: data.len as u32 }.header();

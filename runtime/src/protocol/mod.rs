@@ -6,6 +6,7 @@
 mod allocation;
 mod atomic;
 mod backoff;
+mod bulk;
 mod credit;
 mod eager;
 mod heartbeat;
@@ -28,13 +29,16 @@ pub use heartbeat::{Awaited, Stage};
 pub use journal::{CallWords, Journal};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
+use rustc_hash::FxHashMap;
 pub use shortcut::Watched;
 pub use wire::Control;
 
+use self::bulk::Landing;
 use self::credit::Credits;
 use self::heartbeat::{Heartbeat, Liveness};
 use self::journal::Journals;
 use self::matching::Mailboxes;
+use self::ops::{Action, Step};
 use self::outbox::Outbox;
 use self::receive::{Assembly, Spare, Unexpected};
 use self::rendezvous::Rendezvous;
@@ -110,6 +114,7 @@ pub struct Engine {
     notices: VecDeque<Control>,
     mailboxes: Mailboxes<Unexpected>,
     spare: Spare,
+    landings: FxHashMap<OpId, Landing>,
     journals: Journals,
     peers: Peers,
     /// Peers with something in their outbox.
@@ -131,6 +136,7 @@ impl Engine {
             notices: VecDeque::new(),
             mailboxes: Mailboxes::new(size),
             spare: Spare::default(),
+            landings: FxHashMap::default(),
             journals: Journals::default(),
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
@@ -201,6 +207,10 @@ impl Engine {
                 self.ops.finish(op);
                 return true;
             }
+            Event::Transferred(op) => {
+                self.on_transferred(op);
+                return true;
+            }
         };
         // SAFETY: the packet is released only afterwards.
         let worked = unsafe { self.handle(&packet) };
@@ -264,9 +274,13 @@ impl Engine {
                 self.share(id, offset, ticket)?
             }
             Control::Done { op } => {
-                let id = self.ops.named(op, source, &[ops::Action::Send, ops::Action::Receive])?;
-                self.ops.finish(id)
+                let id = self.ops.named(op, source, &[Action::Send, Action::Receive, Action::Put])?;
+                self.ops[id].step = Step::Waiting;
+                self.ops.count_event(id)
             }
+            Control::Bulk { context, tag, send, len } => self.on_bulk(source, context, tag, send, len),
+            Control::BulkPut { put, address, len } => self.on_bulk_put(source, put, address, len)?,
+            Control::BulkGet { address, len } => self.on_bulk_get(source, address, len)?,
             Control::PutDone {} => self.ops.finish(self.peers.get(source).puts.pop_front()?),
             Control::Credit { bytes, tiny } => self.peers.get(source).credits.refund(bytes, tiny),
             Control::Get { get, address, len } => self.on_get(source, get, address, len)?,

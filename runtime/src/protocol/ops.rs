@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Context, Pattern, Status, Tag};
 use crate::memory::Span;
-use crate::transport::{MemoryRegion, Rdma, RemoteAddress};
+use crate::transport::{Lane, MemoryRegion, Rdma, RemoteAddress};
 use crate::{Error, ErrorKind, Result, job};
 
 pub type OpId = u32;
@@ -24,6 +24,13 @@ pub const NOBODY: u32 = u32::MAX;
 pub struct Token {
     id: OpId,
     serial: u32,
+}
+
+impl Token {
+    /// An eager message has no token.
+    pub fn lane(self) -> Lane {
+        if self == Self::default() { Lane::Prompt } else { Lane::Of(self.id) }
+    }
 }
 
 /// Who looks at an operation's outcome.
@@ -71,6 +78,8 @@ pub struct Op {
     /// Zero until a [`Token`] is made.
     pub serial: u32,
     pub any_tag: bool,
+    /// The pieces and packets that a bulk transfer still awaits.
+    pub events: u16,
     pub peer: u32,
     pub scope: Option<ScopeId>,
     /// The operation at the other end.
@@ -97,6 +106,7 @@ impl Op {
             watched_at: 0,
             serial: 0,
             any_tag: false,
+            events: 0,
             peer: peer as u32,
             scope,
             partner: Token::default(),
@@ -204,6 +214,14 @@ impl Ops {
             Holder::Handle => {}
             Holder::Watcher => self.finished_watched.push(op.watched_at),
             Holder::Nobody => self.discard(id),
+        }
+    }
+
+    /// Finishes the operation, unless it awaits more.
+    pub fn count_event(&mut self, id: OpId) {
+        self[id].events = self[id].events.saturating_sub(1);
+        if self[id].events == 0 {
+            self.finish(id);
         }
     }
 

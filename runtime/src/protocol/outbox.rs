@@ -140,10 +140,13 @@ impl Engine {
             return false;
         }
         let op = &mut self.ops[id];
-        if op.step == Step::Unmatched {
+        if matches!(op.step, Step::Unmatched | Step::Waiting) {
             return true;
         }
         let to = op.peer as usize;
+        if op.step == Step::PutPackets && op.moved == 0 && self.links.goes_in_bulk(to, op.local.len, id) {
+            return self.announce_bulk(id, false);
+        }
         let longest = self.links.fragment(to, op.local.len);
         while op.moved < op.local.len {
             let piece = op.local.part(op.moved, longest);

@@ -1,8 +1,8 @@
 //! Receives, and messages that arrive before them.
 
-use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
+use super::ops::{Action, Holder, NOBODY, Op, OpId, ScopeId, Step, Token};
 use super::rendezvous::Rendezvous;
-use super::wire::{Control, Eager};
+use super::wire::Eager;
 use super::{Context, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::{Error, ErrorKind};
@@ -12,6 +12,9 @@ pub enum Unexpected {
     Tiny(u8, [u8; TINY]),
     Whole(Vec<u8>),
     Rendezvous(Rendezvous),
+    /// A bulk transfer that waits for its receive, or has started without it. Each with its length.
+    Bulk(Token, usize),
+    Landing(OpId, usize),
 }
 
 impl Unexpected {
@@ -20,6 +23,7 @@ impl Unexpected {
             Self::Tiny(len, _) => usize::from(*len),
             Self::Whole(bytes) => bytes.len(),
             Self::Rendezvous(rendezvous) => rendezvous.len,
+            Self::Bulk(_, len) | Self::Landing(_, len) => *len,
         }
     }
 }
@@ -108,12 +112,9 @@ impl Engine {
     pub(super) fn discard_mailbox(&mut self, team: Context) {
         let Some(mut mailbox) = self.mailboxes.remove(team) else { return };
         while let Some((source, entry)) = mailbox.take_message(Pattern { source: None, tag: None }) {
-            match entry.value {
-                Unexpected::Rendezvous(rendezvous) => {
-                    self.control(source, Control::Done { op: rendezvous.send })
-                }
-                eager => self.repay(source, eager.len(), 1),
-            }
+            let nowhere = Op::new(Action::Receive, Step::Waiting, source, Span::EMPTY, None);
+            let id = self.ops.insert(Op { holder: Holder::Nobody, ..nowhere });
+            self.deliver(id, source, entry.tag, entry.value);
         }
     }
 
@@ -145,7 +146,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Unexpected) {
+    pub(super) fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Unexpected) {
         self.bind(id, source, tag, message.len());
         // SAFETY: the unexpected bytes are alive for the call.
         unsafe {
@@ -156,6 +157,11 @@ impl Engine {
                     self.spare.give(bytes);
                 }
                 Unexpected::Rendezvous(rendezvous) => self.accept(id, rendezvous),
+                Unexpected::Bulk(send, len) => self.accept_bulk(id, send, len),
+                Unexpected::Landing(landing, len) => {
+                    self.collect(landing, Some(id));
+                    self.repay(source, len, 1);
+                }
             }
         }
     }
@@ -174,7 +180,7 @@ impl Engine {
     }
 
     #[inline]
-    fn keep(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
+    pub(super) fn keep(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
         self.mailboxes.of(context).push_unexpected(source, tag, message);
         if self.journals.is_closed(context) {
             self.discard_mailbox(context);

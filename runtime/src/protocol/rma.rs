@@ -4,7 +4,7 @@ use super::Engine;
 use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, Network, Rdma, RemoteAddress, Route};
+use crate::transport::{Access, Lane, Network, Rdma, RemoteAddress, Route};
 
 impl Engine {
     /// # Safety
@@ -55,8 +55,13 @@ impl Engine {
             id
         } else {
             let id = self.ops.insert(op);
-            let get = self.ops.token(id);
-            self.control(from, Control::Get { get, address: remote.address, len: into.len });
+            let (get, address, len) = (self.ops.token(id), remote.address, into.len);
+            if self.links.goes_in_bulk(from, len, id) {
+                self.receive_bulk(id, Lane::Answers, len);
+                self.control(from, Control::BulkGet { address, len });
+            } else {
+                self.control(from, Control::Get { get, address, len });
+            }
             id
         }
     }

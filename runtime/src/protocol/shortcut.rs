@@ -95,6 +95,10 @@ impl Engine {
                 let nic = self.links.nic();
                 event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| nic.poll());
             }
+            Some((_, Route::Mpi)) => {
+                event =
+                    (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| self.links.poll_for_mpi_route());
+            }
             None if !self.mailboxes.of(context).has_no_messages() => {}
             _ => event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| self.links.poll()),
         }

@@ -157,7 +157,11 @@ controls! {
     WriteTo { send: Token, receive: Token, len: usize, place: u64, rkey: u32 },
     /// Leaves half of the copying to whoever claims the ticket first.
     Share { send: Token, receive: Token, len: usize, offset: u64, ticket: u64 },
-    /// The send or receive has finished.
+    /// A message that comes as an MPI message of its own. Unless it is eager, `Done` answers it.
+    Bulk { context: Context, tag: u64, send: Token, len: usize },
+    BulkPut { put: Token, address: u64, len: usize },
+    BulkGet { address: u64, len: usize },
+    /// The other end of the operation has finished.
     Done { op: Token },
     /// The oldest put that came as packets has landed.
     PutDone {},

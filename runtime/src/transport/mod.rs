@@ -10,7 +10,8 @@ mod verbs;
 pub use network::*;
 pub use types::*;
 
-use self::mpi::MpiLink;
+pub use self::mpi::Lane;
+use self::mpi::{Bulk, MpiLink};
 use self::shm::Shm;
 use crate::memory::Span;
 
@@ -99,8 +100,25 @@ impl Links {
         self.any_nic().expect("an RDMA route has a NIC")
     }
 
+    #[inline(always)]
     fn mpi(&mut self) -> &mut MpiLink {
         self.mpi.as_mut().expect("a route off the host has MPI")
+    }
+
+    /// Whether a transfer with this token should be an MPI message of its own.
+    #[inline]
+    pub fn goes_in_bulk(&mut self, peer: usize, len: usize, token: u32) -> bool {
+        self.routes[peer] == Route::Mpi && len > mpi::LARGEST_PAYLOAD && self.bulk().has_room_for(token)
+    }
+
+    pub fn bulk(&mut self) -> &mut Bulk {
+        &mut self.mpi().bulk
+    }
+
+    /// Polls MPI alone, if it carries no greetings.
+    #[inline(always)]
+    pub fn poll_for_mpi_route(&mut self) -> Option<Event> {
+        if self.nic.is_none() { self.mpi().poll() } else { self.poll_all() }
     }
 
     /// The payload of each packet of a transfer of `total` bytes.
@@ -164,9 +182,9 @@ impl Links {
                 // SAFETY: a greeting is a few dozen bytes, alive for the call.
                 unsafe { mpi.send(peer, Header::GREETING, Span::of(&greeting)) };
             }
-            let packet = mpi.poll()?;
-            let Some(nic) = self.nic.as_mut().filter(|_| packet.header == Header::GREETING) else {
-                return Some(Event::Packet(packet));
+            let (packet, nic) = match (mpi.poll()?, &mut self.nic) {
+                (Event::Packet(packet), Some(nic)) if packet.header == Header::GREETING => (packet, nic),
+                (event, _) => return Some(event),
             };
             nic.greet(&packet);
             mpi.release(&packet);

@@ -110,6 +110,8 @@ pub enum Event {
     Packet(Packet),
     /// The RDMA request that carried this token has finished, and all before it to that peer.
     Completed(u32),
+    /// A piece of the bulk transfer with this token has finished.
+    Transferred(u32),
 }
 
 /// Memory of another rank: its address there, and its key if that rank has a NIC.

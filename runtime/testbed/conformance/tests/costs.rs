@@ -239,6 +239,64 @@ mod model {
         [16, 48, 64].into_iter().for_each(assert_collectives_scale);
     }
 
+    /// What both ranks' NICs count for each of eight more rounds.
+    fn steady(traffic: &str, bytes: usize) -> (impl Fn(&str) -> f64, Figures) {
+        let [few, many] = [2, 10].map(|count| {
+            counts(&run(Route::Model, 2, "eager", &format!("network {traffic} {bytes} {count}")))
+        });
+        let all = many.clone();
+        (move |name: &str| (many[name].iter().sum::<f64>() - few[name].iter().sum::<f64>()) / 8.0, all)
+    }
+
+    #[test]
+    fn ordinary_memory_is_staged_while_earlier_chunks_are_on_the_wire() {
+        for (traffic, bytes) in
+            [("send", 256 << 10), ("send", 4 << 20), ("put", 256 << 10), ("put", 4 << 20), ("get", 4 << 20)]
+        {
+            let (each, all) = steady(traffic, bytes);
+            let (requests, posted) = (each("send") + each("write") + each("read"), most(&all["most_posted"]));
+            println!(
+                "{traffic} of {bytes}: {requests} requests, {} signalled, {posted} bytes posted at once",
+                each("signalled")
+            );
+            assert_eq!(each("registrations"), 0.0);
+            assert!(posted >= f64::from(if traffic == "send" { 16 << 10 } else { 128 << 10 }));
+        }
+    }
+
+    #[test]
+    fn a_window_of_64_small_puts_takes_few_completions_and_doorbells() {
+        let (each, _) = steady("window", 8);
+        println!("64 puts: {} signalled, {} doorbells", each("signalled"), each("doorbells"));
+        assert!(each("write") == 64.0 && each("signalled") <= 4.0 && each("doorbells") <= 8.0);
+    }
+
+    /// The model would abort on a receiver that is not ready.
+    fn assert_the_last_sender_has_the_pool(ranks: usize) {
+        let counts = counts(&run(Route::Model, ranks, "lazy", "network stream 4000000 4"));
+        let (unread, pinned) = (most(&counts["most_unread"]), most(&counts["most_pinned"]));
+        println!("{ranks} ranks: {unread} bytes in flight, {pinned} pinned");
+        assert!(unread >= f64::from(512 << 10) && pinned <= f64::from(4 << 20));
+    }
+
+    #[test]
+    #[ignore = "needs a sender that fills its window within 100 ms"]
+    fn a_busy_pair_has_512_kib_in_flight() {
+        [8, 64].into_iter().for_each(assert_the_last_sender_has_the_pool);
+    }
+
+    #[test]
+    fn a_slow_wait_makes_no_connection() {
+        let connections = |millis: usize| {
+            let (sockets, words) = (scratch(), ["network", "slow-wait", "1", &millis.to_string()]);
+            // The model's own small limits serve here.
+            let job = Route::Model.job(COSTS, 12, sockets.path()).args(words).env("SPMD_CONNECT", "lazy");
+            let outcome = job.env("STRICT_VERBS_COUNTS", "1").env("SPMD_TIMEOUT", "6").run();
+            counts(outcome.assert_success())["queue_pairs"].iter().sum::<f64>()
+        };
+        assert_eq!(connections(1), connections(4200));
+    }
+
     #[test]
     fn a_small_operation_is_one_work_request() {
         for (operation, transfers) in [("ping-pong", 2000.0), ("put", 1000.0), ("get", 1000.0)] {

@@ -5,6 +5,7 @@
 mod instructions;
 mod matching;
 mod memory;
+mod network;
 mod operations;
 
 use std::error::Error;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use spmd_conformance::Options;
 
+use crate::network::Traffic;
 use crate::operations::Operation;
 
 /// Measures what the runtime costs on the ranks of this job.
@@ -23,6 +25,8 @@ enum Measurement {
     Repeat { operation: Operation, count: usize },
     /// Repeats a collective on any number of ranks, for the NIC to count
     Collective { name: String, bytes: usize, count: usize },
+    /// Makes traffic for the NIC to count
+    Network { traffic: Traffic, bytes: usize, count: usize },
     /// Counts the allocations of every operation between two ranks
     Allocations { count: usize },
     /// Runs every operation between two ranks, with marks for strace
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
             Measurement::Collective { name, bytes, count } => {
                 operations::collective(world, name, *bytes, *count)?
             }
+            Measurement::Network { traffic, bytes, count } => network::run(world, *traffic, *bytes, *count)?,
             Measurement::Allocations { count } => operations::count_allocations(world, *count)?,
             Measurement::SystemCalls { count } => operations::mark_for_strace(world, *count)?,
             Measurement::Instructions { rounds, scratch } => instructions::run(world, *rounds, scratch)?,

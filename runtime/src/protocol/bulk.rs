@@ -1,0 +1,122 @@
+//! Long messages, puts and gets on the MPI route: a packet that announces, and one MPI message.
+
+use super::ops::{Action, Holder, Op, OpId, Step, Token};
+use super::outbox::try_send_control;
+use super::receive::Unexpected;
+use super::wire::Control;
+use super::{Context, Engine};
+use crate::memory::Span;
+use crate::transport::Lane;
+
+/// Takes a message whose receive is too short or not yet posted.
+pub struct Landing {
+    bytes: Vec<u8>,
+    receive: Option<OpId>,
+}
+
+impl Engine {
+    /// Starts a send or a put, if the link has room for its packet. Unless it is eager, it then
+    /// awaits `Done` too.
+    pub(super) fn announce_bulk(&mut self, id: OpId, is_eager: bool) -> bool {
+        let token = if is_eager { Token::default() } else { self.ops.token(id) };
+        let op = &mut self.ops[id];
+        let (to, len) = (op.peer as usize, op.local.len);
+        let (packet, lane) = match op.action {
+            Action::Put => (Control::BulkPut { put: token, address: op.remote.address, len }, Lane::Prompt),
+            _ => (Control::Bulk { context: op.context, tag: op.tag, send: token, len }, token.lane()),
+        };
+        if !try_send_control(&mut self.links, to, packet) {
+            return false;
+        }
+        // SAFETY: the memory is lent until the operation finishes, which takes all of its events.
+        op.events = unsafe { self.links.bulk().send(to, lane, op.local, id) } + u16::from(!is_eager);
+        op.step = if lane == Lane::Prompt { Step::Waiting } else { Step::Unmatched };
+        if is_eager {
+            self.peers.get(to).credits.spend(len);
+        }
+        true
+    }
+
+    /// Takes the transfer into the start of the operation's memory.
+    pub(super) fn receive_bulk(&mut self, id: OpId, lane: Lane, len: usize) {
+        let op = &mut self.ops[id];
+        // SAFETY: as for a send. MPI checks the length.
+        op.events = unsafe { self.links.bulk().receive(op.peer as usize, lane, op.local.part(0, len), id) };
+    }
+
+    pub(super) fn on_bulk(&mut self, source: usize, context: Context, tag: u64, send: Token, len: usize) {
+        let message = Unexpected::Bulk(send, len);
+        match self.mailboxes.of(context).take_receive(source, tag) {
+            Some(id) => self.deliver(id, source, tag, message),
+            None if send.lane() == Lane::Prompt => {
+                let landing = self.land(source, send, len);
+                self.keep(source, context, tag, Unexpected::Landing(landing, len))
+            }
+            None => self.keep(source, context, tag, message),
+        }
+    }
+
+    pub(super) fn accept_bulk(&mut self, id: OpId, send: Token, len: usize) {
+        let source = self.ops[id].peer as usize;
+        if len <= self.ops[id].local.len {
+            self.ops[id].partner = send;
+            self.receive_bulk(id, send.lane(), len);
+        } else {
+            let landing = self.land(source, send, len);
+            self.collect(landing, Some(id));
+        }
+        if send.lane() == Lane::Prompt {
+            self.repay(source, len, 1);
+        }
+    }
+
+    fn land(&mut self, source: usize, send: Token, len: usize) -> OpId {
+        let mut bytes = vec![0; len];
+        let op = Op::new(Action::Receive, Step::Waiting, source, Span::of_mut(&mut bytes), None);
+        let id = self.ops.insert(Op { partner: send, ..op });
+        self.landings.insert(id, Landing { bytes, receive: None });
+        self.receive_bulk(id, send.lane(), len);
+        id
+    }
+
+    /// Hands a landing's message to its receive, once it has both.
+    pub(super) fn collect(&mut self, id: OpId, receive: Option<OpId>) {
+        let Some(landing) = self.landings.get_mut(&id) else { return };
+        landing.receive = landing.receive.or(receive);
+        if let Some(receive) = landing.receive.filter(|_| self.ops.is_finished(id)) {
+            // SAFETY: the receive's memory is lent until it finishes.
+            unsafe { self.ops[receive].local.fill_from(Span::of(&landing.bytes)) };
+            self.ops.finish(receive);
+            self.ops.detach(id);
+            self.landings.remove(&id);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn on_transferred(&mut self, id: OpId) {
+        let op = &self.ops[id];
+        if op.events == 1 && op.action == Action::Receive && op.partner != Token::default() {
+            self.control(op.peer as usize, Control::Done { op: op.partner });
+        }
+        self.ops.count_event(id);
+        self.collect(id, None);
+    }
+
+    pub(super) fn on_bulk_put(&mut self, source: usize, put: Token, address: u64, len: usize) -> Option<()> {
+        let op = Op::new(Action::Receive, Step::Waiting, source, self.exposed(address, len)?, None);
+        let id = self.ops.insert(Op { holder: Holder::Nobody, partner: put, ..op });
+        self.receive_bulk(id, Lane::Prompt, len);
+        Some(())
+    }
+
+    pub(super) fn on_bulk_get(&mut self, source: usize, address: u64, len: usize) -> Option<()> {
+        let data = self.exposed(address, len)?;
+        let id = self.ops.insert(Op {
+            holder: Holder::Nobody,
+            ..Op::new(Action::Send, Step::Waiting, source, data, None)
+        });
+        // SAFETY: exposed memory outlasts the peer's get.
+        self.ops[id].events = unsafe { self.links.bulk().send(source, Lane::Answers, data, id) };
+        Some(())
+    }
+}

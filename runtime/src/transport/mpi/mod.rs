@@ -1,0 +1,254 @@
+//! Packets over MPI: the route for fabrics without verbs, and how verbs connections are made.
+
+mod bulk;
+
+use std::ffi::c_int;
+
+pub use bulk::{Bulk, Lane};
+use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
+
+use super::{Event, Header, Packet};
+use crate::memory::Span;
+
+/// Beyond this, two copies cost more than the packet that announces a [`Bulk`] transfer.
+pub const LARGEST_PAYLOAD: usize = 8 << 10;
+const HEADER: usize = size_of::<Header>();
+const SLOT: usize = HEADER + LARGEST_PAYLOAD;
+const POSTED_RECEIVES: usize = 16;
+const SEND_SLOTS: usize = 256;
+/// Packets that may be on their way to one peer. MPI itself would buffer without bound. An empty
+/// message returns half of them.
+const WINDOW: u32 = 64;
+const PACKET_TAG: c_int = 0;
+
+struct Transfer {
+    request: MPI_Request,
+    slot: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct Peer {
+    unacknowledged: u32,
+    owed: u32,
+    sent: u64,
+}
+
+pub struct MpiLink {
+    communicator: MPI_Comm,
+    peers: Vec<Peer>,
+    /// Persistent requests. They are started in turn, which is the order in which MPI fills them.
+    receives: [Transfer; POSTED_RECEIVES],
+    received: usize,
+    started: usize,
+    /// The sends that did not finish at once.
+    sends: Vec<Transfer>,
+    next_slot: Vec<u8>,
+    spare: Vec<Vec<u8>>,
+    pub bulk: Bulk,
+}
+
+#[inline(always)]
+fn test(request: &mut MPI_Request, status: *mut MPI_Status) -> bool {
+    let mut done = 0;
+    // SAFETY: the request is live, and the status is ours or MPI's mark for none.
+    unsafe { ffi::MPI_Test(request, &mut done, status) };
+    done != 0
+}
+
+#[inline(always)]
+fn is_finished(request: &mut MPI_Request) -> bool {
+    // SAFETY: the constant is never written.
+    test(request, unsafe { ffi::RSMPI_STATUS_IGNORE })
+}
+
+impl MpiLink {
+    pub fn new(communicator: MPI_Comm, size: usize) -> Self {
+        // SAFETY: the slot's memory stays put, beside its request, until that is freed.
+        let receive = |_| unsafe {
+            let (mut slot, mut request) = (vec![0; SLOT], ffi::RSMPI_REQUEST_NULL);
+            let (start, bytes, source) =
+                (slot.as_mut_ptr().cast(), ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE);
+            ffi::MPI_Recv_init(start, SLOT as c_int, bytes, source, PACKET_TAG, communicator, &mut request);
+            Transfer { request, slot }
+        };
+        let mut link = Self {
+            communicator,
+            peers: vec![Peer::default(); size],
+            receives: std::array::from_fn(receive),
+            received: 0,
+            started: 0,
+            sends: Vec::new(),
+            next_slot: vec![0; SLOT],
+            spare: Vec::new(),
+            bulk: Bulk::new(communicator, size),
+        };
+        link.start_receives();
+        link
+    }
+
+    /// No packet may be unreleased.
+    #[inline(always)]
+    fn start_receives(&mut self) {
+        while self.started < self.received + POSTED_RECEIVES {
+            // SAFETY: the request is inactive, and nothing reads its slot.
+            unsafe { ffi::MPI_Start(&mut self.receives[self.started % POSTED_RECEIVES].request) };
+            self.started += 1;
+        }
+    }
+
+    /// Sends the start of the next slot.
+    #[inline(always)]
+    fn post_send(&mut self, to: usize, len: usize) {
+        // SAFETY: the slot is left alone until the request completes.
+        let mut request = unsafe {
+            let mut request = ffi::RSMPI_REQUEST_NULL;
+            let (start, bytes) = (self.next_slot.as_ptr().cast(), ffi::RSMPI_UINT8_T);
+            ffi::MPI_Isend(
+                start,
+                len as c_int,
+                bytes,
+                to as c_int,
+                PACKET_TAG,
+                self.communicator,
+                &mut request,
+            );
+            request
+        };
+        self.peers[to].sent += 1;
+        if !is_finished(&mut request) {
+            self.keep_sending(request);
+        }
+    }
+
+    #[inline(never)]
+    fn keep_sending(&mut self, request: MPI_Request) {
+        let next = self.spare.pop().unwrap_or_else(|| vec![0; SLOT]);
+        self.sends.push(Transfer { request, slot: std::mem::replace(&mut self.next_slot, next) });
+    }
+
+    #[inline(never)]
+    fn retire_sends(&mut self) {
+        let finished = self.sends.extract_if(.., |send| is_finished(&mut send.request));
+        self.spare.extend(finished.map(|send| send.slot));
+    }
+
+    pub fn has_sent_to(&self, rank: usize) -> bool {
+        self.peers[rank].sent > 0
+    }
+
+    /// Whether MPI still needs calls from this rank to deliver a packet.
+    #[inline]
+    pub fn is_sending(&self) -> bool {
+        !self.sends.is_empty()
+    }
+
+    /// # Safety
+    /// `payload` is valid and no longer than [`LARGEST_PAYLOAD`].
+    #[inline(never)]
+    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
+        if self.peers[to].unacknowledged >= WINDOW || self.sends.len() >= SEND_SLOTS {
+            return false;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.send(to, header, payload) };
+        true
+    }
+
+    /// Sends without looking at the window, for the few packets that make a connection.
+    ///
+    /// # Safety
+    /// As for [`Self::try_send`].
+    #[inline(always)]
+    pub unsafe fn send(&mut self, to: usize, header: Header, payload: Span) {
+        self.peers[to].unacknowledged += 1;
+        let (head, rest) = self.next_slot.split_at_mut(HEADER);
+        head.copy_from_slice(bytemuck::bytes_of(&header));
+        // SAFETY: the slot is ours, and the caller vouches for the payload.
+        unsafe { Span::of_mut(rest).fill_from(payload) };
+        self.post_send(to, HEADER + payload.len);
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Event> {
+        if self.is_sending() {
+            self.retire_sends();
+        }
+        if !self.bulk.is_idle()
+            && let Some(token) = self.bulk.poll()
+        {
+            return Some(Event::Transferred(token));
+        }
+        loop {
+            let (source, bytes) = self.next_arrival()?;
+            match bytes.split_first_chunk::<HEADER>() {
+                Some((header, payload)) => {
+                    let (header, payload) = (bytemuck::cast(*header), Span::of(payload));
+                    return Some(Event::Packet(Packet { source, header, payload }));
+                }
+                None => self.peers[source].unacknowledged -= WINDOW / 2,
+            }
+        }
+    }
+
+    /// Used receives are started again here, by when any reply has left.
+    #[inline(always)]
+    fn next_arrival(&mut self) -> Option<(usize, &[u8])> {
+        self.start_receives();
+        let (receive, mut len) = (&mut self.receives[self.received % POSTED_RECEIVES], 0);
+        let mut status = std::mem::MaybeUninit::uninit();
+        if !test(&mut receive.request, status.as_mut_ptr()) {
+            return None;
+        }
+        self.received += 1;
+        // SAFETY: the status is that of a finished receive.
+        let source = unsafe {
+            ffi::MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T, &mut len);
+            (*status.as_ptr()).MPI_SOURCE
+        };
+        Some((source as usize, &receive.slot[..len as usize]))
+    }
+
+    #[inline]
+    pub fn release(&mut self, packet: &Packet) {
+        let owed = &mut self.peers[packet.source].owed;
+        *owed = (*owed + 1) % (WINDOW / 2);
+        if *owed == 0 {
+            self.post_send(packet.source, 0);
+        }
+    }
+
+    /// Collective. Takes in whatever is still on its way, since MPI must not end with any.
+    pub fn close(mut self) {
+        let sent_to =
+            Vec::from_iter(self.peers.iter().zip(&self.bulk.sent_to).map(|(peer, bulk)| peer.sent + bulk));
+        let mut expected = 0u64;
+        // SAFETY: there is a count for each rank, and both buffers outlive the request.
+        let mut counting = unsafe {
+            let mut request = ffi::RSMPI_REQUEST_NULL;
+            let (counts, total) = (sent_to.as_ptr().cast(), (&raw mut expected).cast());
+            let (kind, world) = (ffi::RSMPI_UINT64_T, self.communicator);
+            ffi::MPI_Ireduce_scatter_block(counts, total, 1, kind, ffi::RSMPI_SUM, world, &mut request);
+            request
+        };
+        while !is_finished(&mut counting)
+            || self.received as u64 + self.bulk.received < expected
+            || self.is_sending()
+            || !self.bulk.is_idle()
+        {
+            self.retire_sends();
+            self.bulk.discard_stray();
+            if self.bulk.poll().is_none() && self.next_arrival().is_none() {
+                std::thread::yield_now();
+            }
+        }
+        self.start_receives();
+        for receive in &mut self.receives {
+            // SAFETY: the request is active, and its slot is freed only after the wait.
+            unsafe {
+                ffi::MPI_Cancel(&mut receive.request);
+                ffi::MPI_Wait(&mut receive.request, ffi::RSMPI_STATUS_IGNORE);
+                ffi::MPI_Request_free(&mut receive.request);
+            }
+        }
+    }
+}
