@@ -146,6 +146,8 @@ impl Verbs {
 
     pub(super) fn end_scope(&mut self, scope: u32) {
         self.registrations.lent.retain(|(lent_to, _)| *lent_to != scope);
+        // A loop of scopes lends one slice again and again, but no registration outlives its scope.
+        self.registrations.last_lent = (0, 0);
     }
 }
 

@@ -9,6 +9,8 @@ use spmd::{Result, World};
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Traffic {
     Send,
+    /// Each put in a scope of its own
+    Scopes,
     Put,
     Get,
     /// A scope of 64 puts
@@ -30,6 +32,7 @@ pub fn run(world: &World, traffic: Traffic, bytes: usize, count: usize) -> Resul
             (Traffic::Send, 0) => world.send(1, 0, &data)?,
             (Traffic::Send, 1) => _ = world.recv(0, 0, &mut data)?,
             (Traffic::Put, 0) => world.put(region.at(1), &data)?,
+            (Traffic::Scopes, 0) => world.scope(|scope| scope.put(region.at(1), &data).wait())?,
             (Traffic::Get, 0) => world.get(region.at(1), &mut data)?,
             (Traffic::Window, 0) => world.scope(|scope| {
                 (0..64).for_each(|_| _ = scope.put(region.at(1), &data));
