@@ -5,7 +5,7 @@ use crate::nic::Shared;
 use crate::queue_pair::QueuePair;
 use crate::settings::SETTINGS;
 use crate::wire::Packet;
-use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
+use rdma_sys::{ibv_qp_state::IBV_QPS_ERR, ibv_wc_opcode::IBV_WC_SEND};
 use std::{collections::VecDeque, time::Instant};
 
 /// Late enough for a job to have started.
@@ -14,6 +14,8 @@ const RECEIVES_BEFORE_A_FAULT: usize = 100;
 #[derive(Default)]
 pub struct Faults {
     pub latest_wr_id: u64,
+    /// Its peer hears nothing more, so that the event is the first sign.
+    pub is_dead: bool,
     receives: usize,
     to_repeat: VecDeque<Packet>,
 }
@@ -25,6 +27,9 @@ impl QueuePair {
         let Some(left) = RECEIVES_BEFORE_A_FAULT.checked_sub(self.faults.receives) else { return };
         if left < SETTINGS.repeat {
             self.faults.to_repeat.push_back(packet);
+        }
+        if left == 0 && shared.events.raise(self.address) {
+            (self.connection.state, self.faults.is_dead) = (IBV_QPS_ERR, true);
         }
         if left == 0 && SETTINGS.stray_completion {
             let mut stray =

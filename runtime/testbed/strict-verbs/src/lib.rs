@@ -15,6 +15,9 @@
 //! - The end of a message lands before its start. Aligned 8-byte words stay whole.
 //! - An acknowledged write stays invisible for a while, unless a send, an atomic or a read of at
 //!   least one byte follows it on the queue pair. Writes on one queue pair keep their order.
+//! - A write to memory registered with relaxed ordering may overtake earlier writes.
+//! - Two limited members of a partition can't talk.
+//! - The port's `flags` come only through the extended context, as with rdma-core.
 //! - A write or a send without `IBV_SEND_FENCE` may overtake an earlier read.
 //! - Atomics are not atomic against the CPU's.
 //! - A request to a destroyed queue pair or an exited process ends in retry-exceeded after 200 ms.
@@ -34,6 +37,11 @@
 //! | `MAX_SGE` | 2 | Buffers in one request |
 //! | `MAX_MSG_SZ` | 1024 | Bytes in one message |
 //! | `MAX_INLINE` | 60 | Inline bytes |
+//! | `GRANT_INLINE` | all | The most inline bytes that a creation grants, though it succeeds |
+//! | `MAX_QP` | none | Queue pairs of all processes together, past which creation gives `ENOMEM` |
+//! | `PKEYS` | `ffff` | The partition key table, such as `7fff,0,8001` |
+//! | `GRH_REQUIRED` | 0 | 1: the port needs a global route |
+//! | `DECOYS` | none | Devices listed before `strict0`: `nosrq0` has no shared receive queue, and `ethernet0` has the same rate |
 //! | `READ_DEPTH` | 2 | Reads and atomics in flight on a queue pair |
 //! | `MTU` | 1024 | The port's active MTU |
 //! | `HIDE_US` | 3000 | The longest that a write stays invisible, in microseconds; the shortest is half |
@@ -44,6 +52,8 @@
 //! | `HOSTS` | 0 | Above 0: MPI reports so many hosts, each with a block of ranks. They keep one name |
 //! | `REPEAT` | 0 | A fault: after its 100th receive, a queue pair delivers the last so many again |
 //! | `STRAY_COMPLETION` | 0 | 1, a fault: after its 100th receive, a queue pair completes a send that nobody posted |
+//! | `EVENTS` | none | A list of `ibv_event_type` numbers, raised at a queue pair's 100th receive. A fatal one stops that pair, or all completions |
+//! | `EVENT_PORT` | 1 | The port that they say is down or active |
 //! | `COUNTS` | 0 | 1: closing a device that was used prints the line below |
 //!
 //! ```text
@@ -52,7 +62,7 @@
 //!
 //! It goes on with `registrations`, the `bytes` of all requests, `doorbells` and `queue_pairs`, and
 //! the most bytes that were at once posted on a queue pair (`most_posted`), received but not polled
-//! (`most_unread`), and registered (`most_pinned`).
+//! (`most_unread`), and registered (`most_pinned`). Last come the registrations that were `relaxed`.
 
 /// Reports a misuse of verbs and aborts.
 macro_rules! violation {
@@ -71,11 +81,13 @@ macro_rules! require {
 
 mod completion;
 mod device;
+mod events;
 mod faults;
 mod hosts;
 mod memory;
 mod nic;
 mod queue_pair;
+mod quota;
 mod requester;
 mod responder;
 mod settings;

@@ -9,6 +9,7 @@ pub const LOCAL_WRITE: u32 = Access::IBV_ACCESS_LOCAL_WRITE.0;
 pub const REMOTE_READ: u32 = Access::IBV_ACCESS_REMOTE_READ.0;
 pub const REMOTE_WRITE: u32 = Access::IBV_ACCESS_REMOTE_WRITE.0;
 pub const REMOTE_ATOMIC: u32 = Access::IBV_ACCESS_REMOTE_ATOMIC.0;
+pub const RELAXED_ORDERING: u32 = 1 << 20;
 /// Tells a remote key from the local one, so that mixing them up shows.
 pub const RKEY_BIT: u32 = 1 << 31;
 
@@ -73,6 +74,10 @@ impl Memory {
             self.regions.insert(lkey, region);
         }
         fits
+    }
+
+    pub fn is_relaxed(&self, rkey: u32) -> bool {
+        self.regions.get(&(rkey ^ RKEY_BIT)).is_some_and(|region| region.access & RELAXED_ORDERING != 0)
     }
 
     pub fn check_local(&self, pd: u32, buffers: &[ibv_sge], access: u32) {

@@ -1,6 +1,7 @@
 //! The process's one NIC: its state, under one lock, and the thread that drives it.
 
 use crate::completion::{CompletionQueue, ReceiveQueue};
+use crate::events::Events;
 use crate::memory::Memory;
 use crate::queue_pair::QueuePair;
 use crate::responder::answer;
@@ -28,7 +29,7 @@ macro_rules! counts {
     };
 }
 
-counts!(send write read fetch_add cmp_swap signalled registrations bytes doorbells queue_pairs most_posted most_unread most_pinned);
+counts!(send write read fetch_add cmp_swap signalled registrations bytes doorbells queue_pairs most_posted most_unread most_pinned relaxed);
 
 /// What all queue pairs use.
 pub struct Shared {
@@ -37,6 +38,7 @@ pub struct Shared {
     pub cqs: BTreeMap<u32, CompletionQueue>,
     pub srqs: BTreeMap<u32, ReceiveQueue>,
     pub counts: Counts,
+    pub events: Events,
     pub random: fastrand::Rng,
     alarm: Option<Instant>,
 }
@@ -87,6 +89,7 @@ static NIC: LazyLock<Mutex<Nic>> = LazyLock::new(|| {
         cqs: BTreeMap::new(),
         srqs: BTreeMap::new(),
         counts: Counts::default(),
+        events: Events::default(),
         random: fastrand::Rng::with_seed(SETTINGS.seed ^ (u64::from(lid) << 48)),
         alarm: None,
     };

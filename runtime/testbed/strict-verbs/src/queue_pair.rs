@@ -1,12 +1,16 @@
 //! A reliable connection and its state machine.
 
-use crate::{faults::Faults, requester::SendQueue, responder::Responder, settings::SETTINGS};
+use crate::{
+    device::gid_of, faults::Faults, quota::Share, requester::SendQueue, responder::Responder,
+    settings::SETTINGS,
+};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_cap, ibv_qp_state::*};
 
 #[derive(Default)]
 pub struct Connection {
     pub state: u32,
     pub access: u32,
+    pub pkey: u16,
     pub peer_lid: u16,
     pub peer_qp: u32,
     pub mtu: u8,
@@ -18,6 +22,9 @@ pub struct Connection {
 
 pub struct QueuePair {
     pub number: u32,
+    /// Of the program's `ibv_qp`.
+    pub address: usize,
+    pub _share: Share,
     pub pd: u32,
     pub send_cq: u32,
     pub receive_cq: u32,
@@ -43,7 +50,12 @@ impl Connection {
         let depth = u32::from(SETTINGS.read_depth);
         for (bit, name, value, range) in [
             (Mask::IBV_QP_PORT, "port_num", attr.port_num.into(), 1..=1),
-            (Mask::IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index.into(), 0..=0),
+            (
+                Mask::IBV_QP_PKEY_INDEX,
+                "pkey_index",
+                attr.pkey_index.into(),
+                0..=SETTINGS.pkeys.len() as u32 - 1,
+            ),
             (Mask::IBV_QP_AV, "ah_attr.port_num", attr.ah_attr.port_num.into(), 1..=1),
             (Mask::IBV_QP_AV, "ah_attr.dlid", attr.ah_attr.dlid.into(), 1..=0xbfff),
             (Mask::IBV_QP_AV, "ah_attr.sl", attr.ah_attr.sl.into(), 0..=15),
@@ -69,7 +81,20 @@ impl Connection {
         if given(Mask::IBV_QP_ACCESS_FLAGS) {
             self.access = attr.qp_access_flags;
         }
+        if given(Mask::IBV_QP_PKEY_INDEX) {
+            self.pkey = SETTINGS.pkeys[usize::from(attr.pkey_index)];
+            require!(self.pkey & 0x7fff != 0, "pkey_index {} names an empty entry", attr.pkey_index);
+        }
         if to == IBV_QPS_RTR {
+            let path = &attr.ah_attr;
+            require!(path.is_global != 0 || !SETTINGS.grh_required, "this port needs a global route");
+            // SAFETY: any bytes are a GID.
+            let dgid = unsafe { path.grh.dgid.raw };
+            require!(
+                path.is_global == 0 || dgid == gid_of(path.dlid),
+                "dgid is not that of LID {}",
+                path.dlid
+            );
             self.peer_lid = attr.ah_attr.dlid;
             self.peer_qp = attr.dest_qp_num;
             self.mtu = attr.path_mtu as u8;

@@ -122,6 +122,7 @@ impl QueuePair {
             opcode: wr.opcode,
             length,
             from_lid,
+            pkey: self.connection.pkey.into(),
             from_qp: self.number,
             to_qp: self.connection.peer_qp,
             first_psn: self.connection.send_psn,

@@ -68,6 +68,9 @@ impl QueuePair {
                 (from_lid, from_qp) == (own.peer_lid, own.peer_qp),
                 "QP {from_qp} of LID {from_lid} sent to a QP that is connected elsewhere"
             );
+            let pkey = header.pkey as u16;
+            require!((pkey ^ own.pkey) & 0x7fff == 0, "LID {from_lid} is in another partition");
+            require!((pkey | own.pkey) & 0x8000 != 0, "LID {from_lid} and this end are both limited members");
             require!(header.first_psn == own.receive_psn, "sq_psn of LID {from_lid} differs from rq_psn");
             require!(header.mtu == own.mtu, "path_mtu of LID {from_lid} differs from this end's");
             require!(
@@ -79,6 +82,9 @@ impl QueuePair {
     }
 
     pub fn serve(&mut self, shared: &mut Shared) {
+        if self.faults.is_dead {
+            return;
+        }
         if self.connection.state == IBV_QPS_ERR {
             return self.responder.shut_down(shared);
         }
@@ -119,6 +125,11 @@ impl QueuePair {
     fn write(&mut self, Packet { header, payload: mut head }: Packet, shared: &mut Shared) {
         self.check_access(&header, REMOTE_WRITE, shared);
         let Header { address, rkey, .. } = header;
+        if shared.memory.is_relaxed(rkey) && shared.random.bool() {
+            // SAFETY: just checked.
+            unsafe { memory::place(address, &head) };
+            return answer(shared, &header, DONE, &[]);
+        }
         let middle = address + shared.random.u64(..=head.len() as u64 / 2);
         let cut = (middle.next_multiple_of(8) - address).min(head.len() as u64);
         let tail = head.split_off(cut as usize);

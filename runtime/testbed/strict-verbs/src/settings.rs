@@ -1,5 +1,6 @@
 //! The `STRICT_VERBS_*` variables, which the crate's documentation describes.
 
+use crate::device::Kind;
 use std::{env, str::FromStr, sync::LazyLock};
 
 pub struct Settings {
@@ -10,6 +11,11 @@ pub struct Settings {
     pub max_sge: u32,
     pub max_msg_sz: u32,
     pub max_inline: u32,
+    pub grant_inline: u32,
+    pub max_qp: Option<i32>,
+    pub pkeys: Vec<u16>,
+    pub grh_required: bool,
+    pub decoys: Vec<Kind>,
     pub read_depth: u8,
     /// As an `ibv_mtu` code.
     pub mtu: u32,
@@ -21,6 +27,8 @@ pub struct Settings {
     pub hosts: u16,
     pub repeat: usize,
     pub stray_completion: bool,
+    pub events: Vec<u32>,
+    pub event_port: i32,
     pub counts: bool,
 }
 
@@ -32,6 +40,13 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     max_sge: number("MAX_SGE", 2),
     max_msg_sz: number("MAX_MSG_SZ", 1024),
     max_inline: number("MAX_INLINE", 60),
+    grant_inline: number("GRANT_INLINE", u32::MAX),
+    max_qp: Some(number("MAX_QP", 0)).filter(|&limit| limit > 0),
+    pkeys: list("PKEYS", "ffff", |key| u16::from_str_radix(key, 16).ok()),
+    grh_required: number("GRH_REQUIRED", 0) != 0,
+    decoys: list("DECOYS", "", |name| {
+        [Kind::NoSrq, Kind::Ethernet].into_iter().find(|kind| kind.name().to_str() == Ok(name))
+    }),
     read_depth: number("READ_DEPTH", 2),
     mtu: match number("MTU", 1024u32) {
         bytes @ (256 | 512 | 1024 | 2048 | 4096) => bytes.ilog2() - 7,
@@ -45,8 +60,16 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     hosts: number("HOSTS", 0),
     repeat: number("REPEAT", 0),
     stray_completion: number("STRAY_COMPLETION", 0) != 0,
+    events: list("EVENTS", "", |kind| kind.parse().ok()),
+    event_port: number("EVENT_PORT", 1),
     counts: number("COUNTS", 0) != 0,
 });
+
+fn list<T>(name: &str, default: &str, parse: impl Fn(&str) -> Option<T>) -> Vec<T> {
+    let text = env::var(format!("STRICT_VERBS_{name}")).unwrap_or(default.into());
+    let item = |item| parse(item).unwrap_or_else(|| violation!("STRICT_VERBS_{name} cannot hold {item:?}"));
+    text.split_terminator(',').map(item).collect()
+}
 
 fn number<T: FromStr>(name: &str, default: T) -> T {
     let Some(text) = env::var_os(format!("STRICT_VERBS_{name}")) else {

@@ -3,9 +3,11 @@
 //! Pointer arguments must be valid, as for libibverbs.
 
 use crate::completion::{CompletionQueue, Frees, Receive, ReceiveQueue};
-use crate::memory::{LOCAL_WRITE, RKEY_BIT, Region};
+use crate::device::Kind;
+use crate::memory::{LOCAL_WRITE, RELAXED_ORDERING, RKEY_BIT, Region};
 use crate::nic::{nic, ring_doorbell};
 use crate::queue_pair::QueuePair;
+use crate::quota::Share;
 use crate::settings::SETTINGS;
 use libc::{EINVAL, ENOMEM, c_int, c_void};
 use rdma_sys::{
@@ -51,6 +53,7 @@ extern "C" fn ibv_reg_mr(pd: &mut ibv_pd, addr: *mut c_void, length: usize, acce
         return fail(ENOMEM);
     }
     nic.shared.counts.registrations += 1;
+    nic.shared.counts.relaxed += u64::from(access & RELAXED_ORDERING != 0);
     nic.shared.counts.most_pinned = nic.shared.counts.most_pinned.max(nic.shared.memory.pinned());
     allocate(ibv_mr { context: pd.context, pd, addr, length, handle: lkey, lkey, rkey: lkey ^ RKEY_BIT })
 }
@@ -103,7 +106,7 @@ extern "C" fn ibv_destroy_cq(cq: Box<ibv_cq>) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_srq(pd: &mut ibv_pd, init: &ibv_srq_init_attr) -> *mut ibv_srq {
     let (free_slots, max_sge) = (init.attr.max_wr, init.attr.max_sge);
-    if !(1..=SETTINGS.max_srq_wr).contains(&free_slots) || max_sge > SETTINGS.max_sge {
+    if !(1..=Kind::of(pd.context).max_srq_wr()).contains(&free_slots) || max_sge > SETTINGS.max_sge {
         return fail(EINVAL);
     }
     let mut nic = nic();
@@ -130,8 +133,8 @@ extern "C" fn ibv_destroy_srq(srq: Box<ibv_srq>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> *mut ibv_qp {
-    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *init;
+unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &mut ibv_qp_init_attr) -> *mut ibv_qp {
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, mut cap, qp_type, sq_sig_all } = *init;
     require!(qp_type == IBV_QPT_RC && !srq.is_null(), "only RC with an SRQ is modelled");
     if cap.max_send_wr > SETTINGS.max_qp_wr
         || cap.max_send_sge > SETTINGS.max_sge
@@ -140,11 +143,32 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
         return fail(EINVAL);
     }
     let mut nic = nic();
+    let Some(share) = Share::take(&nic.shared.wire.folder) else {
+        drop(nic);
+        return fail(ENOMEM);
+    };
+    cap.max_inline_data = cap.max_inline_data.min(SETTINGS.grant_inline);
+    init.cap = cap;
     let number = nic.new_handle();
+    // SAFETY: all zeros is valid for the other fields.
+    let rest = unsafe { zeroed() };
+    let made = allocate(ibv_qp {
+        context: pd.context,
+        qp_context,
+        pd,
+        send_cq,
+        recv_cq,
+        srq,
+        qp_num: number,
+        qp_type,
+        ..rest
+    });
     // SAFETY: the caller passes live queues.
     let handles = unsafe { ((*send_cq).handle, (*recv_cq).handle, (*srq).handle) };
     let qp = QueuePair {
         number,
+        address: made as usize,
+        _share: share,
         pd: pd.handle,
         send_cq: handles.0,
         receive_cq: handles.1,
@@ -158,18 +182,7 @@ unsafe extern "C" fn ibv_create_qp(pd: &mut ibv_pd, init: &ibv_qp_init_attr) -> 
     };
     nic.qps.insert(number, qp);
     nic.shared.counts.queue_pairs += 1;
-    allocate(ibv_qp {
-        context: pd.context,
-        qp_context,
-        pd,
-        send_cq,
-        recv_cq,
-        srq,
-        qp_num: number,
-        qp_type,
-        // SAFETY: all zeros is valid for the other fields.
-        ..unsafe { zeroed() }
-    })
+    made
 }
 
 #[unsafe(no_mangle)]
@@ -260,6 +273,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc)
     let handle = unsafe { (*cq).handle };
     let (mut nic, now, mut count) = (nic(), Instant::now(), 0);
     while count < room
+        && !nic.shared.events.is_silent
         && let Some(completion) = nic.shared.cq(handle).pop(now)
     {
         let (qp, shared) = nic.qp(completion.entry.qp_num);

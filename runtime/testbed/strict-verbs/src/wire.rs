@@ -18,6 +18,7 @@ pub struct Header {
     pub address: u64,
     pub compare_add: u64,
     pub swap: u64,
+    pub pkey: u64,
     pub opcode: u32,
     pub rkey: u32,
     pub immediate: u32,
@@ -50,7 +51,7 @@ struct Outgoing {
 
 pub struct Wire {
     pub lid: u16,
-    folder: PathBuf,
+    pub folder: PathBuf,
     listener: UnixListener,
     incoming: Vec<Incoming>,
     /// By LID; `None` once that process has exited.
