@@ -15,10 +15,11 @@ enum Key {
     TrafficClass,
     ServiceLevel,
     Partition,
+    RelaxedOrdering,
 }
 
 /// The variable behind each [`Key`] and the values it takes.
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("SPMD_TRANSPORT", "auto, shm, verbs or mpi"),
     ("SPMD_DEVICE", "NAME or NAME:PORT, such as mlx5_0:1"),
     ("SPMD_GID_INDEX", "a number from 0 to 255"),
@@ -27,6 +28,7 @@ const SETTINGS: [(&str, &str); 8] = [
     ("SPMD_TRAFFIC_CLASS", "a number from 0 to 255"),
     ("SPMD_SERVICE_LEVEL", "a number from 0 to 15"),
     ("SPMD_PKEY", "a partition key in hexadecimal, such as 0x8001"),
+    ("SPMD_RELAXED_ORDERING", "on or off"),
 ];
 
 /// `SPMD_CONNECT=auto` connects jobs of up to this many ranks at start-up.
@@ -47,6 +49,7 @@ pub struct Config {
     traffic_class: Option<u8>,
     service_level: Option<u8>,
     partition_key: Option<u16>,
+    relaxed_ordering: Option<bool>,
     default_timeout: Duration,
 }
 
@@ -106,6 +109,13 @@ impl Config {
         Self { partition_key: Some(key), ..self }
     }
 
+    /// Lets the NIC reorder its PCIe accesses to all memory but regions, which raises the bandwidth
+    /// of some hosts. Every promise about order still holds.
+    #[must_use]
+    pub fn relaxed_ordering(self, relaxed: bool) -> Self {
+        Self { relaxed_ordering: Some(relaxed), ..self }
+    }
+
     /// The timeout when neither [`timeout`](Self::timeout) nor `SPMD_TIMEOUT` gives one.
     #[must_use]
     pub fn default_timeout(mut self, timeout: Duration) -> Self {
@@ -134,6 +144,7 @@ impl Config {
             number(self.traffic_class),
             number(self.service_level),
             self.partition_key.map(|key| format!("{key:#x}")),
+            self.relaxed_ordering.map(|relaxed| if relaxed { "on" } else { "off" }.into()),
         ];
         let variable = |name| std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().into();
         let values =
@@ -196,17 +207,21 @@ impl Values {
         };
         let level = |text: &str| plain(text).filter(|&level: &u8| level < 16);
         let key = |text: &str| u16::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+        let switch = |text: &str| matches!(text, "on" | "off").then_some(text == "on");
+        let eager_up_to = self.read(Key::Connect, eager_up_to)?.unwrap_or(EAGER_CONNECT_RANKS);
         let timeout = self.read(Key::Timeout, seconds)?.unwrap_or(self.default_timeout);
         Ok(Settings {
             transport: self.read(Key::Transport, transport)?.flatten(),
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
-            eager_up_to: self.read(Key::Connect, eager_up_to)?.unwrap_or(EAGER_CONNECT_RANKS),
+            eager_up_to,
             nic: NicSettings {
                 device: self.read(Key::Device, device)?,
                 gid_index: self.read(Key::GidIndex, plain)?,
                 traffic_class: self.read(Key::TrafficClass, plain)?.unwrap_or(0),
                 service_level: self.read(Key::ServiceLevel, level)?.unwrap_or(0),
                 partition_key: self.read(Key::Partition, key)?,
+                relaxed_ordering: self.read(Key::RelaxedOrdering, switch)?.unwrap_or(false),
+                eager_up_to,
             },
         })
     }
@@ -235,6 +250,7 @@ mod tests {
             (Key::Connect, "yes"),
             (Key::ServiceLevel, "16"),
             (Key::Partition, "0x10000"),
+            (Key::RelaxedOrdering, "2"),
         ] {
             let mut values = Config::new().with_environment();
             values.values[key as usize] = junk.into();
@@ -258,9 +274,10 @@ mod tests {
     #[test]
     fn each_setter_reaches_its_own_setting() {
         let config = Config::new().lazy_connect(true).traffic_class(7).service_level(5).partition_key(0x8001);
-        let Settings { eager_up_to, nic, .. } = config.with_environment().parse().unwrap();
+        let Settings { eager_up_to, nic, .. } =
+            config.relaxed_ordering(true).with_environment().parse().unwrap();
         assert_eq!((eager_up_to, nic.traffic_class, nic.service_level), (0, 7, 5));
-        assert_eq!(nic.partition_key, Some(0x8001));
+        assert_eq!((nic.partition_key, nic.relaxed_ordering), (Some(0x8001), true));
     }
 
     #[test]

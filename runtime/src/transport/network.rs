@@ -92,6 +92,9 @@ pub struct NicSettings {
     pub traffic_class: u8,
     pub service_level: u8,
     pub partition_key: Option<u16>,
+    pub relaxed_ordering: bool,
+    /// The largest job that connects at start-up.
+    pub eager_up_to: usize,
 }
 
 /// What a rank's NIC can do, as told to all ranks at start-up. All zero without one.

@@ -14,7 +14,7 @@ use super::connection::{Connection, LARGEST_INLINE};
 use super::credits::Credits;
 use super::objects::{Owned, check};
 use super::signalled::SEND_QUEUE_DEPTH;
-use super::{Verbs, registration};
+use super::{Verbs, partition, registration};
 use crate::job;
 use crate::memory::Span;
 use crate::transport::{Packet, RemoteAddress};
@@ -30,6 +30,8 @@ const SOFTWARE_ACK_TIMEOUT: u8 = 20;
 const RETRIES: u8 = 7;
 /// 0.64 ms.
 const NOT_READY_PAUSE: u8 = 12;
+/// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
+const GRH_REQUIRED: u8 = 1;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -43,6 +45,8 @@ struct Hello {
     mtu: u32,
     read_depth: u32,
     window: u32,
+    partition_key: u32,
+    port_flags: u32,
 }
 
 impl Verbs {
@@ -56,9 +60,7 @@ impl Verbs {
             self.registrations.forget_lent();
             self.create()
         });
-        let connection = made.unwrap_or_else(|cause| {
-            job::abort(registration::explain(&format!("make an RDMA connection for rank {peer}"), &cause))
-        });
+        let connection = made.unwrap_or_else(|cause| job::abort(self.explain_creation(peer, &cause)));
         let hello = Hello {
             gid: self.port.facts.gid.map_or([0; 16], |gid| gid.octets()),
             credit_address: self.slots.credit_byte(peer) as u64,
@@ -69,6 +71,8 @@ impl Verbs {
             mtu: self.port.link.active_mtu,
             read_depth: self.port.device.max_qp_rd_atom.clamp(1, 255) as u32,
             window: self.pool.floor(),
+            partition_key: self.partition_key().into(),
+            port_flags: self.port.link.flags.into(),
         };
         self.connections[peer] = Some(Box::new(connection));
         self.connecting.push(peer);
@@ -96,6 +100,13 @@ impl Verbs {
         let mut hello = [Hello::zeroed()];
         // SAFETY: the packet has not been released.
         unsafe { Span::of_mut(&mut hello).fill_from(greeting.payload) };
+        if let Some(conflict) = partition::conflict(self.partition_key(), hello[0].partition_key as u16) {
+            job::abort(format_args!(
+                "cannot connect {}:{} to rank {peer}: {conflict}. Set SPMD_PKEY to a partition of which \
+                 both are full members, or use the transport mpi.",
+                self.port.facts.device, self.port.facts.number
+            ));
+        }
         if let Err(cause) = self.make_ready(peer, &hello[0]) {
             job::abort(format_args!(
                 "cannot connect {} to rank {peer}: {cause}. Check that both ports are on one \
@@ -104,6 +115,28 @@ impl Verbs {
             ));
         }
         self.greetings.push_back((peer, Vec::new()));
+    }
+
+    fn partition_key(&self) -> u16 {
+        partition::key_at(&self.port, self.partition_index)
+    }
+
+    /// Drivers give the same errors for a lack of queue pairs as for other causes, and no rank knows
+    /// how many its neighbours hold. So this names `max_qp` whenever the job could have reached it.
+    fn explain_creation(&self, peer: usize, cause: &io::Error) -> String {
+        let usual = registration::explain(&format!("make an RDMA connection for rank {peer}"), cause);
+        let (size, limit) = (self.connections.len(), self.port.device.max_qp as usize);
+        if size * size <= limit || !matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EINVAL)) {
+            return usual;
+        }
+        let lazy = if size <= self.settings.eager_up_to { "set SPMD_CONNECT=lazy, " } else { "" };
+        format!(
+            "a job of {size} ranks may be too large for the NIC: {} allows {limit} queue pairs (max_qp) \
+             for all ranks of this host together, and this rank holds {}. If that is the limit met, \
+             {lazy}run fewer ranks on each host, or use the transport mpi. The failure was: {usual}",
+            self.port.facts.device,
+            self.connections.iter().flatten().count()
+        )
     }
 
     fn create(&self) -> io::Result<Connection> {
@@ -120,7 +153,9 @@ impl Verbs {
                 attributes.cap.max_send_sge = 1;
                 attributes.cap.max_inline_data = inline;
                 let qp = ibv_create_qp(self.queues.domain.pd.raw, &mut attributes);
-                Owned::new(qp, ibv_destroy_qp).map(|qp| (qp, inline as usize))
+                // The driver writes back what it granted, which may be less.
+                Owned::new(qp, ibv_destroy_qp)
+                    .map(|qp| (qp, attributes.cap.max_inline_data.min(inline) as usize))
             }
         };
         let [largest, smaller @ ..] = INLINE_SIZES;
@@ -159,7 +194,8 @@ impl Verbs {
             path.dlid = hello.lid as u16;
             path.sl = settings.service_level;
             path.port_num = port.facts.number;
-            if port.facts.link_layer == "Ethernet" || settings.gid_index.is_some() {
+            let is_required = (port.link.flags | hello.port_flags as u8) & GRH_REQUIRED != 0;
+            if is_required || port.facts.link_layer == "Ethernet" || settings.gid_index.is_some() {
                 path.is_global = 1;
                 path.grh.dgid = ibv_gid { raw: hello.gid };
                 path.grh.sgid_index = port.facts.gid_index.unwrap_or(0);

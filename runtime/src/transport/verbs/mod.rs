@@ -16,6 +16,7 @@ mod slots;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 pub use self::open::{open, survey};
 
@@ -44,6 +45,7 @@ pub struct Verbs {
     port: Port,
     settings: NicSettings,
     partition_index: u16,
+    events_checked: Option<Instant>,
     rank: u32,
     receives: usize,
     pool: Pool,
@@ -84,6 +86,7 @@ impl Verbs {
             partition_index: partition::choose(&port, settings.partition_key)?,
             port,
             settings: settings.clone(),
+            events_checked: None,
             rank: rank as u32,
             receives,
             pool: Pool::default(),
@@ -131,7 +134,6 @@ impl Network for Verbs {
         unsafe fn try_inline_put(self: &mut Self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool;
         fn start_chain(self: &mut Self, peer: usize);
         fn post_chain(self: &mut Self);
-        fn check_events(self: &mut Self);
         fn needs_flush(self: &Self) -> bool;
         fn flush(self: &mut Self, except: Option<usize>) -> Option<usize>;
         fn register_owned(self: &mut Self, span: Span, access: Access) -> Result<u32, String>;
@@ -150,6 +152,10 @@ impl Network for Verbs {
             largest_message: self.port.link.max_msg_sz,
             atomics: self.port.has_atomics().into(),
         }
+    }
+
+    fn check_events(&mut self) {
+        self.check_events_if_due();
     }
 
     fn is_connected(&self, peer: usize) -> bool {

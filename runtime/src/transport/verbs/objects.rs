@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::mem::zeroed;
+use std::mem::{offset_of, zeroed};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -11,6 +11,9 @@ use rdma_sys::*;
 use super::ports::Port;
 use crate::memory::Span;
 use crate::transport::{Access, MemoryRegion, NicSettings};
+
+/// `IBV_ACCESS_RELAXED_ORDERING`, which older headers lack. A device without it ignores it.
+const RELAXED_ORDERING: u32 = 1 << 20;
 
 pub struct Owned<T> {
     pub raw: *mut T,
@@ -35,6 +38,27 @@ impl<T> Drop for Owned<T> {
     }
 }
 
+impl Owned<ibv_context> {
+    /// What the header's `ibv_query_port` does. The exported one stops short of `flags`, and that
+    /// of `rdma-sys` mistakes the mark of an extended context.
+    pub fn query_port(&self, number: u8) -> io::Result<ibv_port_attr> {
+        // SAFETY: the attributes are plain integers. A context with this mark is the end of a
+        // `verbs_context`, which grows at its front and is `sz` bytes long.
+        unsafe {
+            let mut link: ibv_port_attr = zeroed();
+            let extended =
+                self.raw.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<verbs_context>();
+            let needed = size_of::<verbs_context>() - offset_of!(verbs_context, query_port);
+            let has_call = (*self.raw).abi_compat as usize == usize::MAX && (*extended).sz >= needed;
+            check(match has_call.then(|| (*extended).query_port).flatten() {
+                Some(query) => query(self.raw, number, &mut link, size_of::<ibv_port_attr>()),
+                None => ibv_query_port(self.raw, number, (&raw mut link).cast()),
+            })?;
+            Ok(link)
+        }
+    }
+}
+
 #[inline(always)]
 pub fn check(code: c_int) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(error_of(code)) }
@@ -52,10 +76,11 @@ pub struct Domain {
     pub context: Rc<Owned<ibv_context>>,
     /// All that peers may do to a region. Asking for atomics fails on a NIC without them.
     pub full_access: ibv_access_flags,
+    relaxed_ordering: bool,
 }
 
 impl Domain {
-    pub fn new(port: &Port, _settings: &NicSettings) -> io::Result<Rc<Self>> {
+    pub fn new(port: &Port, settings: &NicSettings) -> io::Result<Rc<Self>> {
         let context = port.context.clone();
         // SAFETY: the context is open.
         let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };
@@ -65,7 +90,7 @@ impl Domain {
         if port.has_atomics() {
             full_access |= ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC;
         }
-        Ok(Rc::new(Self { pd, context, full_access }))
+        Ok(Rc::new(Self { pd, context, full_access, relaxed_ordering: settings.relaxed_ordering }))
     }
 }
 
@@ -79,9 +104,13 @@ impl Domain {
             }
             Access::Everything => self.full_access,
         };
+        // Relaxed writes may pass each other, but a completion never passes them. That suits all
+        // memory but what is read without one: a region, with its flags and atomics.
+        let is_relaxed = self.relaxed_ordering && access != Access::Everything;
+        let flags = flags.0 | if is_relaxed { RELAXED_ORDERING } else { 0 };
         // SAFETY: the kernel checks the range, and registering touches no bytes.
         let mr = unsafe {
-            Owned::new(ibv_reg_mr(self.pd.raw, span.start.cast(), span.len, flags.0 as c_int), ibv_dereg_mr)?
+            Owned::new(ibv_reg_mr(self.pd.raw, span.start.cast(), span.len, flags as c_int), ibv_dereg_mr)?
         };
         // SAFETY: the registration is alive.
         let (lkey, rkey) = unsafe { ((*mr.raw).lkey, (*mr.raw).rkey) };

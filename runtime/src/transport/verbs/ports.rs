@@ -77,12 +77,7 @@ fn ports_of(name: &str, context: &Rc<Owned<ibv_context>>, gid_index: Option<u8>)
         (device, text(device.fw_ver.as_ptr()))
     };
     let describe = |number: u8| {
-        // SAFETY: as above. The call fills only the part of the struct that old kernels know.
-        let link = unsafe {
-            let mut link: ibv_port_attr = zeroed();
-            check(ibv_query_port(context.raw, number, (&raw mut link).cast()))?;
-            link
-        };
+        let link = context.query_port(number)?;
         let ethernet = link.link_layer == ETHERNET;
         let entry = |index: u8| {
             let kind = sysfs(name, &format!("ports/{number}/gid_attrs/types/{index}"));

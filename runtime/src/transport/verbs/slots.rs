@@ -37,7 +37,8 @@ impl Slots {
             Ok::<_, String>((span, mr))
         };
         let (memory, mr) = registered(SLOTS * SLOT + CHUNKS * CHUNK, Access::LocalWrite)?;
-        let (credit_bytes, credit_mr) = registered(ranks, Access::RemoteWrite)?;
+        // Running totals must land in order, as the writes to a region do.
+        let (credit_bytes, credit_mr) = registered(ranks, Access::Everything)?;
         let chunks = (SLOTS as u16..).step_by(CHUNK / SLOT).take(CHUNKS);
         let vacant = [(RECEIVE_SLOTS as u16..SLOTS as u16).collect(), chunks.collect()];
         Ok(Self { memory, key: mr.lkey, _mr: mr, vacant, credit_bytes, credit_mr })

@@ -4,19 +4,22 @@
 
 mod common;
 
-use common::{Route, conform};
-use spmd_harness::{Outcome, scratch};
+use std::path::Path;
 
-/// Runs `drivers` with the variables (`NAME=VALUE`) and arguments in `words`.
-fn run(ranks: usize, words: &str) -> Outcome {
-    let sockets = scratch();
-    let job =
-        Route::Model.job(env!("CARGO_BIN_EXE_drivers"), ranks, sockets.path()).env("SPMD_TIMEOUT", "20");
-    let job = words.split_whitespace().fold(job, |job, word| match word.split_once('=') {
+use common::{Route, conform};
+use spmd_harness::{Job, Outcome, scratch};
+
+/// `drivers`, with the variables (`NAME=VALUE`) and arguments in `words`.
+fn job(ranks: usize, folder: &Path, words: &str) -> Job {
+    let job = Route::Model.job(env!("CARGO_BIN_EXE_drivers"), ranks, folder).dir(folder);
+    words.split_whitespace().fold(job, |job, word| match word.split_once('=') {
         Some((name, value)) => job.env(name, value),
         None => job.args([word]),
-    });
-    job.run()
+    })
+}
+
+fn run(ranks: usize, words: &str) -> Outcome {
+    job(ranks, scratch().path(), words).run()
 }
 
 /// One line must name a rank and its host, and hold all the `parts`.
@@ -66,22 +69,28 @@ fn a_fatal_event_is_named() {
         (10, "port went down"),
         (14, "shared receive queue failed"),
     ] {
-        let outcome = run(2, &format!("STRICT_VERBS_EVENTS=4,{event} ping-pong"));
+        let outcome = run(2, &format!("STRICT_VERBS_EVENTS=4,{event} ping-pong go"));
         assert_fails(&outcome, &["strict0:1", what]);
     }
 }
 
 /// The model checks that each is acknowledged. 1000 stands for an event of a later rdma-core.
 #[test]
-fn harmless_events_are_ignored() {
-    let outcome = run(2, "STRICT_VERBS_EVENTS=4,9,13,16,17,18,1000,10 STRICT_VERBS_EVENT_PORT=2 ping-pong");
-    assert!(!outcome.assert_success().stderr.contains("strict0"), "{}", outcome.stderr);
+fn harmless_events_are_ignored_and_a_port_that_is_up_again_is_a_warning() {
+    let folder = scratch();
+    let mut running =
+        job(2, folder.path(), "STRICT_VERBS_EVENTS=4,13,16,17,18,1000,10,9 ping-pong go").spawn();
+    running.wait_for("warning: strict0:1 was down");
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    running.wait().assert_success();
 }
 
 #[test]
-fn a_port_that_is_up_again_is_only_a_warning() {
-    let outcome = run(2, "STRICT_VERBS_EVENTS=10,9 ping-pong");
-    assert!(outcome.assert_success().stderr.contains("warning: strict0:1 was down"), "{}", outcome.stderr);
+fn another_port_may_go_down() {
+    // The event comes before the one that ends the job, so it has been read.
+    let outcome = run(2, "STRICT_VERBS_EVENTS=10,0 STRICT_VERBS_EVENT_PORT=2 ping-pong go");
+    assert_fails(&outcome, &["completion queue"]);
+    assert!(!outcome.stderr.contains("went down"), "{}", outcome.stderr);
 }
 
 #[test]

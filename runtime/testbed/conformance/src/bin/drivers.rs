@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use spmd::{Result, World};
 enum Work {
     /// Every rank puts short slices to every other, and sends it messages
     AllPairs,
-    /// Two ranks exchange 150 messages, and then each waits long enough to look for events
-    PingPong,
+    /// Two ranks exchange 150 messages, and then rank 1 waits for rank 0 until this file exists
+    PingPong { go: PathBuf },
     /// Rank 0 puts to the same words again and again
     Overwrite,
     /// Rank 0 sends rank 1 5 MiB of ordinary memory so many times
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
         }
         match work {
             Work::AllPairs => all_pairs(world),
-            Work::PingPong => ping_pong(world),
+            Work::PingPong { ref go } => ping_pong(world, go),
             Work::Overwrite => overwrite(world),
             Work::LongMessages { count } => long_messages(world, count),
         }
@@ -51,17 +52,19 @@ fn all_pairs(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn ping_pong(world: &World) -> Result<()> {
+fn ping_pong(world: &World, go: &Path) -> Result<()> {
     let peer = 1 - world.rank();
-    for turn in 0..304 {
+    for turn in 0..300 {
         if turn % 2 == peer {
             world.recv(peer, 0, &mut [0u8])?;
         } else {
-            std::thread::sleep(Duration::from_millis(if turn < 300 { 0 } else { 30 }));
             world.send(peer, 0, &[0u8])?;
         }
     }
-    Ok(())
+    while world.rank() == 0 && !go.exists() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    world.barrier()
 }
 
 fn overwrite(world: &World) -> Result<()> {
