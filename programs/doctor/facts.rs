@@ -22,7 +22,7 @@ pub struct Host {
     pub memory_bytes: Option<u64>,
     pub bindings: Vec<Binding>,
     pub ports: Vec<Port>,
-    /// The index of the port that a job would use, or why there is none.
+    /// The index of the port that a job would try first, or why there is none.
     pub chosen: Result<usize, String>,
     /// Whether the user asked for verbs, a device or a GID index.
     pub rdma_demanded: bool,
@@ -48,6 +48,7 @@ pub struct Port {
     /// The CPUs of that node.
     pub near_cpus: Option<Vec<usize>>,
     pub software: bool,
+    pub shared_receive_queue: bool,
 }
 
 impl Host {
@@ -91,6 +92,7 @@ impl Port {
             numa_node: port.numa_node,
             near_cpus: port.numa_node.and_then(cpus_of),
             software: port.software,
+            shared_receive_queue: port.shared_receive_queue,
         }
     }
 }

@@ -178,6 +178,10 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
         found(if expected { Problem } else { Warning }, why.clone());
     }
     if let Some(port) = host.port() {
+        for Port { name, .. } in host.ports.iter().filter(|port| !port.shared_receive_queue) {
+            let remedy = "Only MPI can use it: set SPMD_TRANSPORT=mpi if it is the faster network.";
+            found(Warning, format!("{name} has no shared receive queue, so it is skipped. {remedy}"));
+        }
         port_warnings(host, port).into_iter().for_each(|text| found(Warning, text));
         if let Some(limit) = host.lockable_bytes.filter(|&limit| limit < AMPLE_LOCKED_MEMORY) {
             let (severity, effect) = match limit <= REGISTERED_AT_START {

@@ -21,6 +21,7 @@ fn healthy(number: usize) -> Host {
         numa_node: Some(0),
         near_cpus: Some(vec![0, 1, 2, 3]),
         software: false,
+        shared_receive_queue: true,
     };
     Host {
         name: format!("node{number}"),
@@ -53,6 +54,10 @@ fn slow(host: &mut Host) {
     host.ports[0].gbit_per_s = Some(25.0);
 }
 
+fn second_nic_without_srq(host: &mut Host) {
+    host.ports.push(Port { name: "irdma0:1".into(), shared_receive_queue: false, ..host.ports[0].clone() });
+}
+
 fn link_local(host: &mut Host) {
     host.ports[0].gid = Some((0, "fe80::1".parse().unwrap()));
 }
@@ -72,6 +77,7 @@ fn a_host_by_itself_is_judged() {
         (|h| h.bindings[0].shared = true, Some((Warning, "share a CPU"))),
         (|h| h.bindings[0].cpus = vec![4], Some((Warning, "--cpunodebind=0"))),
         (|h| h.ports[0].software = true, Some((Warning, "emulated"))),
+        (second_nic_without_srq, Some((Warning, "irdma0:1 has no shared receive queue"))),
         (link_local, Some((Warning, "link-local"))),
         (|h| (h.ports[0].link_layer, ()) = ("InfiniBand".into(), link_local(h)), None),
     ];

@@ -3,6 +3,17 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+/// Room for 4,096 CPUs. rustix's set ends at 1,024.
+pub type CpuMask = [u64; 64];
+
+/// Empty if it can't be told, which makes the rank yield its CPU: the safe way to be wrong.
+pub fn allowed_cpus() -> CpuMask {
+    let mut mask: CpuMask = [0; _];
+    // SAFETY: the kernel writes at most the size given.
+    unsafe { libc::sched_getaffinity(0, size_of::<CpuMask>(), mask.as_mut_ptr().cast()) };
+    mask
+}
+
 /// This rank's place in the job.
 pub struct Placement {
     rank: usize,

@@ -4,10 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Session;
 use crate::job;
-use crate::placement::{Hosts, Placement};
-
-/// Room for 4,096 CPUs. rustix's set ends at 1,024.
-type CpuMask = [u64; 64];
+use crate::placement::{CpuMask, Hosts, Placement, allowed_cpus};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -24,7 +21,8 @@ struct Host {
     name: [u8; 64],
 }
 
-pub fn discover(session: &Session) -> Placement {
+/// Also returns the CPUs of each rank of this host.
+pub fn discover(session: &Session) -> (Placement, Vec<CpuMask>) {
     let residents = session.allgather_on_host(Resident { rank: session.rank as u64, cpus: allowed_cpus() });
     let in_use = |word: usize| residents.iter().fold(0, |all, resident| all | resident.cpus[word]);
     let cpus: u32 = (0..residents[0].cpus.len()).map(|word| in_use(word).count_ones()).sum();
@@ -35,13 +33,8 @@ pub fn discover(session: &Session) -> Placement {
         |host: Host| (host.lowest_rank as usize, String::from_utf8_lossy(&host.name).replace('\0', ""));
     let oversubscribed = residents.len() > cpus as usize;
     let hosts = Hosts::new(session.allgather(own).into_iter().map(identify));
-    Placement::new(session.rank, hosts, oversubscribed)
-}
-
-/// Empty if it can't be told, which makes the rank yield its CPU: the safe way to be wrong.
-fn allowed_cpus() -> CpuMask {
-    let mut mask = CpuMask::zeroed();
-    // SAFETY: the kernel writes at most the size given.
-    unsafe { libc::sched_getaffinity(0, size_of::<CpuMask>(), mask.as_mut_ptr().cast()) };
-    mask
+    (
+        Placement::new(session.rank, hosts, oversubscribed),
+        residents.iter().map(|resident| resident.cpus).collect(),
+    )
 }

@@ -20,10 +20,10 @@ use self::settings::Settings;
 use crate::collective::Team;
 use crate::job::Watchdog;
 use crate::memory::Arena;
-use crate::placement::Placement;
+use crate::placement::{CpuMask, Placement};
 use crate::progress::Runtime;
 use crate::protocol::Engine;
-use crate::transport::{self, Links, Network, Nic, NicInfo, RdmaPort, Route, Transport};
+use crate::transport::{self, Links, Network, Nic, NicInfo, NoNic, RdmaPort, Route, Transport};
 
 /// A rank that has joined its job.
 pub struct Started {
@@ -60,9 +60,10 @@ pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
     let settings = session.agree(values.parse(), 2)?;
     let limit = time_limit(settings.timeout, "start");
 
-    let placement = discovery::discover(session);
+    let (placement, host_cpus) = discovery::discover(session);
     let (mut arena, shm, neighbours) = sharing::open(session, &settings, &placement)?;
-    let (mut nic, no_nic) = open_nic(session, &settings, neighbours.len(), &mut arena)?;
+    let (mut nic, no_nic) =
+        open_nic(session, &settings, &placement, host_cpus, neighbours.len(), &mut arena)?;
     let info = nic.as_ref().map_or(NicInfo::default(), |nic| nic.info());
     let reaches = session.allgather(Reach { group: neighbours[0] as u32, nic: info });
     let routes = routes::from(session.rank, &reaches);
@@ -95,20 +96,29 @@ pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
 fn open_nic(
     session: &Session,
     settings: &Settings,
+    placement: &Placement,
+    host_cpus: Vec<CpuMask>,
     neighbours: usize,
     arena: &mut Arena,
 ) -> Result<(Option<Box<Nic>>, Option<String>), ExitCode> {
     let auto = settings.transport.is_none();
     let named = settings.nic.device.is_some() || settings.nic.gid_index.is_some();
     let required = settings.transport == Some(Transport::Verbs) || (auto && named);
-    let wanted = required || (auto && neighbours < session.size);
-    let opened =
-        wanted.then(|| transport::open(&settings.nic, session.rank, session.size, arena)).transpose();
-    let result = match opened {
-        Ok(nic) => Ok((nic, None)),
-        Err(reason) if required => Err(format!("cannot use verbs: {reason}")),
-        Err(reason) => Ok((None, Some(reason))),
+    // The same on every rank, which `named` need not be.
+    let carries_traffic = settings.transport == Some(Transport::Verbs) || (auto && neighbours < session.size);
+    let job = carries_traffic.then_some(session);
+    let open = || transport::open(&settings.nic, required, placement, &host_cpus, job, arena);
+    let (result, warning) = match (required || carries_traffic).then(open) {
+        None => (Ok((None, None)), None),
+        Some(Ok((nic, warning))) => (Ok((Some(nic), None)), warning),
+        Some(Err(NoNic::Unusable(reason))) if !required => (Ok((None, Some(reason))), None),
+        Some(Err(NoNic::Unusable(reason) | NoNic::Unreachable(reason))) => {
+            (Err(format!("cannot use verbs: {reason}")), None)
+        }
     };
+    if carries_traffic {
+        session.say_once(warning);
+    }
     session.agree(result, 1)
 }
 

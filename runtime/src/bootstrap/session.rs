@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytemuck::Pod;
+use mpi::datatype::PartitionMut;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Root};
 
 use crate::job;
+use crate::transport::Gather;
 
 pub struct Session {
     world: SimpleCommunicator,
@@ -23,6 +25,25 @@ fn allgather<T: Pod>(group: &SimpleCommunicator, mine: T) -> Vec<T> {
     let mut all = vec![T::zeroed(); group.size() as usize];
     group.all_gather_into(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut::<T, u8>(&mut all));
     all
+}
+
+impl Gather for Session {
+    fn gather<T: Pod>(&self, mine: &[T]) -> Vec<T> {
+        let lengths = self.allgather(size_of_val(mine) as i32);
+        let mut total = 0;
+        let starts = Vec::from_iter(lengths.iter().map(|length| {
+            total += length;
+            total - length
+        }));
+        let mut all = vec![T::zeroed(); total as usize / size_of::<T>()];
+        if total > 0 {
+            let mut parts = PartitionMut::new(bytemuck::cast_slice_mut::<T, u8>(&mut all), lengths, starts);
+            // An empty slice's address can be 1, which Open MPI takes for MPI_IN_PLACE.
+            let bytes = if mine.is_empty() { &[0u8][..0] } else { bytemuck::cast_slice(mine) };
+            self.world.all_gather_varcount_into(bytes, &mut parts);
+        }
+        all
+    }
 }
 
 impl Session {

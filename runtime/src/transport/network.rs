@@ -94,6 +94,20 @@ pub struct NicSettings {
     pub partition_key: Option<u16>,
 }
 
+/// How ranks talk before they have links.
+pub trait Gather {
+    /// Collective: the items of all ranks, in the order of ranks.
+    fn gather<T: Pod>(&self, mine: &[T]) -> Vec<T>;
+}
+
+/// Why a rank got no NIC.
+pub enum NoNic {
+    /// It has none that works. The job can go on without.
+    Unusable(String),
+    /// The ranks' ports do not reach each other. Every rank gets this.
+    Unreachable(String),
+}
+
 /// What a rank's NIC can do, as told to all ranks at start-up. All zero without one.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -144,8 +158,9 @@ pub enum Rdma {
 
 #[cfg(not(feature = "verbs"))]
 mod absent {
-    use super::{Network, NicSettings};
+    use super::{Gather, Network, NicSettings, NoNic};
     use crate::memory::Arena;
+    use crate::placement::{CpuMask, Placement};
     use crate::transport::RdmaSurvey;
 
     const REASON: &str = "this build has no RDMA support. Build it with the `verbs` feature.";
@@ -153,8 +168,15 @@ mod absent {
     /// None is ever opened.
     pub type Nic = dyn Network;
 
-    pub fn open(_: &NicSettings, _: usize, _: usize, _: &mut Arena) -> Result<Box<Nic>, String> {
-        Err(REASON.into())
+    pub fn open(
+        _: &NicSettings,
+        _: bool,
+        _: &Placement,
+        _: &[CpuMask],
+        _: Option<&impl Gather>,
+        _: &mut Arena,
+    ) -> Result<(Box<Nic>, Option<String>), NoNic> {
+        Err(NoNic::Unusable(REASON.into()))
     }
 
     pub fn survey(_: &NicSettings) -> RdmaSurvey {

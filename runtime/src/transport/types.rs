@@ -69,6 +69,16 @@ pub struct RdmaPort {
     pub numa_node: Option<u32>,
     /// Whether the kernel emulates the device, as Soft-RoCE does.
     pub software: bool,
+    /// Whether the device has shared receive queues, without which the runtime can't use it.
+    pub shared_receive_queue: bool,
+}
+
+#[cfg(feature = "verbs")]
+impl RdmaPort {
+    /// As `SPMD_DEVICE` takes it.
+    pub(crate) fn name(&self) -> String {
+        format!("{}:{}", self.device, self.number)
+    }
 }
 
 /// What [`Config::rdma_ports`](crate::Config::rdma_ports) found.
@@ -77,7 +87,7 @@ pub struct RdmaPort {
 pub struct RdmaSurvey {
     /// Every port of every device that could be opened.
     pub ports: Vec<RdmaPort>,
-    /// The index of the port that would be used, or why none can be and what to do about it.
+    /// The index of the port that a lone rank would try first, or why there is none and what to do about it.
     pub chosen: Result<usize, String>,
 }
 

@@ -182,7 +182,7 @@ impl Verbs {
     }
 }
 
-fn advance(
+pub(super) fn advance(
     qp: &Owned<ibv_qp>,
     state: ibv_qp_state::Type,
     mask: ibv_qp_attr_mask,

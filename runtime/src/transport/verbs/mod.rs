@@ -5,14 +5,18 @@ mod connection;
 mod credits;
 mod events;
 mod handshake;
+mod networks;
 mod objects;
 mod open;
 mod partition;
 mod ports;
+mod probe;
 mod registration;
 mod requests;
 mod signalled;
 mod slots;
+mod spread;
+mod trial;
 
 use std::collections::VecDeque;
 use std::rc::Rc;

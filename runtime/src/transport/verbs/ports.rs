@@ -1,4 +1,4 @@
-//! Finds the RDMA ports of this host and picks one.
+//! Finds the RDMA ports of this host and puts the usable ones in order.
 
 use std::cmp::Reverse;
 use std::ffi::{CStr, c_char};
@@ -29,11 +29,11 @@ impl Port {
     }
 }
 
-/// The host's ports, and the index of the one to use.
-pub fn find(settings: &NicSettings) -> (Vec<Port>, Result<usize, String>) {
+/// The host's ports, and the indices of those that may be used, best first.
+pub fn find(settings: &NicSettings) -> (Vec<Port>, Result<Vec<usize>, String>) {
     let (ports, complaints) = list(settings.gid_index);
-    let chosen = choose(&Vec::from_iter(ports.iter().map(|port| &port.facts)), complaints, settings);
-    (ports, chosen)
+    let usable = usable(&Vec::from_iter(ports.iter().map(|port| &port.facts)), complaints, settings);
+    (ports, usable)
 }
 
 /// Every port that could be asked, and a complaint for each device that could not.
@@ -107,6 +107,7 @@ fn ports_of(name: &str, context: &Rc<Owned<ibv_context>>, gid_index: Option<u8>)
             numa_node: sysfs(name, "device/numa_node").and_then(|node| node.parse().ok()),
             // Only the kernel's software devices name the network interface that they sit on.
             software: sysfs(name, "parent").is_some(),
+            shared_receive_queue: device.max_srq > 0 && device.max_srq_wr > 0,
         };
         Ok(Port { facts, context: context.clone(), device, link })
     };
@@ -133,9 +134,22 @@ fn best_gid(entries: impl Iterator<Item = (u8, Ipv6Addr, bool)>) -> Option<(u8, 
     })
 }
 
-/// The index of the port to use, or why there is none.
-fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &NicSettings) -> Result<usize, String> {
-    let label = |port: &RdmaPort| format!("{}:{}", port.device, port.number);
+/// Less is better. Ethernet as fast as the InfiniBand beside it often leads to storage.
+pub fn preference(port: &RdmaPort) -> (bool, Reverse<u32>, bool) {
+    (port.software, Reverse(port.gbit_per_s.unwrap_or(0.0) as u32), port.link_layer == "Ethernet")
+}
+
+/// The kernel names these devices `hfi1_0`, and udev `opap94s0`.
+pub fn is_omni_path(port: &RdmaPort) -> bool {
+    port.device.starts_with("hfi") || port.device.starts_with("opa")
+}
+
+/// The indices of the ports that may be used, best first, or why there is none.
+fn usable(
+    ports: &[&RdmaPort],
+    mut complaints: Vec<String>,
+    settings: &NicSettings,
+) -> Result<Vec<usize>, String> {
     let wanted = |port: &RdmaPort| {
         let named = |(name, number): &(String, Option<u8>)| {
             *name == port.device && number.is_none_or(|n| n == port.number)
@@ -143,30 +157,38 @@ fn choose(ports: &[&RdmaPort], mut complaints: Vec<String>, settings: &NicSettin
         settings.device.as_ref().is_none_or(named)
     };
     let candidates = || ports.iter().enumerate().filter(|(_, port)| wanted(port));
-    let usable = candidates().filter(|(_, port)| port.active && port.gid.is_some());
-    let best = usable.min_by_key(|(_, port)| (port.software, Reverse(port.gbit_per_s.unwrap_or(0.0) as u32)));
-    if let Some((index, _)) = best {
-        return Ok(index);
+    let usable =
+        candidates().filter(|(_, port)| port.shared_receive_queue && port.active && port.gid.is_some());
+    let mut usable = Vec::from_iter(usable.map(|(index, _)| index));
+    usable.sort_by_key(|&index| preference(ports[index]));
+    if settings.device.is_some() {
+        usable.truncate(1);
+    }
+    if !usable.is_empty() {
+        return Ok(usable);
     }
     if ports.is_empty() && complaints.is_empty() {
         return Err("this host has no RDMA device. Check that `ibv_devices` lists one, or use the transport auto, shm or mpi.".into());
     }
     if let (Some((name, number)), None) = (&settings.device, candidates().next()) {
         let number = number.map_or(String::new(), |number| format!(":{number}"));
-        complaints.extend(ports.iter().map(|port| label(port)));
+        complaints.extend(ports.iter().map(|port| port.name()));
         let known = complaints.join(", ");
         return Err(format!(
             "there is no RDMA device {name}{number}. This host has: {known}. Name one of those, or none."
         ));
     }
     complaints.extend(candidates().map(|(_, port)| match (port.active, settings.gid_index) {
+        _ if !port.shared_receive_queue => {
+            format!("{} has no shared receive queue (use another device, or the transport mpi)", port.name())
+        }
         (false, _) => {
-            format!("{} is down (check its cable, its interface and the subnet manager)", label(port))
+            format!("{} is down (check its cable, its interface and the subnet manager)", port.name())
         }
         (true, Some(index)) => {
-            format!("{} has no GID at index {index} (pick one from `ibv_devinfo -v`, or none)", label(port))
+            format!("{} has no GID at index {index} (pick one from `ibv_devinfo -v`, or none)", port.name())
         }
-        (true, None) => format!("{} has no GID (give its interface an address)", label(port)),
+        (true, None) => format!("{} has no GID (give its interface an address)", port.name()),
     }));
     Err(format!("no RDMA port is usable: {}.", complaints.join("; ")))
 }
@@ -188,26 +210,37 @@ mod tests {
             firmware: String::new(),
             numa_node: None,
             software,
+            shared_receive_queue: true,
         }
     }
 
     #[test]
-    fn the_fastest_active_card_wins_unless_one_is_named() {
+    fn the_fastest_usable_port_comes_first_unless_one_is_named() {
         let ports = [
             port("down", false, 400.0, false),
             port("soft", true, 200.0, true),
             port("slow", true, 25.0, false),
             port("fast", true, 100.0, false),
+            RdmaPort { link_layer: "InfiniBand".into(), ..port("ib", true, 100.0, false) },
+            RdmaPort { shared_receive_queue: false, ..port("plain", true, 400.0, false) },
         ];
         let pick = |name: Option<&str>| {
             let settings =
                 NicSettings { device: name.map(|name| (name.into(), None)), ..NicSettings::default() };
-            choose(&ports.each_ref(), Vec::new(), &settings)
+            usable(&ports.each_ref(), Vec::new(), &settings)
         };
-        assert_eq!(pick(None), Ok(3));
-        assert_eq!(pick(Some("soft")), Ok(1));
+        assert_eq!(pick(None), Ok(vec![4, 3, 2, 1]));
+        assert_eq!(pick(Some("soft")), Ok(vec![1]));
+        assert!(pick(Some("plain")).unwrap_err().contains("plain:1 has no shared receive queue"));
         assert!(pick(Some("down")).unwrap_err().contains("down:1 is down"));
         assert!(pick(Some("typo")).unwrap_err().contains("has: down:1, soft:1, slow:1, fast:1"));
+    }
+
+    #[test]
+    fn omni_path_is_known_by_name() {
+        let known = ["hfi1_0", "opap94s0", "mlx5_0", "ibp94s0"]
+            .map(|name| is_omni_path(&port(name, true, 100.0, false)));
+        assert_eq!(known, [true, true, false, false]);
     }
 
     #[test]
