@@ -5,6 +5,8 @@
 
 #[path = "softroce/faults.rs"]
 mod faults;
+#[path = "softroce/ports.rs"]
+mod ports;
 mod support;
 
 use std::collections::BTreeSet;

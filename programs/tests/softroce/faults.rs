@@ -5,18 +5,18 @@ use spmd_harness::{Job, on_guest, scratch, softroce};
 use super::on_guests;
 use super::support::*;
 
-const REMOVE_RXE0: &str = "rdma link delete rxe0";
-const RESTORE_RXE0: &str = "[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev eth0; \
+pub const REMOVE_RXE0: &str = "rdma link delete rxe0";
+pub const RESTORE_RXE0: &str = "[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev eth0; \
                             chmod a+rw /dev/infiniband/*";
 
 /// A change to a guest, undone on drop.
-struct Change {
+pub struct Change {
     node: usize,
     undo: String,
 }
 
 impl Change {
-    fn new(node: usize, make: &str, undo: &str) -> Self {
+    pub fn new(node: usize, make: &str, undo: &str) -> Self {
         let change = Self { node, undo: undo.into() };
         on_guest(node, &format!("set -e; {make}")).assert_success();
         change
