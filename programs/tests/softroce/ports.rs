@@ -9,22 +9,25 @@ use super::support::*;
 /// Replaces a guest's device with `net0`, `net1` and so on. Each is on the guests' link if
 /// `cabled`, and else active but leading nowhere.
 fn devices(node: usize, cabled: &[bool]) -> Change {
-    let (mut make, mut undo) = (REMOVE_RXE0.to_owned(), String::new());
-    for (index, &cabled) in cabled.iter().enumerate() {
-        let name = format!("net{index}");
-        let kind = if cabled { "link eth0 type macvlan mode bridge" } else { "type dummy" };
-        // Interfaces in one subnet must answer ARP only for themselves, and accept each other's packets.
-        make += &format!(
-            "; ip link add {name} {kind}; cd /proc/sys/net/ipv4/conf/{name}; echo 1 >arp_ignore; \
-             echo 1 >accept_local; ip address add 10.0.2.{}{index}/24 dev {name}; ip link set {name} up; \
-             rdma link add {name} type rxe netdev {name}",
-            node + 1
-        );
-        undo += &format!("rdma link delete {name}; ip link delete {name}; ");
-    }
-    let ignore = |value| format!("echo {value} >/proc/sys/net/ipv4/conf/all/arp_ignore");
-    let make = format!("{}; {make}; chmod a+rw /dev/infiniband/*", ignore(1));
-    Change::new(node, &make, &format!("{undo}{}; {RESTORE_RXE0}", ignore(0)))
+    // Starting a program is slow under emulation, so each gets all its commands at once.
+    let batch = |program: &str, line: &dyn Fn(usize) -> String| {
+        let lines = Vec::from_iter((0..cabled.len()).map(line)).join("\n");
+        format!("echo '{lines}' | {program} -b -")
+    };
+    let interfaces = batch("ip", &|n| {
+        let kind = if cabled[n] { "link eth0 type macvlan mode bridge" } else { "type dummy" };
+        format!("link add net{n} up {kind}\naddress add 10.0.2.{}{n}/24 dev net{n}", node + 1)
+    });
+    let add = batch("rdma", &|n| format!("link add net{n} type rxe netdev net{n}"));
+    // Interfaces in one subnet must answer ARP only for themselves, and accept each other's packets.
+    let share =
+        |on| format!("cd /proc/sys/net/ipv4/conf/all; echo {on} >arp_ignore; echo {on} >accept_local");
+    let [unlink, delete] = ["rdma", "ip"].map(|program| batch(program, &|n| format!("link delete net{n}")));
+    Change::new(
+        node,
+        &format!("{REMOVE_RXE0}; {}; {interfaces}; {add}; chmod a+rw /dev/infiniband/*", share(1)),
+        &format!("{unlink}; {delete}; {}; {RESTORE_RXE0}", share(0)),
+    )
 }
 
 /// Runs two ranks on each guest. Returns the job's stderr, and the devices that each host used.
@@ -41,7 +44,7 @@ fn broadcast() -> (String, Vec<Vec<String>>) {
 }
 
 #[test]
-fn ranks_spread_over_the_ports_that_work_unless_a_device_is_named() {
+fn ranks_spread_over_the_ports_that_work() {
     if !softroce() {
         return;
     }
@@ -50,7 +53,15 @@ fn ranks_spread_over_the_ports_that_work_unless_a_device_is_named() {
     let (stderr, used) = broadcast();
     assert_eq!(used, [["net0", "net1"], ["net1", "net2"]], "{stderr}");
     assert_eq!(stderr.matches("on node1: warning: using net").count(), 1, "{stderr}");
+}
 
+#[test]
+#[ignore = "slow, and a unit test shows that a named device has no alternative"]
+fn a_named_device_is_never_replaced() {
+    if !softroce() {
+        return;
+    }
+    let _devices = [devices(0, &[true]), devices(1, &[false, true])];
     let outcome = on_guests(PINGPONG, "--device net0 --no-csv").run();
     let ends =
         ["net0:1 (GID", "10.0.2.10) of rank 0 on node0 does not reach", "10.0.2.20) of rank 1 on node1"];
