@@ -66,6 +66,11 @@ impl Engine {
     /// Lets others run after a polling call that found nothing, as a wait would.
     pub fn give_way(&mut self) {
         self.liveness.empty_polls = self.liveness.empty_polls.wrapping_add(1);
+        if let Some(nic) =
+            self.links.any_nic().filter(|_| self.liveness.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD))
+        {
+            nic.check_events();
+        }
         if self.liveness.oversubscribed || self.liveness.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
             std::thread::yield_now();
         }
@@ -90,7 +95,7 @@ impl Engine {
         let idle_time = self.liveness.idle_time(now).min(waited);
         backoff.polls = if waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
         if waited < SPIN_FOR && !self.liveness.oversubscribed {
-            return self.links.look_everywhere();
+            return self.look_everywhere();
         }
         if let Some(nic) = self.links.any_nic().filter(|_| waited >= SPIN_FOR) {
             nic.check_events();
@@ -108,7 +113,7 @@ impl Engine {
             Some(nap) => std::thread::sleep(nap),
             None => std::thread::yield_now(),
         }
-        self.links.look_everywhere();
+        self.look_everywhere();
     }
 }
 

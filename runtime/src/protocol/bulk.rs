@@ -45,11 +45,13 @@ impl Engine {
     }
 
     pub(super) fn on_bulk(&mut self, source: usize, context: Context, tag: u64, send: Token, len: usize) {
+        self.land_early(Some(source));
         let message = Unexpected::Bulk(send, len);
         match self.mailboxes.of(context).take_receive(source, tag) {
             Some(id) => self.deliver(id, source, tag, message),
             None if send.lane() == Lane::Prompt => {
-                let landing = self.land(source, send, len);
+                let landing = self.new_landing(source, send, len);
+                self.early.push(landing);
                 self.keep(source, context, tag, Unexpected::Landing(landing, len))
             }
             None => self.keep(source, context, tag, message),
@@ -62,7 +64,8 @@ impl Engine {
             self.ops[id].partner = send;
             self.receive_bulk(id, send.lane(), len);
         } else {
-            let landing = self.land(source, send, len);
+            let landing = self.new_landing(source, send, len);
+            self.land(landing);
             self.collect(landing, Some(id));
         }
         if send.lane() == Lane::Prompt {
@@ -70,13 +73,38 @@ impl Engine {
         }
     }
 
-    fn land(&mut self, source: usize, send: Token, len: usize) -> OpId {
-        let mut bytes = vec![0; len];
-        let op = Op::new(Action::Receive, Step::Waiting, source, Span::of_mut(&mut bytes), None);
-        let id = self.ops.insert(Op { partner: send, ..op });
+    pub(super) fn accept_landing(&mut self, id: OpId, landing: OpId, len: usize) {
+        if let Some(place) = self.early.iter().position(|&early| early == landing) {
+            self.early.swap_remove(place);
+            self.ops.finish(landing);
+            return self.accept_bulk(id, Token::default(), len);
+        }
+        self.repay(self.ops[id].peer as usize, len, 1);
+        self.collect(landing, Some(id));
+    }
+
+    /// An eager message must not wait long for its receive, nor be passed in its lane. But often the
+    /// receive is about to be posted, and saves the copy.
+    #[inline]
+    pub(super) fn land_early(&mut self, source: Option<usize>) {
+        let is_due = |peer: u32| source.is_none_or(|source| source == peer as usize);
+        while let Some(place) = self.early.iter().position(|&id| is_due(self.ops[id].peer)) {
+            let id = self.early.swap_remove(place);
+            self.land(id);
+        }
+    }
+
+    fn new_landing(&mut self, source: usize, send: Token, len: usize) -> OpId {
+        let op = Op::new(Action::Receive, Step::Waiting, source, Span { len, ..Span::EMPTY }, None);
+        self.ops.insert(Op { holder: Holder::Nobody, partner: send, ..op })
+    }
+
+    fn land(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        let (mut bytes, lane) = (vec![0; op.local.len], op.partner.lane());
+        (op.local, op.holder) = (Span::of_mut(&mut bytes), Holder::Handle);
+        self.receive_bulk(id, lane, bytes.len());
         self.landings.insert(id, Landing { bytes, receive: None });
-        self.receive_bulk(id, send.lane(), len);
-        id
     }
 
     /// Hands a landing's message to its receive, once it has both.
@@ -103,6 +131,7 @@ impl Engine {
     }
 
     pub(super) fn on_bulk_put(&mut self, source: usize, put: Token, address: u64, len: usize) -> Option<()> {
+        self.land_early(Some(source));
         let op = Op::new(Action::Receive, Step::Waiting, source, self.exposed(address, len)?, None);
         let id = self.ops.insert(Op { holder: Holder::Nobody, partner: put, ..op });
         self.receive_bulk(id, Lane::Prompt, len);

@@ -115,6 +115,8 @@ pub struct Engine {
     mailboxes: Mailboxes<Unexpected>,
     spare: Spare,
     landings: FxHashMap<OpId, Landing>,
+    /// The landings that have not been started.
+    early: Vec<OpId>,
     journals: Journals,
     peers: Peers,
     /// Peers with something in their outbox.
@@ -137,6 +139,7 @@ impl Engine {
             mailboxes: Mailboxes::new(size),
             spare: Spare::default(),
             landings: FxHashMap::default(),
+            early: Vec::new(),
             journals: Journals::default(),
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
@@ -181,6 +184,7 @@ impl Engine {
     /// Makes the next poll look in the places that most polls skip.
     pub fn look_everywhere(&mut self) {
         self.links.look_everywhere();
+        self.land_early(None);
     }
 
     /// Collective. Afterwards no rank needs anything more from this one.

@@ -12,7 +12,7 @@ pub enum Unexpected {
     Tiny(u8, [u8; TINY]),
     Whole(Vec<u8>),
     Rendezvous(Rendezvous),
-    /// A bulk transfer that waits for its receive, or has started without it. Each with its length.
+    /// A bulk transfer that waits for its receive, or is eager. Each with its length.
     Bulk(Token, usize),
     Landing(OpId, usize),
 }
@@ -158,10 +158,7 @@ impl Engine {
                 }
                 Unexpected::Rendezvous(rendezvous) => self.accept(id, rendezvous),
                 Unexpected::Bulk(send, len) => self.accept_bulk(id, send, len),
-                Unexpected::Landing(landing, len) => {
-                    self.collect(landing, Some(id));
-                    self.repay(source, len, 1);
-                }
+                Unexpected::Landing(landing, len) => self.accept_landing(id, landing, len),
             }
         }
     }

@@ -31,7 +31,7 @@ const RETRIES: u8 = 7;
 /// 0.64 ms.
 const NOT_READY_PAUSE: u8 = 12;
 /// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
-const GRH_REQUIRED: u8 = 1;
+pub const GRH_REQUIRED: u8 = 1;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

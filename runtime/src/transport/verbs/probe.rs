@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use rdma_sys::*;
 
-use super::handshake::advance;
+use super::handshake::{GRH_REQUIRED, advance};
 use super::networks::Candidate;
 use super::objects::{Domain, Owned, Queues, check};
 use super::ports::Port;
@@ -17,8 +17,6 @@ use crate::transport::NicSettings;
 const ACK_TIMEOUT: u8 = 16;
 /// Behind any connection's first, so that one which inherits the queue pair's number drops a late probe.
 const SEQUENCE_NUMBER: u32 = 0xc0_0000;
-/// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
-const GRH_REQUIRED: u8 = 1;
 
 /// Fields drop in order: the queue pair before its queues.
 pub struct Probe {

@@ -250,9 +250,13 @@ mod model {
 
     #[test]
     fn ordinary_memory_is_staged_while_earlier_chunks_are_on_the_wire() {
-        for (traffic, bytes) in
-            [("send", 256 << 10), ("send", 4 << 20), ("put", 256 << 10), ("scopes", 4 << 20), ("get", 4 << 20)]
-        {
+        for (traffic, bytes) in [
+            ("send", 256 << 10),
+            ("send", 4 << 20),
+            ("put", 256 << 10),
+            ("scopes", 4 << 20),
+            ("get", 4 << 20),
+        ] {
             let (each, all) = steady(traffic, bytes);
             let (requests, posted) = (each("send") + each("write") + each("read"), most(&all["most_posted"]));
             println!(
