@@ -4,7 +4,7 @@
 //! which the receiver copies or combines straight out of the ring. An empty one stands for a refusal.
 
 use super::Scratch;
-use super::select::SEGMENT;
+use super::select::NETWORK_SEGMENT;
 use super::steps::{Merge, Steps, whole_elements};
 use crate::job;
 use crate::memory::Span;
@@ -123,7 +123,9 @@ impl<'a> Executor<'a> {
         let (packet, by_ring) = (engine.fragment(to, data.len), matches!(engine.route(to), Route::Shm(_)));
         let piece = match self.combiner {
             _ if data.len <= packet => data.len,
-            Some(Combiner { element, .. }) => whole_elements(if by_ring { packet } else { SEGMENT }, element),
+            Some(Combiner { element, .. }) => {
+                whole_elements(if by_ring { packet } else { NETWORK_SEGMENT }, element)
+            }
             None if by_ring && !engine.moves_directly(data) => packet,
             None => data.len,
         };
@@ -177,7 +179,7 @@ impl<'a> Executor<'a> {
     fn wait(&mut self, out: &mut Flow, cut: Cut, from: &mut Flow, merge: Merge) {
         let combining = self.combiner.filter(|_| merge != Merge::Replace);
         let landing = combining.map_or(from.rest, |Combiner { element, .. }| {
-            grown(&mut self.scratch.landing, from.rest.len.min(SEGMENT.max(element)))
+            grown(&mut self.scratch.landing, from.rest.len.min(NETWORK_SEGMENT.max(element)))
         });
         if from.is_ready() {
             let pattern = Pattern::exact(from.peer, self.tag);

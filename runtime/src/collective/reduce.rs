@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::execute::{Combiner, Executor, Refused};
 use super::number::{in_order, kernel};
-use super::select::{Algorithm, Grouping, Kind, SEGMENT, Shape, select};
+use super::select::{Algorithm, Grouping, Kind, NETWORK_SEGMENT, SEGMENT, Shape, select};
 use super::steps::{Group, Merge, Steps, doublings, even, segments, whole_elements};
 use super::{Call, CallKind, Collective, Number, Reduction, Team, broadcast, gather};
 use crate::memory::Span;
@@ -36,7 +36,8 @@ impl Operands {
     fn segment(self, shape: Shape) -> usize {
         // Where the partner is not running, a half that overflows the ring costs turns on a CPU.
         let ranks = if shape.oversubscribed { 2 } else { shape.ranks };
-        whole_elements((ranks * SEGMENT).min(LONGEST_SEGMENT), self.element)
+        let each = if shape.shares_memory { SEGMENT } else { NETWORK_SEGMENT };
+        whole_elements((ranks * each).min(LONGEST_SEGMENT), self.element)
     }
 }
 

@@ -9,6 +9,8 @@ pub struct Shape {
     pub in_blocks: bool,
     /// The blocks are equal and the ranks a power of two, so that each host is a corner of the cube.
     pub in_corners: bool,
+    /// Data is combined straight out of rings. Elsewhere each step is a transfer and then a pass.
+    pub shares_memory: bool,
     /// They share the memory of one host, which has too few CPUs. Each round then costs every rank
     /// a turn on a CPU, so fewer and wider rounds win.
     pub oversubscribed: bool,
@@ -17,7 +19,14 @@ pub struct Shape {
 impl Shape {
     /// For a step within a host or between leaders, which has no such steps of its own.
     pub fn flat(ranks: usize) -> Self {
-        Self { ranks, hosts: 1, in_blocks: true, in_corners: false, oversubscribed: false }
+        Self {
+            ranks,
+            hosts: 1,
+            in_blocks: true,
+            in_corners: false,
+            shares_memory: false,
+            oversubscribed: false,
+        }
     }
 }
 
@@ -68,12 +77,14 @@ pub const POSTED_BLOCK: usize = 16 << 10;
 const FEW_RANKS: usize = 15;
 /// What a long reduction keeps in the cache of each rank.
 pub const SEGMENT: usize = 128 << 10;
+/// Off shared memory each piece of a reduction costs a round trip, so longer ones pay.
+pub const NETWORK_SEGMENT: usize = 4 * SEGMENT;
 
 /// `bytes` is what one rank brings, or for an all-to-all and a reduce-scatter what goes to one.
 #[inline(always)]
 pub fn select(kind: Kind, bytes: usize, shape: Shape) -> Algorithm {
     use Algorithm::*;
-    let Shape { ranks, hosts, in_blocks, in_corners, oversubscribed } = shape;
+    let Shape { ranks, hosts, in_blocks, in_corners, shares_memory, oversubscribed } = shape;
     let (is_few, has_hosts) = (ranks <= FEW_RANKS, 1 < hosts && hosts < ranks);
     match kind {
         Kind::Allreduce(grouping) | Kind::Reduce(grouping) => {
@@ -84,7 +95,8 @@ pub fn select(kind: Kind, bytes: usize, shape: Shape) -> Algorithm {
                 ByHost
             } else if to_all && oversubscribed && is_few && bytes <= SHORT_BLOCK {
                 Direct
-            } else if is_short || (ranks == 2 && bytes <= SEGMENT) || (!to_all && ranks <= 4) {
+            } else if is_short || (ranks == 2 && shares_memory && bytes <= SEGMENT) || (!to_all && ranks <= 4)
+            {
                 Doubling
             } else {
                 Halving

@@ -35,6 +35,7 @@ impl Team {
         rank: usize,
         members: Box<[usize]>,
         hosts: Rc<Hosts>,
+        shares_memory: bool,
         oversubscribed: bool,
     ) -> Self {
         let (size, count) = (members.len(), hosts.count());
@@ -45,7 +46,7 @@ impl Team {
         Self {
             rank,
             size,
-            shape: Shape { ranks: size, hosts: count, in_blocks, in_corners, oversubscribed },
+            shape: Shape { ranks: size, hosts: count, in_blocks, in_corners, shares_memory, oversubscribed },
             neighbours: hosts.ranks(hosts.index_of(rank)).iter().map(|&rank| members[rank]).collect(),
             leaders: (0..count).map(|host| members[hosts.ranks(host)[0]]).collect(),
             ranks: numbered.collect(),
@@ -64,7 +65,8 @@ impl Team {
     ) -> Self {
         // Across a network, wider rounds would cost connections.
         let shares_memory = members.iter().all(|&member| matches!(engine.route(member), Route::Shm(_)));
-        let team = Self::new(context, rank, members, hosts, shares_memory && engine.is_oversubscribed());
+        let oversubscribed = shares_memory && engine.is_oversubscribed();
+        let team = Self::new(context, rank, members, hosts, shares_memory, oversubscribed);
         engine.open_team(team.journal.clone());
         team
     }
@@ -115,7 +117,8 @@ impl Team {
 
     pub(super) fn neighbours(&self) -> Group<'_> {
         let me = self.hosts.ranks(self.hosts.index_of(self.rank)).partition_point(|&rank| rank < self.rank);
-        Group { me, members: &self.neighbours, shape: Shape::flat(self.neighbours.len()) }
+        let shape = Shape { shares_memory: true, ..Shape::flat(self.neighbours.len()) };
+        Group { me, members: &self.neighbours, shape }
     }
 
     /// `None` unless this rank is one.

@@ -20,7 +20,14 @@ fn hosts(size: usize, host_of: Placement) -> Rc<Hosts> {
 }
 
 fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Team {
-    Team::new(Context::WORLD, rank, (0..hosts.size()).collect(), hosts.clone(), oversubscribed)
+    Team::new(
+        Context::WORLD,
+        rank,
+        (0..hosts.size()).collect(),
+        hosts.clone(),
+        hosts.count() == 1,
+        oversubscribed,
+    )
 }
 
 const NAMES: [&str; 9] =
