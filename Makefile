@@ -20,6 +20,13 @@ endif
 ANYWHERE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
+# Keeps the jobs that spmd::test starts on shared memory and loopback.
+test quick acceptance: export OMPI_MCA_pml = ob1
+test quick acceptance: export OMPI_MCA_btl = self,vader
+test quick acceptance: export OMPI_MCA_oob_tcp_if_include = lo
+test quick acceptance: export HYDRA_IFACE = lo
+test quick acceptance: export UCX_TLS = self,sm
+
 SCRIPTS := .ci/run $(shell grep -rlE '^.(!/.*sh| shellcheck shell=.*)$$' launch)
 
 # $(call cargo_test,CARGO FLAGS,TEST FLAGS), with the Soft-RoCE guests up if they can be.

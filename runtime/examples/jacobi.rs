@@ -5,60 +5,57 @@
 
 use std::error::Error;
 use std::ops::Range;
-use std::process::ExitCode;
 
 use spmd::{Reduction, World};
 
-/// Inner points along each side.
+/// Inner points along each side. A row has two more, on the boundary.
 const SIDE: usize = 61;
-/// A row with its two boundary points.
-const WIDTH: usize = SIDE + 2;
 const TOLERANCE: f64 = 1e-4;
 
-/// The inner rows that `rank` owns.
-fn band(rank: usize, size: usize) -> Range<usize> {
-    rank * SIDE / size..(rank + 1) * SIDE / size
+/// The inner rows that this rank owns.
+pub(crate) fn band(world: &World, side: usize) -> Range<usize> {
+    world.rank() * side / world.size()..(world.rank() + 1) * side / world.size()
 }
 
-/// Iterates on `rows` and a halo row either side, until `settle` says that no point of the whole
-/// plate moved by much. `settle` also refreshes the halos. Returns the rows and the iterations.
-fn solve(
+/// Iterates on `rows` and a halo row either side. `settle` refreshes the halos, and tells how far
+/// any point of the whole plate has moved. Returns the rows and the iterations.
+pub(crate) fn solve(
     rows: Range<usize>,
+    width: usize,
     mut settle: impl FnMut(&mut [f64], f64) -> spmd::Result<f64>,
 ) -> spmd::Result<(Vec<f64>, usize)> {
-    let mut grid = vec![0.0_f64; (rows.len() + 2) * WIDTH];
-    if rows.start == 0 {
-        grid[..WIDTH].fill(1.0);
-    }
-    let (mut next, inner) = (grid.clone(), WIDTH..grid.len() - WIDTH);
-    let (mut change, mut iterations) = (f64::INFINITY, 0);
+    let mut grid = vec![0.0_f64; (rows.len() + 2) * width];
+    grid[..width].fill(if rows.start == 0 { 1.0 } else { 0.0 });
+    let (mut next, mut change, mut iterations) = (grid.clone(), f64::INFINITY, 0);
     while change > TOLERANCE {
-        let mut largest: f64 = 0.0;
-        for at in inner.clone().filter(|at| (1..=SIDE).contains(&(at % WIDTH))) {
-            next[at] = (grid[at - 1] + grid[at + 1] + grid[at - WIDTH] + grid[at + WIDTH]) / 4.0;
-            largest = largest.max((next[at] - grid[at]).abs());
+        change = 0.0;
+        for row in 1..=rows.len() {
+            for at in row * width + 1..(row + 1) * width - 1 {
+                next[at] = (grid[at - 1] + grid[at + 1] + grid[at - width] + grid[at + width]) / 4.0;
+                change = change.max((next[at] - grid[at]).abs());
+            }
         }
         std::mem::swap(&mut grid, &mut next);
-        change = settle(&mut grid, largest)?;
-        iterations += 1;
+        (change, iterations) = (settle(&mut grid, change)?, iterations + 1);
     }
-    Ok((grid[inner].to_vec(), iterations))
+    Ok((grid[width..grid.len() - width].to_vec(), iterations))
 }
 
-fn exchange_halos(world: &World, grid: &mut [f64]) -> spmd::Result<()> {
+pub(crate) fn settle(world: &World, grid: &mut [f64], width: usize, change: f64) -> spmd::Result<f64> {
     let me = world.rank();
-    let (top_halo, rest) = grid.split_at_mut(WIDTH);
-    let (rows, bottom_halo) = rest.split_at_mut(rest.len() - WIDTH);
+    let (top_halo, rest) = grid.split_at_mut(width);
+    let (rows, bottom_halo) = rest.split_at_mut(rest.len() - width);
     world.scope(|scope| {
         if me > 0 {
+            scope.send(me - 1, 0, &rows[..width]);
             scope.recv(me - 1, 0, top_halo);
-            scope.send(me - 1, 0, &rows[..WIDTH]);
         }
         if me + 1 < world.size() {
+            scope.send(me + 1, 0, &rows[rows.len() - width..]);
             scope.recv(me + 1, 0, bottom_halo);
-            scope.send(me + 1, 0, &rows[rows.len() - WIDTH..]);
         }
-        Ok(())
+        // The halos travel meanwhile.
+        world.allreduce_one(Reduction::Max, change)
     })
 }
 
@@ -66,30 +63,27 @@ fn jacobi(world: &World) -> Result<(), Box<dyn Error>> {
     if world.size() > SIDE {
         return Err(format!("there are only {SIDE} rows to share out").into());
     }
-    let mine = band(world.rank(), world.size());
-    let (rows, iterations) = solve(mine.clone(), |grid, largest| {
-        exchange_halos(world, grid)?;
-        let mut change = [largest];
-        world.allreduce(Reduction::Max, &mut change)?;
-        Ok(change[0])
-    })?;
-
-    let plate = world.region::<f64>(SIDE * WIDTH)?;
-    world.put(plate.at(0).slice(mine.start * WIDTH..), &rows)?;
-    world.barrier()?;
-
+    let (width, mut plate) = (SIDE + 2, Vec::new());
+    let (rows, iterations) =
+        solve(band(world, SIDE), width, |grid, change| settle(world, grid, width, change))?;
+    world.gatherv(0, &rows, &mut plate)?;
     if world.rank() == 0 {
-        let mut parallel = vec![0.0; plate.len()];
-        plate.local().read(&mut parallel);
-        let centre = parallel[SIDE / 2 * WIDTH + WIDTH / 2];
-        if (parallel, iterations) != solve(0..SIDE, |_, largest| Ok(largest))? {
-            return Err("the result differs from the serial one".into());
-        }
+        let centre = plate[SIDE / 2 * width + width / 2];
+        assert!(
+            (plate, iterations) == solve(0..SIDE, width, |_, change| Ok(change))?,
+            "the serial result differs"
+        );
+        assert!((0.15..0.25).contains(&centre), "by symmetry the centre tends to a quarter, from below");
         println!("{iterations} iterations, centre {centre:.9}, the same as the serial result");
     }
     Ok(())
 }
 
-fn main() -> ExitCode {
+fn main() -> std::process::ExitCode {
     spmd::run(jacobi)
+}
+
+#[test]
+fn gives_the_serial_result() {
+    spmd::test(&[1, 2, 4], jacobi);
 }

@@ -1,11 +1,14 @@
 use std::fmt;
+use std::panic::Location;
 
 /// The result of a runtime call.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A call that was refused or fell short. The job can go on.
+///
+/// Its text ends with the place of the call in your source. `?` makes one of an I/O error.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<(ErrorKind, String, &'static Location<'static>)>);
 
 /// What kind of [`Error`] it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,21 +26,41 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The receive could never finish: only this rank could send its message.
     Deadlock,
+    /// The program's own: an I/O error, or one given to [`Error::other`].
+    Other,
 }
 
 impl Error {
     #[cold]
+    #[track_caller]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new((kind, message.to_string())))
+        Self(Box::new((kind, message.to_string(), Location::caller())))
     }
 
     #[cold]
+    #[track_caller]
     pub(crate) fn no_such_rank(rank: usize, size: usize, group: &str) -> Self {
         let last = size - 1;
         Self::new(
             ErrorKind::NoSuchRank,
             format_args!("there is no rank {rank}: this {group} has ranks 0 to {last}"),
         )
+    }
+
+    /// Wraps any error of the program's, so that it can leave a scope: `.map_err(Error::other)?`.
+    #[track_caller]
+    pub fn other(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, cause)
+    }
+
+    /// The call in the program that failed.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.0.2
+    }
+
+    /// What went wrong, without the place.
+    pub fn message(&self) -> &str {
+        &self.0.1
     }
 
     /// What kind of error this is.
@@ -48,8 +71,36 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        let Self(parts) = self;
+        match parts.2.file().ends_with("core/src/ops/function.rs") {
+            // `map_err` was given a function, whose caller is not the program.
+            true => f.write_str(&parts.1),
+            false => write!(f, "{} (at {}:{})", parts.1, parts.2.file(), parts.2.line()),
+        }
     }
 }
 
 impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    #[track_caller]
+    fn from(cause: std::io::Error) -> Self {
+        Self::other(cause)
+    }
+}
+
+/// For an error that was made in a closure or below the API, where the caller is not known.
+pub trait Located {
+    fn located(self) -> Self;
+}
+
+impl<T> Located for Result<T> {
+    #[inline(always)]
+    #[track_caller]
+    fn located(mut self) -> Self {
+        if let Err(error) = &mut self {
+            error.0.2 = Location::caller();
+        }
+        self
+    }
+}

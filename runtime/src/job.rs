@@ -24,10 +24,12 @@ pub fn join(rank: usize) {
             abort("the process called exit in the middle of the job. Return from spmd::run instead.");
         }
     }
-    RANK.get_or_init(|| (rank, std::process::id()));
+    RANK.get_or_init(|| {
+        // SAFETY: the handler is a plain function that lives as long as the process.
+        unsafe { libc::atexit(on_exit) };
+        (rank, std::process::id())
+    });
     RUNNING.store(true, Ordering::Relaxed);
-    // SAFETY: the handler is a plain function that lives as long as the process.
-    unsafe { libc::atexit(on_exit) };
 }
 
 pub fn leave() {

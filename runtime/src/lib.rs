@@ -15,6 +15,7 @@
 
 // Without a fabric nothing implements the network's trait, so importing it changes nothing.
 #![cfg_attr(not(feature = "verbs"), allow(unused_imports))]
+#![deny(missing_debug_implementations)]
 
 mod api;
 mod bootstrap;
@@ -27,17 +28,26 @@ mod progress;
 mod protocol;
 mod publish;
 mod relay;
+mod testing;
 mod transport;
 
-pub use api::{Buffer, Pending, Region, Remote, Scope, Team, World, run, run_with};
+/// Imported by a glob, which lets our derives take the place of the ones that come with these.
+mod plain_data {
+    pub use bytemuck::{Pod, Zeroable};
+}
+
+pub use api::{Buffer, Outbox, Pending, Region, Remote, Scope, Team, World, run, run_with};
 pub use bootstrap::Config;
 #[doc(hidden)]
 pub use bootstrap::LAUNCHER_VARIABLES;
-pub use bytemuck::Pod;
+
 pub use collective::{Number, Reduction};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Shared, available_memory};
+pub use plain_data::*;
 pub use protocol::{Status, Tag};
 pub use publish::Published;
 pub use relay::{Plan, Topology, Tree};
+pub use spmd_derive::{Pod, Zeroable};
+pub use testing::test;
 pub use transport::{RdmaPort, RdmaSurvey, Transport};

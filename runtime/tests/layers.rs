@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// From the top down.
 const LAYERS: &str =
-    "api bootstrap collective progress publish relay protocol transport memory placement job error";
+    "testing api bootstrap collective progress publish relay protocol transport memory placement job error";
 
 /// The code of a file, or of all files in a folder, without comments.
 fn code(path: &Path) -> String {

@@ -3,6 +3,8 @@
 #include "timing.h"
 
 #define WORLD MPI_COMM_WORLD
+#include "applications.h"
+
 #define LOOP(name, body) \
     static void name(long calls) { \
         while (calls--) { body; } \
@@ -49,13 +51,18 @@ static const struct {
              NAMED(scatter), NAMED(alltoall), NAMED(alltoallv), NAMED(broadcast_barrier), NAMED(gather_barrier),
              NAMED(round_trip_named), NAMED(round_trip_any), NAMED(scope)};
 
-static void measure(const char *name, long bytes, long rounds) {
+static double time_loop(const char *name, long bytes, long rounds) {
     size_t index = 0;
     while (strcmp(loops[index].name, name))
         if (++index == sizeof loops / sizeof *loops) fail("no such loop");
     count = bytes / sizeof(double);
     for (int peer = 0; peer < ranks; peer++) counts[peer] = count, starts[peer] = peer * count;
-    double ns = time_calls(loops[index].run, rounds);
+    return time_calls(loops[index].run, rounds);
+}
+
+static void measure(const char *name, long bytes, long rounds) {
+    double ns = time_application(name, rounds, bytes / sizeof(double));
+    if (ns < 0) ns = time_loop(name, bytes, rounds);
     MPI_Allreduce(MPI_IN_PLACE, &ns, 1, MPI_DOUBLE, MPI_MAX, WORLD);
     report(name, bytes, 0, ns, "");
 }

@@ -2,13 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod applications;
+
+use std::hint::black_box;
 use std::process::ExitCode;
 
 use bytemuck::cast_slice_mut;
 use spmd::Reduction::{Max, Sum};
 use spmd::World;
 use spmd_bench::memory::Memory;
-use spmd_bench::{Bench, Error, Measurement, Program, Result, Timing, control};
+use spmd_bench::{Bench, Error, Measurement, Program, Result, Samples, Timing, control};
 
 /// Times the loops in which applications spend their time, for `make compare`.
 #[derive(clap::Parser)]
@@ -67,8 +70,48 @@ fn time(bench: &mut Bench, name: &str, rounds: u64, all: &mut [f64], into: &mut 
                 Ok(())
             })
         }),
-        _ => Err(Error::Usage(format!("no loop is called {name}"))),
+        // These have no peer in loops.c.
+        "scope_add" => {
+            let region = world.region::<u64>(count)?;
+            let add_all = || {
+                world.scope(|scope| {
+                    (0..count).for_each(|at| _ = scope.add(region.at(peer).slice(at..), 1));
+                    Ok(())
+                })
+            };
+            Ok(bench.time(rounds, add_all)?.per(count as u64))
+        }
+        "sum_of_slice" => bench.time(rounds, || sum(count, |at| one[at])),
+        "sum_of_region" => {
+            let region = world.region::<f64>(count)?;
+            let view = region.local();
+            bench.time(rounds, || sum(count, |at| view.load(at)))
+        }
+        "scale_slice" => bench.time(rounds, || {
+            let (from, to) = black_box((&*one, &mut *into));
+            (0..count).for_each(|at| to[at] = 0.5 * from[at]);
+            spmd::Result::Ok(())
+        }),
+        "scale_region" => {
+            let region = world.region::<f64>(2 * count)?;
+            let views = (region.local().slice(..count), region.local().slice(count..));
+            bench.time(rounds, || {
+                let (from, to) = black_box(views);
+                (0..count).for_each(|at| to.store(at, 0.5 * from.load(at)));
+                spmd::Result::Ok(())
+            })
+        }
+        _ => {
+            let samples = applications::time(world, name, rounds, count)?;
+            samples.and_then(Samples::timing).ok_or(Error::Usage(format!("no loop is called {name}")))
+        }
     }
+}
+
+#[inline(always)]
+fn sum(count: usize, element: impl Fn(usize) -> f64) -> spmd::Result<()> {
+    black_box((0..black_box(count)).map(element).sum::<f64>());
+    Ok(())
 }
 
 #[inline(always)]

@@ -19,7 +19,8 @@ const YIELD: &str =
 /// Open MPI would yield by itself if the allocation had fewer slots than cores.
 pub const SPIN: &str = "OMPI_MCA_mpi_yield_when_idle=0";
 
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 6] = [
+    ("applications.h", include_str!("../peers/applications.h")),
     ("loops.c", include_str!("../peers/loops.c")),
     ("timing.h", include_str!("../peers/timing.h")),
     ("mpi.c", include_str!("../peers/mpi.c")),

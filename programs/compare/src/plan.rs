@@ -22,6 +22,7 @@ pub enum Case {
     Messages,
     CrowdedCollectives,
     MpiRoute,
+    Applications,
     VerbsLatency,
     VerbsPackets,
     VerbsBandwidth,
@@ -205,7 +206,7 @@ fn shared_memory() -> Vec<Heat> {
 }
 
 fn loops() -> Vec<Heat> {
-    use Case::{Collectives, CrowdedCollectives, Messages, MpiRoute};
+    use Case::{Applications, Collectives, CrowdedCollectives, Messages, MpiRoute};
     use Layout::{Oversubscribed, Pair};
     let heat = |name, layout, rounds| Heat::new(name, Test::Loops, layout, rounds);
     let others = ["alltoall", "alltoallv", "reduce", "scatter", "scan"];
@@ -233,6 +234,12 @@ fn loops() -> Vec<Heat> {
         Heat { repeats: 3, ..heat("long loops over MPI", Pair, 200) }
             .loops(MpiRoute, &["round_trip_named"], &[32 * KIB, MIB], 1.1)
             .loops(MpiRoute, &["allreduce"], &[MIB], 1.1),
+        heat("histogram over MPI", Pair, 20).loops(MpiRoute, &["histogram"], &[8 * MIB], 1.1),
+        Heat { repeats: 3, ..heat("applications", Pair, 20) }
+            .loops(Applications, &["jacobi"], &[512], 0.8)
+            .loops(Applications, &["sample_sort"], &[MIB], 0.8)
+            .loops(Applications, &["breadth_first"], &[2 * MIB], 0.8)
+            .loops(Applications, &["histogram"], &[8 * MIB], 1.1),
         heat("short loops, 8 ranks", Oversubscribed, 1000).loops(
             CrowdedCollectives,
             &["allreduce", "allgather"],

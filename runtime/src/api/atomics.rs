@@ -6,8 +6,13 @@ use bytemuck::Pod;
 
 use super::region::Target;
 use crate::memory::{Shared, Span};
-use crate::protocol::{Atomic, AtomicKind, Awaited, Stage};
+use crate::progress::Runtime;
+use crate::protocol::{Atomic, AtomicKind, Awaited, Engine, OpId, Stage};
+use crate::transport::RemoteAddress;
 use crate::{Error, ErrorKind, Remote, Result, World};
+
+/// The old value of an atomic that this CPU has run, or else what became of it.
+type DoneOr<R> = std::result::Result<u64, R>;
 
 /// These are atomic against each other, from any rank, but not against a put or a local store.
 /// Each also makes this rank's finished puts visible to whoever sees its effect. They work on the
@@ -15,43 +20,76 @@ use crate::{Error, ErrorKind, Remote, Result, World};
 impl World {
     /// Adds `value`, wrapping.
     #[inline]
+    #[track_caller]
     pub fn fetch_add(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
         self.atomic(at, AtomicKind::Add, [value, 0])
     }
 
     /// Stores `value`.
     #[inline]
+    #[track_caller]
     pub fn swap(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
         self.atomic(at, AtomicKind::Swap, [value, 0])
     }
 
     /// Stores `new` if the word is `expected`, which it was if that is what comes back.
     #[inline]
+    #[track_caller]
     pub fn compare_swap(&self, at: Remote<'_, u64>, expected: u64, new: u64) -> Result<u64> {
         self.atomic(at, AtomicKind::CompareSwap, [expected, new])
     }
 
     #[inline(always)]
+    #[track_caller]
     fn atomic(&self, at: Remote<'_, u64>, kind: AtomicKind, operands: [u64; 2]) -> Result<u64> {
+        let atomic = Atomic { kind, operands };
+        self.on_cpu_or(at, atomic, |runtime, rank, remote| runtime.remote_atomic(rank, remote, atomic))?
+            .or_else(|old| old)
+    }
+
+    /// The old value, or else the operation that `queue` has started.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn start_add(
+        &self,
+        at: Remote<'_, u64>,
+        value: u64,
+        queue: impl FnOnce(&mut Engine, usize, RemoteAddress) -> OpId,
+    ) -> Result<DoneOr<OpId>> {
+        let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
+        let started =
+            self.on_cpu_or(at, add, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
+        Ok(started.inspect_err(|_| self.count_queued()))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn on_cpu_or<R>(
+        &self,
+        at: Remote<'_, u64>,
+        atomic: Atomic,
+        remotely: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+    ) -> Result<DoneOr<R>> {
         let target = at.target(size_of::<u64>())?;
         self.count(0);
-        let ((rank, remote), atomic) = (at.remote(), Atomic { kind, operands });
-        self.enter(|runtime| {
+        let (rank, remote) = at.remote();
+        Ok(self.enter(|runtime| {
             runtime.flush_puts(Some(rank));
             match target {
                 Target::Mapped(word) if !runtime.engine().nic_atomics() => {
                     // SAFETY: the word is an aligned element of a region that is borrowed.
                     Ok(unsafe { atomic.on_cpu(word.start) })
                 }
-                _ => runtime.remote_atomic(rank, remote, atomic),
+                _ => Err(remotely(runtime, rank, remote)),
             }
-        })
+        }))
     }
 }
 
 impl World {
     /// [`put`](Self::put), then adds 1 to `flag`. Whoever sees the flag rise, in
     /// [`wait_signal`](Self::wait_signal), sees the data.
+    #[track_caller]
     pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
         flag.target(size_of::<u64>())?;
         // SAFETY: the put finishes before the borrow ends, on errors too.
@@ -65,6 +103,7 @@ impl World {
     }
 
     /// Waits until the first element of `flag` is at least `count`, and returns it.
+    #[track_caller]
     pub fn wait_signal(&self, flag: Shared<'_, u64>, count: u64) -> Result<u64> {
         if flag.is_empty() {
             return Err(Error::new(ErrorKind::OutOfBounds, "the flag to wait on is an empty view"));

@@ -6,6 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use duplicate::duplicate_item;
 
 use crate::collective::{Call, CallKind, Collective, Counts, Number, Reduction, Refused};
+use crate::error::Located;
 use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 
 /// All ranks must make the same collective calls, with the same arguments and lengths, in the same
@@ -34,7 +35,7 @@ impl<'w> Ranks {
         self.split(self.team().hosts().index_of(self.rank()), 0)
     }
 
-    /// Waits until every rank has called it. All puts started before it, in open scopes too, are
+    /// Waits until every rank has called it. All puts and adds started before it, in open scopes too, are
     /// then in their targets' memory.
     pub fn barrier(&self) -> Result<()> {
         self.collectively(|job| job.barrier(Call::new(CallKind::Barrier, 0, 0)));
@@ -42,11 +43,13 @@ impl<'w> Ranks {
     }
 
     /// Copies `data` on `root` into `data` on every other rank. Collective.
+    #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
         self.broadcast_with(root, data, Plan::default())
     }
 
     /// [`broadcast`](Self::broadcast) with a topology and chunk of your choice.
+    #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.broadcast_tree(root, size_of_val(data), plan)?;
         self.collectively(|job| job.broadcast(&tree, cast_slice_mut(data)));
@@ -54,6 +57,7 @@ impl<'w> Ranks {
     }
 
     /// The route that `bytes` from `root` would take, broadcast or published. It sends nothing.
+    #[track_caller]
     pub fn broadcast_tree(&self, root: usize, bytes: usize, plan: Plan) -> Result<Tree<'_>> {
         self.check_rank(root)?;
         if plan.chunk == Some(0) {
@@ -65,6 +69,7 @@ impl<'w> Ranks {
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
     /// bits, and so does every run with as many ranks.
     #[inline]
+    #[track_caller]
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
         reduction.check::<T>()?;
         self.collectively(|job| job.allreduce(CallKind::Allreduce, reduction, data));
@@ -73,6 +78,7 @@ impl<'w> Ranks {
 
     /// [`allreduce`](Self::allreduce) of one value.
     #[inline]
+    #[track_caller]
     pub fn allreduce_one<T: Number>(&self, reduction: Reduction, value: T) -> Result<T> {
         let mut data = [value];
         self.allreduce(reduction, &mut data).map(|()| data[0])
@@ -87,6 +93,7 @@ impl<'w> Ranks {
 
     /// Gives `root` what [`allreduce`](Self::allreduce) would, to the bit. Collective. The other
     /// ranks' data is unchanged.
+    #[track_caller]
     pub fn reduce<T: Number>(&self, root: usize, reduction: Reduction, data: &mut [T]) -> Result<()> {
         self.check_rank(root).and(reduction.check::<T>())?;
         self.collectively(|job| job.reduce(root, reduction, data));
@@ -95,15 +102,17 @@ impl<'w> Ranks {
 
     /// Reduces `all` over the ranks, and gives each its block of the result in `mine`. Collective.
     /// `all` has one such block for each rank.
+    #[track_caller]
     pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
         reduction.check::<T>()?;
         let fits = self.check_blocks("reduce_scatter", mine.len(), all.len());
         let outcome =
             self.collectively(|job| job.reduce_scatter(reduction, fits.is_ok().then_some(all), mine));
-        fits.and_then(|()| self.unless_refused("reduce_scatter", outcome))
+        fits.and_then(|()| self.unless_refused("reduce_scatter", outcome)).located()
     }
 
     /// Replaces each element by its reduction over the ranks up to this one. Collective.
+    #[track_caller]
     pub fn scan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
         reduction.check::<T>()?;
         self.collectively(|job| job.scan(CallKind::Scan, reduction, data));
@@ -112,6 +121,7 @@ impl<'w> Ranks {
 
     /// [`scan`](Self::scan) over the ranks before this one. Rank 0 gets the identity, such as 0 for
     /// a sum, and infinity or the greatest integer for the least.
+    #[track_caller]
     pub fn exscan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
         reduction.check::<T>()?;
         self.collectively(|job| job.scan(CallKind::Exscan, reduction, data));
@@ -126,6 +136,7 @@ impl<'w> Ranks {
 
     /// Fills `all` on `root` with every rank's `mine`, in rank order. Collective. On other ranks
     /// `all` is left alone and may be empty.
+    #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_rank(root)?;
         if self.rank() == root {
@@ -136,6 +147,7 @@ impl<'w> Ranks {
     }
 
     /// Fills `all` on every rank with every rank's `mine`, in rank order. Collective.
+    #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_gathered(mine, all)?;
         self.collectively(|job| job.allgather(CallKind::Allgather, cast_slice(mine), cast_slice_mut(all)));
@@ -144,17 +156,19 @@ impl<'w> Ranks {
 
     /// Gives each rank its block of `root`'s `all`. Collective. On other ranks `all` is not read and
     /// may be empty.
+    #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
         self.check_rank(root)?;
         let fits =
             if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
         let all = fits.is_ok().then(|| cast_slice(all));
         let outcome = self.collectively(|job| job.scatter(root, all, cast_slice_mut(mine)));
-        fits.and_then(|()| self.unless_refused("scatter", outcome))
+        fits.and_then(|()| self.unless_refused("scatter", outcome)).located()
     }
 
     /// Sends each rank its block of `send`, and fills `recv` with the blocks for this one, in rank
     /// order. Collective.
+    #[track_caller]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let each = send.len() / self.size();
         let each = if each * self.size() == send.len() { each } else { recv.len() / self.size() };
@@ -165,11 +179,12 @@ impl<'w> Ranks {
         ));
         let slices = fits.is_ok().then(|| (cast_slice(send), cast_slice_mut(recv)));
         let outcome = self.collectively(|job| job.alltoall(each * size_of::<T>(), slices));
-        fits.and_then(|()| self.unless_refused("alltoall", outcome))
+        fits.and_then(|()| self.unless_refused("alltoall", outcome)).located()
     }
 
     /// [`alltoall`](Self::alltoall) with `counts[rank]` elements for each rank. It sizes `recv`, and
     /// returns how many came from each. If any rank's counts don't add up to its `send`, all get an error.
+    #[track_caller]
     pub fn alltoallv<T: Pod>(&self, send: &[T], counts: &[usize], recv: &mut Vec<T>) -> Result<Vec<usize>> {
         let (starts, size) = (Counts::new::<T>(counts), self.size());
         let total = starts.total();
@@ -183,9 +198,8 @@ impl<'w> Ranks {
                 "alltoallv needs a count for each of {size} ranks that add up to the {} elements to send, \
                  but has {} that add up to {total}",
                 send.len(),
-                counts.len()
-            )),
-        })
+                counts.len())),
+}).located()
     }
 
     /// [`allgather`](Self::allgather) of any number of elements from each rank. It sizes `all`, and
@@ -196,12 +210,14 @@ impl<'w> Ranks {
 
     /// [`allgatherv`](Self::allgatherv) for `root` alone. On other ranks `all` is left alone, and no
     /// counts come back.
+    #[track_caller]
     pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
         self.check_rank(root)?;
         Ok(self.collectively(|job| job.gatherv(root, mine, all)))
     }
 
     #[inline]
+    #[track_caller]
     fn check_gathered<T>(&self, mine: &[T], all: &[T]) -> Result<()> {
         let (size, each, room) = (self.size(), mine.len(), all.len());
         if each.checked_mul(size) == Some(room) {
@@ -211,6 +227,7 @@ impl<'w> Ranks {
     }
 
     #[inline]
+    #[track_caller]
     fn check_blocks(&self, call: &str, each: usize, len: usize) -> Result<()> {
         let size = self.size();
         if each.checked_mul(size) == Some(len) {
@@ -235,6 +252,7 @@ impl<'w> Ranks {
     }
 }
 
+#[track_caller]
 fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }

@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 use duplicate::duplicate_item;
 
+use crate::error::Located;
 use crate::memory::Span;
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Pattern, Status, Tag};
+use crate::protocol::{Awaited, Element, Pattern, Status, Tag};
 use crate::{Error, ErrorKind, Result, Team, World};
 
 #[duplicate_item(Ranks; [World]; [Team<'_>])]
@@ -13,13 +14,14 @@ impl Ranks {
     /// Sends a message. It may wait for the matching receive, so two ranks must not both start
     /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
     #[inline]
+    #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
         let (world, to) = (self.world(), self.member(to)?);
-        world.count(0);
+        let element = world.count_message().then_some(Element::of::<T>());
         world.enter(|runtime| {
-            runtime.flush_before_packet(to);
             // SAFETY: the send finishes before the borrow ends.
-            let send = unsafe { runtime.engine().send(self.context(), to, tag.into(), Span::of(data), None) };
+            let send =
+                unsafe { runtime.start_send(element, self.context(), (to, tag), Span::of(data), None) };
             if let Some(id) = send {
                 runtime.complete(id)?;
             }
@@ -31,6 +33,7 @@ impl Ranks {
     /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
     /// from one rank that match arrive in the order sent.
     #[inline]
+    #[track_caller]
     pub fn recv<T: Pod>(
         &self,
         from: impl Into<Option<usize>>,
@@ -38,17 +41,19 @@ impl Ranks {
         into: &mut [T],
     ) -> Result<Status> {
         let (world, pattern) = (self.world(), self.pattern(from.into(), tag.into())?);
-        world.count(0);
-        world.enter(|runtime| {
+        let element = world.count_message().then_some(Element::of::<T>());
+        let status = world.enter(|runtime| {
             // SAFETY: the receive finishes before the borrow ends.
-            let status = unsafe { runtime.receive(self.context(), pattern, Span::of_mut(into)) };
+            let status = unsafe { runtime.receive(element, self.context(), pattern, Span::of_mut(into)) };
             runtime.send_replies();
-            status.map(|status| self.renumbered(status))
-        })
+            status
+        });
+        status.map(|status| self.renumbered(status)).located()
     }
 
     /// Sends and receives at once, so that ranks which all call it don't wait for each other.
     #[inline]
+    #[track_caller]
     pub fn sendrecv<T: Pod>(
         &self,
         to: usize,
@@ -58,22 +63,23 @@ impl Ranks {
         tag: Tag,
     ) -> Result<Status> {
         let (world, to, pattern) = (self.world(), self.member(to)?, self.pattern(Some(from), Some(tag))?);
-        world.count(0);
-        world.enter(|runtime| {
-            runtime.flush_before_packet(to);
+        let element = world.count_message().then_some(Element::of::<T>());
+        let status = world.enter(|runtime| {
             // SAFETY: both finish before the borrows end.
             let (send, status) = unsafe {
-                let send = runtime.engine().send(self.context(), to, tag.into(), Span::of(data), None);
-                (send, runtime.receive(self.context(), pattern, Span::of_mut(into)))
+                let send = runtime.start_send(element, self.context(), (to, tag), Span::of(data), None);
+                (send, runtime.receive(element, self.context(), pattern, Span::of_mut(into)))
             };
             send.map(|id| runtime.complete(id)).transpose()?;
             runtime.send_replies();
-            status.map(|status| self.renumbered(status))
-        })
+            status
+        });
+        status.map(|status| self.renumbered(status)).located()
     }
 
     /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements
     /// is an error, and is left to be received.
+    #[track_caller]
     pub fn recv_vec<T: Pod>(
         &self,
         from: impl Into<Option<usize>>,
@@ -92,6 +98,7 @@ impl Ranks {
     }
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
+    #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
         let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
@@ -100,6 +107,7 @@ impl Ranks {
     }
 
     /// [`probe`](Self::probe) without the wait.
+    #[track_caller]
     pub fn try_probe(
         &self,
         from: impl Into<Option<usize>>,
@@ -111,7 +119,11 @@ impl Ranks {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
-        Ok(Pattern { source: source.map(|rank| self.member(rank)).transpose()?, tag: tag.map(u64::from) })
+        Ok(Pattern {
+            source: source.map(|rank| self.member(rank)).transpose().located()?,
+            tag: tag.map(u64::from),
+        })
     }
 }

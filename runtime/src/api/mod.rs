@@ -1,7 +1,9 @@
 //! What programs call: argument checks and lifetimes around the protocols.
 
 mod atomics;
+mod buffer;
 mod collectives;
+mod exchange;
 mod messages;
 mod publishing;
 mod region;
@@ -10,7 +12,9 @@ mod scope;
 mod team;
 mod world;
 
-pub use region::{Buffer, Region, Remote};
+pub use buffer::Buffer;
+pub use exchange::Outbox;
+pub use region::{Region, Remote};
 pub use run::{run, run_with};
 pub use scope::{Pending, Scope};
 pub use team::Team;

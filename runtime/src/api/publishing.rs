@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, cast_slice};
 
+use crate::error::Located;
 use crate::protocol::{Awaited, Stage};
 use crate::{Plan, Published, Result, World};
 
@@ -16,14 +17,16 @@ impl World {
     ///
     /// It is an error to publish while more than 256 MiB of this rank's own messages, and of those
     /// set aside, wait to be taken here.
+    #[track_caller]
     pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
         self.publish_with(data, Plan::default())
     }
 
     /// [`publish`](Self::publish) with a topology and chunk of your choice.
+    #[track_caller]
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
-        self.enter(|runtime| runtime.publish(cast_slice(data), plan))
+        self.enter(|runtime| runtime.publish(cast_slice(data), plan)).located()
     }
 
     /// Waits for a published message. Those of one origin come in order, those of several in any.

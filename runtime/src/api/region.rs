@@ -1,15 +1,17 @@
 //! The memory that the runtime hands out, and the views of it on other ranks.
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, RangeBounds};
+use std::ops::RangeBounds;
 use std::time::Instant;
 
 use bytemuck::Pod;
 
 use crate::collective::{Call, CallKind, Part};
-use crate::job::{self, AbortOnUnwind};
-use crate::memory::{Shared, Span, bounds, check_room, page_size};
-use crate::transport::{Access, RemoteAddress};
+use crate::error::Located;
+use crate::job::AbortOnUnwind;
+use crate::memory::{Shared, Span, bounds, page_size};
+use crate::transport::RemoteAddress;
 use crate::{Error, ErrorKind, Result, World};
 
 pub(super) enum Target {
@@ -43,15 +45,8 @@ pub struct Remote<'a, T> {
     end: usize,
 }
 
-/// Private memory that moves without staging: registered for the NIC and mapped by the ranks of this
-/// host. It derefs to a slice, and any part of it can be used wherever a slice can.
-pub struct Buffer<'w, T> {
-    world: &'w World,
-    start: *mut T,
-    len: usize,
-}
-
-fn bytes_of<T>(len: usize) -> Result<usize> {
+#[track_caller]
+pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
     let (size, align) = (size_of::<T>(), align_of::<T>());
     if align > page_size() {
         return Err(Error::new(
@@ -60,14 +55,16 @@ fn bytes_of<T>(len: usize) -> Result<usize> {
         ));
     }
     let too_many = || format!("{len} elements of {size} bytes are more than memory can hold");
-    len.checked_mul(size).ok_or_else(|| Error::new(ErrorKind::Memory, too_many()))
+    len.checked_mul(size).ok_or_else(|| Error::new(ErrorKind::Memory, too_many())).located()
 }
 
 impl World {
     /// Makes a zeroed, page-aligned region of `len` elements on every rank. Collective: if any rank
     /// lacks the memory, all get the same error.
+    #[track_caller]
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
+        self.free_dropped_buffers();
         let call = Call::new(CallKind::Region, 0, bytes).of_elements::<T>();
         let made = self.collectively(|job| job.make_region(call, self.host_ranks().len()));
         let parts = match made {
@@ -80,8 +77,9 @@ impl World {
 
     /// Collective. Gives every rank the reason why rank `failed` could not make a region.
     #[cold]
+    #[track_caller]
     fn refusal_from(&self, failed: usize, cause: Option<Error>) -> Result<Error> {
-        let mut text = cause.map(|cause| cause.to_string()).unwrap_or_default().into_bytes();
+        let mut text = cause.map(|cause| cause.message().to_owned()).unwrap_or_default().into_bytes();
         let mut len = [text.len()];
         self.broadcast(failed, &mut len)?;
         text.resize(len[0], 0);
@@ -89,16 +87,6 @@ impl World {
         self.peer_error_at.set((failed != self.rank()).then(Instant::now));
         let (cause, host) = (String::from_utf8_lossy(&text), self.host_of(failed).unwrap_or_default());
         Ok(Error::new(ErrorKind::Memory, format_args!("{cause} (For a region, at rank {failed} on {host}.)")))
-    }
-
-    /// Makes a zeroed, page-aligned buffer of `len` elements on this rank.
-    pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
-        let bytes = bytes_of::<T>(len)?;
-        self.enter(|runtime| runtime.engine().unmap_freed());
-        check_room(bytes, 1)?;
-        // The key leaves this rank only with a receive, which lends the memory.
-        let (span, _) = self.enter(|runtime| runtime.engine().allocate(bytes, Access::RemoteWrite))?;
-        Ok(Buffer { world: self, start: span.start.cast(), len })
     }
 }
 
@@ -171,6 +159,7 @@ impl<T: Pod> Remote<'_, T> {
 
     /// Where the first `bytes` bytes are, if the range has so many.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn target(self, bytes: usize) -> Result<Target> {
         let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
         let offset = self.start * size_of::<T>();
@@ -196,38 +185,30 @@ impl<T: Pod> Remote<'_, T> {
 
     /// Takes the fields one by one, or every put would first store them on the stack.
     #[cold]
+    #[track_caller]
     fn refusal(region: &Region<'_, T>, rank: usize, start: usize, end: usize, bytes: usize) -> Error {
         let what = match start <= end {
             true => format!("{} elements do not fit {start}..{end}", bytes / size_of::<T>().max(1)),
             false => "the slice is out of bounds".into(),
         };
         let message = format!("{what} in a region of {} elements on rank {rank}", region.len);
-        region.world.check_rank(rank).err().unwrap_or_else(|| Error::new(ErrorKind::OutOfBounds, message))
+        region.world.check_rank(rank).err().unwrap_or(Error::new(ErrorKind::OutOfBounds, message))
     }
 }
 
-impl<T> Deref for Buffer<'_, T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        // SAFETY: the memory is this buffer's, and peers reach it only while a slice of it is lent.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+impl<T> fmt::Debug for Region<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region").field("number", &self.number).field("len", &self.len).finish()
     }
 }
 
-impl<T> DerefMut for Buffer<'_, T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
-    }
-}
-
-impl<T> Drop for Buffer<'_, T> {
-    fn drop(&mut self) {
-        if !job::is_child() {
-            self.world.enter(|runtime| runtime.engine().free(self.start.cast()));
-        }
+impl<T> fmt::Debug for Remote<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let range = self.start..self.end;
+        f.debug_struct("Remote")
+            .field("region", self.region)
+            .field("rank", &self.rank)
+            .field("range", &range)
+            .finish()
     }
 }

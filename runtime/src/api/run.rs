@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, Termination};
+use std::sync::Once;
 use std::time::Duration;
 
 use crate::bootstrap::{self, Session};
@@ -14,11 +15,17 @@ use crate::{Config, World, job};
 const HEAD_START: Duration = Duration::from_secs(3);
 
 /// Joins the job, runs `body` as this rank's program, and waits for the other ranks to finish.
-/// It can be called once in a process.
+/// It starts and ends MPI, so it can be called once in a process. For tests there is [`test`](crate::test).
 ///
 /// An `Err`, a panic or a call to `exit` on any rank ends the whole job with that rank's message
 /// and a non-zero code. `Ok` is an orderly end, with the value as the exit code. If the job can't
 /// start, one rank says why and the code is 1, or 2 for a setting that makes no sense.
+///
+/// # Inside an MPI program
+///
+/// If the program has started MPI, all its ranks may call this any number of times, and MPI is left
+/// running. Neither library moves the other's messages, so finish what one has in flight before you
+/// wait in the other.
 ///
 /// # Threads
 ///
@@ -41,12 +48,7 @@ pub fn run_with<T: Termination, E: Display>(
     config: Config,
     body: impl FnOnce(&World) -> Result<T, E>,
 ) -> ExitCode {
-    let Some(session) = Session::start() else {
-        job::say(
-            "MPI has already been started in this process. Call spmd::run once, before any other use of MPI.",
-        );
-        return ExitCode::FAILURE;
-    };
+    let Ok(session) = Session::start().inspect_err(|cause| job::say(cause)) else { return ExitCode::FAILURE };
     // Dropping it calls MPI, which is not for a forked child or a rank that panics.
     let session = ManuallyDrop::new(session);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -92,8 +94,9 @@ fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
     }
     WORLD.set(world);
     let _unset = Unset;
+    static HANDLER: Once = Once::new();
     // SAFETY: the handler is a plain function that takes no lock.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
     body(world)
 }
 

@@ -1,14 +1,17 @@
 //! Non-blocking operations.
 
 use std::cell::Cell;
+use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
+use crate::error::Located;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, ScopeId, Status, Tag};
+use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Element, Engine, OpId, ScopeId, Status, Tag};
 use crate::{Number, Reduction, Remote, Result, World};
 
 /// The handles that `wait_any` looks at between two polls.
@@ -61,22 +64,25 @@ impl World {
     /// # }
     /// ```
     ///
+    /// `?` works on I/O errors here, and on others after [`Error::other`](crate::Error::other).
     /// The error is the body's, or else the first that no [`Pending::wait`] returned. If the body
     /// fails, its unmatched receives are cancelled; should other operations not finish within a few
     /// seconds, or the body panic, the job ends, since their memory can't be handed back.
+    #[track_caller]
     pub fn scope<'env, R>(
         &'env self,
         body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> Result<R>,
     ) -> Result<R> {
         let scope = Scope::open(self);
-        AbortOnUnwind("a scope").around(|| {
+        let (result, finished) = AbortOnUnwind("a scope").around(|| {
             let result = body(&scope);
             if let Err(error) = &result {
                 self.enter(|runtime| runtime.abandon_scope(scope.id, error));
             }
-            let finished = scope.close();
-            result.and_then(|value| finished.map(|()| value))
-        })
+            (result, scope.close())
+        });
+        let value = result?;
+        finished.located().map(|()| value)
     }
 }
 
@@ -106,14 +112,56 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`World::put`]. Unfinished operations have no order among them.
     #[inline]
+    #[track_caller]
     pub fn put<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s [T]) -> Pending<'s, ()> {
         // SAFETY: here and below, the borrows last for `'s`, and the scope waits before that ends.
         let started = unsafe { self.world.start_put(to, Span::of(data), Some(self.id)) };
         self.pending(started, NOTHING, |_, _| ())
     }
 
+    /// [`put`](Self::put) of a slice that waiting gives back, to be filled again.
+    #[inline]
+    #[track_caller]
+    pub fn put_mut<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
+        let (len, data) = (data.len(), Span::of_mut(data));
+        // SAFETY: see `put`.
+        let started = unsafe { self.world.start_put(to, data, Some(self.id)) };
+        // SAFETY: the output is made once, after the put has finished.
+        self.pending(started, (data.start, len), |lent, _| unsafe { give_back(lent) })
+    }
+
+    /// Starts to add `value` to the first element of `at`, as [`World::fetch_add`] does. Once it has
+    /// finished, the sum is there.
+    #[inline]
+    #[track_caller]
+    pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
+        let queue = |engine: &mut Engine, to, remote| engine.add(to, remote, value, self.id);
+        self.pending(self.world.start_add(at, value, queue).map(|done| done.err()), NOTHING, |_, _| ())
+    }
+
+    /// Starts a [`World::fetch_add`]. Waiting gives the old value.
+    #[inline]
+    #[track_caller]
+    pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
+        let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
+        let queue = |engine: &mut Engine, to, remote| engine.atomic(to, remote, add, Some(self.id));
+        match self.world.start_add(at, value, queue) {
+            Ok(Ok(old)) => self.pending(Ok(None), (NOTHING.0, old as usize), |(_, old), _| old as u64),
+            Ok(Err(id)) => {
+                let place = self.world.enter(|runtime| runtime.engine().old_value(id));
+                self.pending(Ok(Some(id)), (place.cast(), 0), |(place, _), _| {
+                    fence(Ordering::Acquire);
+                    // SAFETY: the output is made as the wait ends, before another atomic can start.
+                    unsafe { *place.cast() }
+                })
+            }
+            Err(error) => self.pending(Err(error), NOTHING, |_, _| 0),
+        }
+    }
+
     /// Starts a [`World::get`]. Waiting gives the slice back.
     #[inline]
+    #[track_caller]
     pub fn get<T: Pod>(&'s self, from: Remote<'s, T>, into: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
         let (len, into) = (into.len(), Span::of_mut(into));
         // SAFETY: see `put`.
@@ -124,6 +172,7 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`World::put_shared`].
     #[inline]
+    #[track_caller]
     pub fn put_shared<T: Pod>(&'s self, to: Remote<'s, T>, data: Shared<'s, T>) -> Pending<'s, ()> {
         // SAFETY: see `put`.
         let started = unsafe { self.world.start_put(to, data.span(), Some(self.id)) };
@@ -132,6 +181,7 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`World::get_shared`]. Many may be in flight into one view.
     #[inline]
+    #[track_caller]
     pub fn get_shared<T: Pod>(&'s self, from: Remote<'s, T>, into: Shared<'s, T>) -> Pending<'s, ()> {
         // SAFETY: see `put`.
         let started = unsafe { self.world.start_get(from, into.span(), Some(self.id)) };
@@ -140,14 +190,40 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`World::send`], without waiting for the peer.
     #[inline]
+    #[track_caller]
     pub fn send<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s [T]) -> Pending<'s, ()> {
         // SAFETY: see `put`.
-        let started = unsafe { self.world.start_send(to, tag, Span::of(data), Some(self.id)) };
+        let started = unsafe { self.start_send::<T>(to, tag, Span::of(data)) };
         self.pending(started, NOTHING, |_, _| ())
+    }
+
+    /// [`send`](Self::send) of a slice that waiting gives back, to be filled again.
+    #[inline]
+    #[track_caller]
+    pub fn send_mut<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
+        let (len, data) = (data.len(), Span::of_mut(data));
+        // SAFETY: see `put`.
+        let started = unsafe { self.start_send::<T>(to, tag, data) };
+        // SAFETY: the output is made once, after the send has finished.
+        self.pending(started, (data.start, len), |lent, _| unsafe { give_back(lent) })
+    }
+
+    /// # Safety
+    /// `data` is borrowed for `'s`.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn start_send<T>(&self, to: usize, tag: Tag, data: Span) -> Result<Option<OpId>> {
+        self.world.check_rank(to)?;
+        let element = self.world.count_message().then_some(Element::of::<T>());
+        // SAFETY: the caller's promise.
+        Ok(self.world.enter(|runtime| unsafe {
+            runtime.start_send(element, Context::WORLD, (to, tag), data, Some(self.id))
+        }))
     }
 
     /// Starts a [`World::recv`]. Waiting gives the whole slice back, with the message at its start.
     #[inline]
+    #[track_caller]
     pub fn recv<T: Pod>(
         &'s self,
         from: impl Into<Option<usize>>,
@@ -155,10 +231,16 @@ impl<'s, 'env> Scope<'s, 'env> {
         into: &'s mut [T],
     ) -> Pending<'s, (Status, &'s mut [T])> {
         let (len, into) = (into.len(), Span::of_mut(into));
+        let element = self.world.checks_types.then_some(Element::of::<T>());
         let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
             // SAFETY: see `put`.
             Some(self.world.enter(|runtime| unsafe {
-                runtime.engine().receive(Context::WORLD, pattern, into, Some(self.id))
+                match element {
+                    Some(element) => {
+                        runtime.engine().receive_as(element, Context::WORLD, pattern, into, Some(self.id))
+                    }
+                    None => runtime.engine().receive(Context::WORLD, pattern, into, Some(self.id)),
+                }
             }))
         });
         // SAFETY: the output is made once, after the receive has finished.
@@ -174,6 +256,7 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`World::allreduce`], on the terms of [`barrier`](Self::barrier). Waiting gives the
     /// slice back.
+    #[track_caller]
     pub fn allreduce<T: Number>(
         &'s self,
         reduction: Reduction,
@@ -190,18 +273,25 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Waits for everything started in this scope so far. Returns the first error of an operation
     /// whose handle was dropped.
+    #[track_caller]
     pub fn wait_all(&self) -> Result<()> {
-        self.world.enter(|runtime| {
-            runtime.finish_scope(self.id);
-            runtime.ops().take_error(self.id)
-        })
+        self.world
+            .enter(|runtime| {
+                runtime.finish_scope(self.id);
+                runtime.ops().take_error(self.id)
+            })
+            .located()
     }
 
     /// Waits for one of these operations, takes it out, and returns its index and output. Returns
     /// `None` when none is left. Draining a slice takes time in proportion to its length.
+    #[track_caller]
     pub fn wait_any<O>(&self, pending: &mut [Option<Pending<'s, O>>]) -> Result<Option<(usize, O)>> {
         let index = self.world.enter(|runtime| self.find_finished(runtime, pending));
-        index.and_then(|index| Some(pending[index].take()?.wait().map(|output| (index, output)))).transpose()
+        index
+            .and_then(|index| Some(pending[index].take()?.wait().map(|output| (index, output))))
+            .transpose()
+            .located()
     }
 
     /// The caller may have changed any handle since the last call, so all must be looked at before
@@ -251,14 +341,18 @@ impl<O> Pending<'_, O> {
 
     /// Waits until the operation has finished.
     #[inline]
+    #[track_caller]
     pub fn wait(mut self) -> Result<O> {
         let status = match self.op.take() {
             None => Status::default(),
-            Some(id) => self.world.enter(|runtime| {
-                let status = runtime.complete(id);
-                runtime.send_replies();
-                status
-            })?,
+            Some(id) => self
+                .world
+                .enter(|runtime| {
+                    let status = runtime.complete(id);
+                    runtime.send_replies();
+                    status
+                })
+                .located()?,
         };
         // SAFETY: the operation has finished, and this consumes its only handle.
         Ok(unsafe { (self.output)(self.lent, status) })
@@ -268,9 +362,22 @@ impl<O> Pending<'_, O> {
 impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// Withdraws the receive and gives the slice back. If a message has already matched, it is
     /// received, and its status comes back too.
+    #[track_caller]
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
         let cancelled = self.op.is_some_and(|id| self.world.enter(|runtime| runtime.engine().cancel(id)));
         self.wait().map(|(status, slice)| ((!cancelled).then_some(status), slice))
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("depth", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl<O> fmt::Debug for Pending<'_, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }
 

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use crate::protocol::Context;
 use crate::{Error, Result, Status, World, collective, job};
 
@@ -48,11 +50,13 @@ impl<'w> Team<'w> {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
         if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size(), "team")) }
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn member(&self, rank: usize) -> Result<usize> {
         self.check_rank(rank).map(|()| self.team.member(rank))
     }
@@ -60,6 +64,12 @@ impl<'w> Team<'w> {
     #[inline(always)]
     pub(super) fn renumbered(&self, status: Status) -> Status {
         Status { source: self.team.rank_of(status.source), ..status }
+    }
+}
+
+impl fmt::Debug for Team<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Team").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
     }
 }
 

@@ -1,17 +1,20 @@
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
 use bytemuck::Pod;
 
+use super::buffer::Dropped;
 use super::region::{Remote, Target};
 use crate::bootstrap::Started;
 use crate::collective::{Collective, Scratch, Team};
+use crate::error::Located;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::placement::Placement;
 use crate::progress::Runtime;
-use crate::protocol::{Context, OpId, ScopeId, Status, Tag};
+use crate::protocol::{ADDS_PER_PACKET, Context, OpId, ScopeId, Status};
 use crate::{Error, RdmaPort, Result, Transport};
 
 /// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,
@@ -34,15 +37,20 @@ pub struct World {
     mpi_library: String,
     rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
+    pub(super) one_hop_up_to: usize,
+    pub(super) checks_types: bool,
+    pub(super) dropped: Dropped,
     pub(super) regions_made: Cell<usize>,
     /// When every rank last got an error whose cause lay with another rank.
     pub(super) peer_error_at: Cell<Option<Instant>>,
 }
 
 impl World {
-    pub(super) fn new(Started { runtime, team, placement, rdma_port }: Started, mpi_library: String) -> Self {
-        let (runtime, until_poll) = (runtime.into(), BYTES_PER_POLL.into());
-        let (scratch, regions_made, peer_error_at) = Default::default();
+    pub(super) fn new(started: Started, mpi_library: String) -> Self {
+        let Started { runtime, team, placement, rdma_port, one_hop_up_to, checks_types } = started;
+        let (runtime, until_poll) =
+            (runtime.into(), Cell::new(if checks_types { 0 } else { BYTES_PER_POLL }));
+        let (scratch, dropped, regions_made, peer_error_at) = Default::default();
         Self {
             runtime,
             team,
@@ -51,6 +59,9 @@ impl World {
             mpi_library,
             rdma_port,
             until_poll,
+            one_hop_up_to,
+            checks_types,
+            dropped,
             regions_made,
             peer_error_at,
         }
@@ -94,6 +105,7 @@ impl World {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn member(&self, rank: usize) -> Result<usize> {
         self.check_rank(rank).map(|()| rank)
     }
@@ -118,6 +130,12 @@ impl World {
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
     pub fn transport_to(&self, rank: usize) -> Option<Transport> {
         (rank < self.size()).then(|| self.enter(|runtime| runtime.engine().route(rank).transport()))
+    }
+
+    /// Whether a long send in a scope of `rank` arrives here from ordinary memory while that rank
+    /// computes. That takes shared memory, and a host that allows `process_vm_readv`.
+    pub fn receives_alone_from(&self, rank: usize) -> bool {
+        rank < self.size() && self.enter(|runtime| runtime.engine().receives_alone(rank))
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.
@@ -146,6 +164,7 @@ impl World {
     ///
     /// An aligned word of 1, 2, 4 or 8 bytes is written in one access, and a get reads it in one.
     #[inline]
+    #[track_caller]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed for the call.
         unsafe { self.put_span(to, Span::of(data)) }
@@ -153,12 +172,14 @@ impl World {
 
     /// Reads from the start of `from` until `into` is full.
     #[inline]
+    #[track_caller]
     pub fn get<T: Pod>(&self, from: Remote<'_, T>, into: &mut [T]) -> Result<()> {
         self.get_shared(from, Shared::from_mut(into))
     }
 
     /// [`put`](Self::put) from a region's memory, or any other view.
     #[inline]
+    #[track_caller]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
         // SAFETY: `data` is borrowed for the call.
         unsafe { self.put_span(to, data.span()) }
@@ -166,12 +187,13 @@ impl World {
 
     /// [`get`](Self::get) into a region's memory, or any other view.
     #[inline]
+    #[track_caller]
     pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
         // SAFETY: the get finishes before the borrow ends.
         self.complete(unsafe { self.start_get(from, into.span(), None)? })
     }
 
-    /// Waits until every put that this rank has started, in a scope too, is in its target's memory.
+    /// Waits until every put and add that this rank has started, in a scope too, is in its target's memory.
     pub fn quiet(&self) -> Result<()> {
         self.enter(|runtime| {
             runtime.complete_puts();
@@ -190,7 +212,7 @@ impl World {
 
     #[cold]
     fn poll(&self) {
-        self.until_poll.set(BYTES_PER_POLL);
+        self.until_poll.set(if self.checks_types { 0 } else { BYTES_PER_POLL });
         self.enter(|runtime| {
             runtime.engine().note_work();
             runtime.catch_up();
@@ -200,11 +222,25 @@ impl World {
     }
 
     #[inline(always)]
-    pub(super) fn count(&self, bytes: usize) {
+    pub(super) fn count(&self, bytes: usize) -> bool {
         self.until_poll.set(self.until_poll.get() - BYTES_PER_CALL - bytes as isize);
-        if self.until_poll.get() < 0 {
+        let polls = self.until_poll.get() < 0;
+        if polls {
             self.poll();
         }
+        polls
+    }
+
+    /// Counts a call, and tells whether its type is to be checked. A job that checks polls in every
+    /// call, so that the others pay nothing for the question.
+    #[inline(always)]
+    pub(super) fn count_message(&self) -> bool {
+        self.count(0) && self.checks_types
+    }
+
+    /// Counts an atomic that has been queued. Only a poll sends it, and frees its descriptor.
+    pub(super) fn count_queued(&self) {
+        self.count(BYTES_PER_POLL as usize / ADDS_PER_PACKET - BYTES_PER_CALL as usize + 1);
     }
 
     #[inline(always)]
@@ -213,6 +249,7 @@ impl World {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
         if rank < self.size() { Ok(()) } else { Err(Error::no_such_rank(rank, self.size(), "job")) }
     }
@@ -220,6 +257,7 @@ impl World {
     /// # Safety
     /// `data` is valid for the call.
     #[inline(always)]
+    #[track_caller]
     unsafe fn put_span<T: Pod>(&self, to: Remote<'_, T>, data: Span) -> Result<()> {
         // SAFETY: the put finishes before this returns.
         unsafe {
@@ -227,7 +265,7 @@ impl World {
             if to.is_mapped() {
                 return self.start_put(to, data, None).map(drop);
             }
-            out_of_line(move || self.complete(self.start_put(to, data, None)?))
+            out_of_line(move || self.complete(self.start_put(to, data, None)?)).located()
         }
     }
 
@@ -236,6 +274,7 @@ impl World {
     /// # Safety
     /// `data` stays valid until the operation finishes.
     #[inline(always)]
+    #[track_caller]
     pub(super) unsafe fn start_put<T: Pod>(
         &self,
         to: Remote<'_, T>,
@@ -259,6 +298,7 @@ impl World {
     /// # Safety
     /// `into` stays valid, and no reference uses it, until the operation finishes.
     #[inline(always)]
+    #[track_caller]
     pub(super) unsafe fn start_get<T: Pod>(
         &self,
         from: Remote<'_, T>,
@@ -278,23 +318,13 @@ impl World {
         self.count(into.len);
         Ok(None)
     }
+}
 
-    /// # Safety
-    /// `data` stays valid until the operation finishes.
-    #[inline(always)]
-    pub(super) unsafe fn start_send(
-        &self,
-        to: usize,
-        tag: Tag,
-        data: Span,
-        scope: Option<ScopeId>,
-    ) -> Result<Option<OpId>> {
-        self.check_rank(to)?;
-        self.count(0);
-        Ok(self.enter(|runtime| {
-            runtime.flush_before_packet(to);
-            // SAFETY: the caller's promise.
-            unsafe { runtime.engine().send(Context::WORLD, to, tag.into(), data, scope) }
-        }))
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("World")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
     }
 }

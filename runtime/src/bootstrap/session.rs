@@ -9,14 +9,20 @@ use bytemuck::Pod;
 use mpi::datatype::PartitionMut;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Root};
+use mpi::{Threading, ffi};
 
 use crate::job;
 use crate::transport::Gather;
+
+/// Keeps two threads from using MPI at once.
+static IN_SESSION: AtomicBool = AtomicBool::new(false);
 
 pub struct Session {
     world: SimpleCommunicator,
     /// Made on first use, so that ranks of different builds get as far as finding that out.
     host: OnceCell<SimpleCommunicator>,
+    /// Otherwise the program started MPI, and will end it.
+    owns_mpi: bool,
     pub rank: usize,
     pub size: usize,
 }
@@ -46,38 +52,63 @@ impl Gather for Session {
     }
 }
 
-impl Session {
-    /// `None` if this process has started MPI before.
-    pub fn start() -> Option<Self> {
-        // Two threads must not both find MPI unstarted.
-        static STARTED: AtomicBool = AtomicBool::new(false);
-        if STARTED.swap(true, Ordering::Relaxed) {
-            return None;
-        }
-        let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)?;
-        // Its own communicator, so that no message of the program's can pass for a packet.
-        let world = universe.world().duplicate();
+/// Tells whether this call started it.
+fn start_mpi() -> Result<bool, &'static str> {
+    let ask = |question: unsafe extern "C" fn(*mut i32) -> i32| {
+        let mut answer = 0;
+        // SAFETY: each question is asked only when MPI allows it.
+        unsafe { question(&mut answer) };
+        answer != 0
+    };
+    if ask(ffi::MPI_Finalized) {
+        return Err("MPI has already been started and ended in this process. Call spmd::run once, or start \
+                    MPI yourself before the first call. In tests, use spmd::test.");
+    }
+    if let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) {
         // Its destructor would finalise during a panic, and wait there for the other ranks.
         std::mem::forget(universe);
+        return Ok(true);
+    }
+    if mpi::environment::threading_support() < Threading::Multiple && !ask(ffi::MPI_Is_thread_main) {
+        return Err("another thread has started MPI. Call spmd::run on that one, or start MPI with \
+                    MPI_THREAD_MULTIPLE.");
+    }
+    Ok(false)
+}
+
+impl Session {
+    /// Starts MPI, unless the program has. The error says why it can't be used.
+    pub fn start() -> Result<Self, &'static str> {
+        if IN_SESSION.swap(true, Ordering::Acquire) {
+            return Err("spmd::run is already running in this process. In tests, use spmd::test.");
+        }
+        let owns_mpi = start_mpi().inspect_err(|_| IN_SESSION.store(false, Ordering::Release))?;
+        // Its own communicator, so that no message of the program's can pass for a packet.
+        let world = SimpleCommunicator::world().duplicate();
+        // SAFETY: MPI is running. Nothing here looks at return codes, whatever the program does.
+        unsafe { ffi::MPI_Comm_set_errhandler(world.as_raw(), ffi::RSMPI_ERRORS_ARE_FATAL) };
         let (rank, size) = (world.rank() as usize, world.size() as usize);
         job::join(rank);
-        Some(Self { world, host: OnceCell::new(), rank, size })
+        Ok(Self { world, host: OnceCell::new(), owns_mpi, rank, size })
     }
 
     pub fn end(self) {
         job::leave();
-        let needs_pause = self.size > 1 && self.library().starts_with("MPICH");
+        let needs_pause = self.owns_mpi && self.size > 1 && self.library().starts_with("MPICH");
         drop((self.host, self.world));
         // MPICH 4.0 on UCX's TCP deadlocks if one rank finalises while another is still in its last
         // collective: that one answers the disconnect, and then gets no answer to its own.
         if needs_pause {
             std::thread::sleep(Duration::from_millis(50));
         }
-        // SAFETY: MPI is running, and this consumes the only session.
-        unsafe { mpi::ffi::MPI_Finalize() };
+        if self.owns_mpi {
+            // SAFETY: MPI is running, and this consumes the only session.
+            unsafe { ffi::MPI_Finalize() };
+        }
+        IN_SESSION.store(false, Ordering::Release);
     }
 
-    pub fn communicator(&self) -> mpi::ffi::MPI_Comm {
+    pub fn communicator(&self) -> ffi::MPI_Comm {
         self.world.as_raw()
     }
 

@@ -16,10 +16,12 @@ enum Key {
     ServiceLevel,
     Partition,
     RelaxedOrdering,
+    ExchangeHops,
+    CheckTypes,
 }
 
 /// The variable behind each [`Key`] and the values it takes.
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 11] = [
     ("SPMD_TRANSPORT", "auto, shm, verbs or mpi"),
     ("SPMD_DEVICE", "NAME or NAME:PORT, such as mlx5_0:1"),
     ("SPMD_GID_INDEX", "a number from 0 to 255"),
@@ -29,10 +31,14 @@ const SETTINGS: [(&str, &str); 9] = [
     ("SPMD_SERVICE_LEVEL", "a number from 0 to 15"),
     ("SPMD_PKEY", "a partition key in hexadecimal, such as 0x8001"),
     ("SPMD_RELAXED_ORDERING", "on or off"),
+    ("SPMD_EXCHANGE_HOPS", "auto, 1 or 2"),
+    ("SPMD_CHECK_TYPES", "on or off"),
 ];
 
 /// `SPMD_CONNECT=auto` connects jobs of up to this many ranks at start-up.
 const EAGER_CONNECT_RANKS: usize = 64;
+/// `SPMD_EXCHANGE_HOPS=auto` sends items straight to their rank in teams of up to this many.
+const ONE_HOP_RANKS: usize = 64;
 
 /// Settings for [`run_with`](crate::run_with).
 ///
@@ -50,6 +56,8 @@ pub struct Config {
     service_level: Option<u8>,
     partition_key: Option<u16>,
     relaxed_ordering: Option<bool>,
+    exchange_hops: Option<Option<u8>>,
+    check_types: Option<bool>,
     default_timeout: Duration,
 }
 
@@ -116,6 +124,19 @@ impl Config {
         Self { relaxed_ordering: Some(relaxed), ..self }
     }
 
+    /// Sends the items of an [`exchange`](crate::World::exchange) in 1 hop or 2. `None` goes by the
+    /// number of ranks.
+    #[must_use]
+    pub fn exchange_hops(self, hops: impl Into<Option<u8>>) -> Self {
+        Self { exchange_hops: Some(hops.into()), ..self }
+    }
+
+    /// Ends the job when a message is received as another type than it was sent as. It is slow.
+    #[must_use]
+    pub fn check_types(self, check: bool) -> Self {
+        Self { check_types: Some(check), ..self }
+    }
+
     /// The timeout when neither [`timeout`](Self::timeout) nor `SPMD_TIMEOUT` gives one.
     #[must_use]
     pub fn default_timeout(mut self, timeout: Duration) -> Self {
@@ -135,6 +156,7 @@ impl Config {
     pub(super) fn with_environment(&self) -> Values {
         let number = |number: Option<u8>| number.map(|number| number.to_string());
         let connect = |lazy: Option<bool>| lazy.map_or("auto", |lazy| if lazy { "lazy" } else { "eager" });
+        let switch = |is_on: bool| if is_on { "on" } else { "off" }.into();
         let mut given = [
             self.transport.map(|transport| transport.map_or("auto".into(), |named| named.to_string())),
             self.device.clone().filter(|device| !device.is_empty()),
@@ -144,7 +166,9 @@ impl Config {
             number(self.traffic_class),
             number(self.service_level),
             self.partition_key.map(|key| format!("{key:#x}")),
-            self.relaxed_ordering.map(|relaxed| if relaxed { "on" } else { "off" }.into()),
+            self.relaxed_ordering.map(switch),
+            self.exchange_hops.map(|hops| number(hops).unwrap_or("auto".into())),
+            self.check_types.map(switch),
         ];
         let variable = |name| std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().into();
         let values =
@@ -205,6 +229,12 @@ impl Values {
             "lazy" => Some(0),
             _ => None,
         };
+        let one_hop_up_to = |text: &str| match text {
+            "auto" => Some(ONE_HOP_RANKS),
+            "1" => Some(usize::MAX),
+            "2" => Some(0),
+            _ => None,
+        };
         let level = |text: &str| plain(text).filter(|&level: &u8| level < 16);
         let key = |text: &str| u16::from_str_radix(text.trim_start_matches("0x"), 16).ok();
         let switch = |text: &str| matches!(text, "on" | "off").then_some(text == "on");
@@ -214,6 +244,8 @@ impl Values {
             transport: self.read(Key::Transport, transport)?.flatten(),
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
             eager_up_to,
+            one_hop_up_to: self.read(Key::ExchangeHops, one_hop_up_to)?.unwrap_or(ONE_HOP_RANKS),
+            checks_types: self.read(Key::CheckTypes, switch)?.unwrap_or(false),
             nic: NicSettings {
                 device: self.read(Key::Device, device)?,
                 gid_index: self.read(Key::GidIndex, plain)?,
@@ -232,6 +264,8 @@ pub(super) struct Settings {
     pub transport: Option<Transport>,
     pub timeout: Option<Duration>,
     pub eager_up_to: usize,
+    pub one_hop_up_to: usize,
+    pub checks_types: bool,
     pub nic: NicSettings,
 }
 

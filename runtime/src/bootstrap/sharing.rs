@@ -1,11 +1,12 @@
 //! Sets up shared memory among the ranks of each host that can have it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 
 use super::{Session, handover};
 use crate::Transport;
 use crate::bootstrap::settings::Settings;
-use crate::memory::Arena;
+use crate::memory::{Arena, Introduction, Process};
 use crate::placement::Placement;
 use crate::transport::shm::{Layout, Shm};
 
@@ -57,7 +58,21 @@ fn together(session: &Session, ranks: &[usize]) -> Result<Result<(Arena, Shm), S
         // SAFETY: every rank has given its inbox's place, and the engine drops the links first.
         unsafe { Shm::new(me, inbox, layout, ranks.iter().copied().zip(files)) }
     });
-    Ok(shm.map(|shm| (arena, shm)))
+    let processes = readable_processes(session);
+    Ok(shm.map(|mut shm| {
+        shm.set_processes(processes);
+        (arena, shm)
+    }))
+}
+
+/// Collective on the host.
+fn readable_processes(session: &Session) -> Vec<Option<Process>> {
+    let secret = RandomState::new().hash_one(session.rank);
+    let introductions = session.allgather_on_host(Introduction::new(&secret));
+    let processes = introductions.into_iter().map(Introduction::verify).collect();
+    session.all_on_host(true);
+    std::hint::black_box(&secret);
+    processes
 }
 
 fn alone(rank: usize) -> Result<(Arena, Shm), String> {

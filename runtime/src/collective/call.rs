@@ -48,6 +48,7 @@ kinds! {
     Gatherv: "gatherv",
     Allgatherv: "allgatherv",
     Alltoallv: "alltoallv",
+    Exchange: "exchange",
 }
 
 /// [`Call::describe`] shows what the fields mean for each kind.
@@ -109,7 +110,7 @@ impl Call {
         let details = match kind {
             Barrier | ScopeBarrier | End | Split | ExactSum => return name.into(),
             Gatherv => return format!("{name} (root {subject}, elements of {detail})"),
-            Allgatherv | Alltoallv => return format!("{name} (elements of {detail})"),
+            Allgatherv | Alltoallv | Exchange => return format!("{name} (elements of {detail})"),
             Region | AllreduceWith => format!("elements of {detail}"),
             Free | EnterExclusive | LeaveExclusive => format!("region {subject}"),
             Broadcast => format!("root {subject}, {}, chunk {detail}", Topology::ALL[variant]),

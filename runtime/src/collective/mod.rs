@@ -9,6 +9,7 @@ mod background;
 mod broadcast;
 mod call;
 mod exact_sum;
+mod exchange;
 mod execute;
 mod gather;
 mod number;

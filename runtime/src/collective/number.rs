@@ -32,6 +32,7 @@ impl Reduction {
         [Self::Sum, Self::Product, Self::Min, Self::Max, Self::And, Self::Or, Self::Xor];
 
     #[inline(always)]
+    #[track_caller]
     pub(crate) fn check<T: Number>(self) -> Result<()> {
         if T::IS_INTEGER || !matches!(self, Self::And | Self::Or | Self::Xor) {
             return Ok(());

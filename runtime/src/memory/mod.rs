@@ -5,6 +5,7 @@ mod copy;
 mod limits;
 mod mapping;
 mod peer_arena;
+mod process;
 mod shared;
 mod window;
 
@@ -14,6 +15,7 @@ pub use arena::Arena;
 pub use copy::{copy, copy_streaming};
 pub use limits::{ByteCount, available_memory, check_room, explain_descriptor, resource_limit};
 pub use peer_arena::PeerArena;
+pub use process::{Introduction, Process};
 pub use rustix::param::page_size;
 pub use shared::Shared;
 pub(crate) use shared::bounds;

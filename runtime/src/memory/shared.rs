@@ -1,10 +1,26 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use bytemuck::Pod;
 
 use super::Span;
+
+/// Runs `$body` on the element as an atomic integer, if it has the size and alignment of one. That
+/// is a plain move which, unlike a copy, leaves the values of a loop in their registers.
+macro_rules! as_atomic {
+    ($element:ident, |$word:ident| $body:expr) => {
+        as_atomic!($element, $word, $body, AtomicU8 AtomicU16 AtomicU32 AtomicU64)
+    };
+    ($element:ident, $word:ident, $body:expr, $($atomic:ident)*) => {$(
+        if (size_of::<T>(), align_of::<T>()) == (size_of::<$atomic>(), align_of::<$atomic>()) {
+            // SAFETY: the element is in the view and aligned, and no reference points at it.
+            let $word = unsafe { $atomic::from_ptr($element.cast()) };
+            $body;
+        }
+    )*};
+}
 
 /// A view of local memory that peers may be reading or writing. It copies values in and out and
 /// never hands out a reference, so a race gives a mix of old and new bytes and nothing worse.
@@ -41,6 +57,7 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// A part of the view.
     #[must_use]
+    #[inline]
     #[track_caller]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
         let (Range { start, end }, len) = (bounds(range, self.len), self.len);
@@ -50,8 +67,13 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// Reads one element. An aligned one of 1, 2, 4 or 8 bytes is read in one access, and what
     /// follows in the program is read after it.
+    #[inline]
     #[track_caller]
     pub fn load(&self, index: usize) -> T {
+        let element = self.element(index);
+        as_atomic!(element, |word| return bytemuck::pod_read_unaligned(
+            &word.load(Ordering::Acquire).to_ne_bytes()
+        ));
         let mut value = [T::zeroed()];
         self.slice(index..).read(&mut value);
         value[0]
@@ -59,8 +81,12 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// Writes one element. An aligned one of 1, 2, 4 or 8 bytes is written in one access, after
     /// what precedes it in the program.
+    #[inline]
     #[track_caller]
     pub fn store(&self, index: usize, value: T) {
+        let element = self.element(index);
+        as_atomic!(element, |word| return word
+            .store(bytemuck::pod_read_unaligned(bytemuck::bytes_of(&value)), Ordering::Release));
         self.slice(index..).write(&[value]);
     }
 
@@ -77,6 +103,20 @@ impl<'a, T: Pod> Shared<'a, T> {
     pub fn write(&self, data: &[T]) {
         // SAFETY: both are borrowed for the call, and no reference points into the view.
         unsafe { self.slice(..data.len()).span().store_release(Span::of(data)) }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn element(&self, index: usize) -> *mut T {
+        #[cold]
+        #[track_caller]
+        fn refuse(index: usize, len: usize) -> ! {
+            panic!("{index} is out of bounds for {len} elements")
+        }
+        if index >= self.len {
+            refuse(index, self.len)
+        }
+        self.start.wrapping_add(index)
     }
 
     pub(crate) fn span(&self) -> Span {

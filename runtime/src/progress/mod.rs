@@ -9,7 +9,8 @@ use crate::Result;
 use crate::memory::{Span, check_room};
 use crate::placement::Placement;
 use crate::protocol::{
-    Atomic, AtomicKind, Awaited, Backoff, Context, Engine, OpId, Ops, Pattern, Stage, Status,
+    Atomic, AtomicKind, Awaited, Backoff, Context, Element, Engine, OpId, Ops, Pattern, ScopeId, Stage,
+    Status, Tag,
 };
 use crate::publish::{Published, Publisher};
 use crate::relay::Plan;
@@ -117,7 +118,7 @@ impl Runtime {
     }
 
     /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
-    pub fn remote_atomic(&mut self, rank: usize, remote: RemoteAddress, mut atomic: Atomic) -> Result<u64> {
+    pub fn remote_atomic(&mut self, rank: usize, remote: RemoteAddress, atomic: Atomic) -> Result<u64> {
         if atomic.kind == AtomicKind::Swap && self.engine.nic_atomics() {
             // NICs have no swap. A wrong guess brings back the value to try next.
             let mut guess = 0;
@@ -129,11 +130,11 @@ impl Runtime {
                 }
             }
         }
-        // SAFETY: the atomic finishes before its operands are read.
-        let id = unsafe { self.engine.atomic(rank, remote, &raw mut atomic) };
+        let id = self.engine.atomic(rank, remote, atomic, None);
         self.complete(id)?;
         fence(Ordering::Acquire);
-        Ok(atomic.operands[0])
+        // SAFETY: no other atomic has been started since.
+        Ok(unsafe { *self.engine.old_value(id) })
     }
 
     /// Waits for an operation and removes it.
@@ -145,9 +146,44 @@ impl Runtime {
     /// # Safety
     /// `into` may be written during the call.
     #[inline(always)]
-    pub unsafe fn receive(&mut self, context: Context, pattern: Pattern, into: Span) -> Result<Status> {
+    pub unsafe fn receive(
+        &mut self,
+        element: Option<Element>,
+        context: Context,
+        pattern: Pattern,
+        into: Span,
+    ) -> Result<Status> {
         // SAFETY: the receive finishes during the call.
-        unsafe { self.engine.receive_at_once(context, pattern, into) }.or_else(|id| self.complete(id))
+        let started = unsafe {
+            match element {
+                Some(element) => Err(self.engine.receive_as(element, context, pattern, into, None)),
+                None => self.engine.receive_at_once(context, pattern, into),
+            }
+        };
+        started.or_else(|id| self.complete(id))
+    }
+
+    /// A message of the program's. `element` is there, as for a receive, if types are checked.
+    ///
+    /// # Safety
+    /// `data` stays valid until the operation finishes.
+    #[inline(always)]
+    pub unsafe fn start_send(
+        &mut self,
+        element: Option<Element>,
+        context: Context,
+        (to, tag): (usize, Tag),
+        data: Span,
+        scope: Option<ScopeId>,
+    ) -> Option<OpId> {
+        if let Some(element) = element {
+            self.engine.control(to, element.announcement(context, tag));
+            // The message must not overtake it.
+            self.send_replies();
+        }
+        self.flush_before_packet(to);
+        // SAFETY: the caller's promise.
+        unsafe { self.engine.send(context, to, tag.into(), data, scope) }
     }
 
     /// Called before a message call returns, so that no peer depends on this rank's next call.
@@ -194,7 +230,7 @@ impl Runtime {
 
     /// [`Self::flush_puts`] before a packet, which on shared memory does not follow the atomics.
     #[inline]
-    pub fn flush_before_packet(&mut self, to: usize) {
+    fn flush_before_packet(&mut self, to: usize) {
         if self.engine.needs_flush() {
             self.flush_puts(Some(to).filter(|&to| self.engine.route(to) == Route::Rdma));
         }

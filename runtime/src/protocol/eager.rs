@@ -95,7 +95,7 @@ impl Engine {
             true => u32::try_from(data.len).is_ok(),
             false => offset.is_none() && data.len <= EAGER_LIMIT && peer.credits.cover(data.len),
         };
-        let (context, tag) = (op.context, op.tag);
+        let (context, tag, in_scope) = (op.context, op.tag, op.scope.is_some());
         if self.links.goes_in_bulk(to, data.len, id) {
             return self.announce_bulk(id, is_eager);
         }
@@ -109,8 +109,13 @@ impl Engine {
             peer.credits.spend(data.len);
             (op.step, op.moved) = (Step::EagerRest, first.len);
         } else {
-            let ready =
-                Control::ReadyToSend { context, tag, send: self.ops.token(id), len: data.len, offset };
+            let (send, len, address) = (self.ops.token(id), data.len, data.start as u64);
+            let by_ring = may_go_directly && matches!(self.links.route(to), Route::Shm(_));
+            // Only in a scope can the sender be away when the receive matches.
+            let ready = match offset {
+                None if in_scope && by_ring => Control::ReadyToRead { context, tag, send, len, address },
+                _ => Control::ReadyToSend { context, tag, send, len, offset },
+            };
             if !try_send_control(&mut self.links, to, ready) {
                 return false;
             }

@@ -124,7 +124,7 @@ impl Engine {
         match awaited {
             Awaited::Op(id) => Some(id),
             Awaited::Scope(scope) => self.ops.unfinished_in(scope).next(),
-            Awaited::Puts => self.ops.unfinished().find(|&id| self.ops[id].action == Action::Put),
+            Awaited::Puts => self.ops.unfinished().find(|&id| self.ops[id].action.writes_remotely()),
             _ => None,
         }
     }

@@ -18,12 +18,13 @@ mod receive;
 mod rendezvous;
 mod rma;
 mod shortcut;
+mod types;
 mod wire;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use atomic::{Atomic, AtomicKind};
+pub use atomic::{ADDS_PER_PACKET, Atomic, AtomicKind};
 pub use backoff::Backoff;
 pub use heartbeat::{Awaited, Stage};
 pub use journal::{CallWords, Journal};
@@ -31,8 +32,10 @@ pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
 use rustc_hash::FxHashMap;
 pub use shortcut::Watched;
+pub use types::Element;
 pub use wire::Control;
 
+use self::atomic::Operands;
 use self::bulk::Landing;
 use self::credit::Credits;
 use self::heartbeat::{Heartbeat, Liveness};
@@ -41,7 +44,8 @@ use self::matching::Mailboxes;
 use self::ops::{Action, Step};
 use self::outbox::Outbox;
 use self::receive::{Assembly, Spare, Unexpected};
-use self::rendezvous::Rendezvous;
+use self::rendezvous::{Origin, Rendezvous};
+use self::types::Types;
 use self::wire::{Eager, Fragment};
 use crate::memory::Arena;
 use crate::placement::Placement;
@@ -81,7 +85,7 @@ struct Peer {
     outbox: Outbox,
     credits: Credits,
     assembly: Assembly,
-    /// Puts that went as packets, oldest first, until the peer says that they have landed.
+    /// Puts and adds that went as packets, oldest first, until the peer says that they have landed.
     puts: VecDeque<OpId>,
     heartbeat: Heartbeat,
 }
@@ -118,6 +122,9 @@ pub struct Engine {
     /// The landings that have not been started.
     early: Vec<OpId>,
     journals: Journals,
+    operands: Operands,
+    /// There only if types are checked.
+    types: Option<Box<Types>>,
     peers: Peers,
     /// Peers with something in their outbox.
     backlog: Vec<usize>,
@@ -141,6 +148,8 @@ impl Engine {
             landings: FxHashMap::default(),
             early: Vec::new(),
             journals: Journals::default(),
+            operands: Operands::default(),
+            types: None,
             peers: Peers((0..size).map(|_| None).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
@@ -251,6 +260,7 @@ impl Engine {
                 Some(Fragment::More) => self.on_more(source, payload)?,
                 Some(Fragment::Data(token)) => self.on_data(source, token, payload)?,
                 Some(Fragment::Put { address, is_last }) => self.on_put(source, address, is_last, payload)?,
+                Some(Fragment::Adds) => self.on_adds(source, payload)?,
                 None => return self.on_control(source, Control::decode(header, payload)?),
             }
         }
@@ -259,12 +269,36 @@ impl Engine {
 
     fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
         match control {
-            Control::ReadyToSend { context, tag, send, len, offset } => self.deliver_or_queue(
-                source,
-                context,
-                tag,
-                Unexpected::Rendezvous(Rendezvous { send, len, offset }),
-            ),
+            Control::ReadyToSend { context, tag, send, len, offset } => {
+                let origin = offset.map_or(Origin::Hidden, Origin::Arena);
+                self.deliver_or_queue(
+                    source,
+                    context,
+                    tag,
+                    Unexpected::Rendezvous(Rendezvous { send, len, origin }),
+                )
+            }
+            Control::ReadyToRead { context, tag, send, len, address } => {
+                let origin = Origin::Process(address);
+                self.deliver_or_queue(
+                    source,
+                    context,
+                    tag,
+                    Unexpected::Rendezvous(Rendezvous { send, len, origin }),
+                )
+            }
+            Control::Offer { send, receive, len, place, ticket } => {
+                if self.claims_offer(source, ticket)? {
+                    let id = self.accepted(source, send, receive, len)?;
+                    match place {
+                        Some(place) => self.write_to(id, place, 0),
+                        None => self.stream(id),
+                    }
+                }
+            }
+            Control::Typed { message, first, second, third, fourth } => {
+                self.on_typed(source, message, [first, second, third, fourth])?
+            }
             Control::Stream { send, receive, len } => {
                 let id = self.accepted(source, send, receive, len)?;
                 self.stream(id)
@@ -285,7 +319,11 @@ impl Engine {
             Control::Bulk { context, tag, send, len } => self.on_bulk(source, context, tag, send, len),
             Control::BulkPut { put, address, len } => self.on_bulk_put(source, put, address, len)?,
             Control::BulkGet { address, len } => self.on_bulk_get(source, address, len)?,
-            Control::PutDone {} => self.ops.finish(self.peers.get(source).puts.pop_front()?),
+            Control::PutsDone { count } => {
+                for _ in 0..count {
+                    self.ops.finish(self.peers.get(source).puts.pop_front()?);
+                }
+            }
             Control::Credit { bytes, tiny } => self.peers.get(source).credits.refund(bytes, tiny),
             Control::Get { get, address, len } => self.on_get(source, get, address, len)?,
             Control::Atomic { atomic, address, kind, first, second } => {

@@ -47,9 +47,17 @@ pub enum Holder {
 pub enum Action {
     Send,
     Receive,
-    Put,
     Get,
+    Put,
     Atomic,
+}
+
+impl Action {
+    /// Such operations count as puts, which `quiet` and barriers complete.
+    #[inline(always)]
+    pub fn writes_remotely(self) -> bool {
+        matches!(self, Self::Put | Self::Atomic)
+    }
 }
 
 /// What happens to the operation next.
@@ -88,6 +96,7 @@ pub struct Op {
     pub moved: usize,
     /// The length of a received message, which may exceed `local`.
     pub total: usize,
+    /// Or the value of a queued add.
     pub tag: u64,
     /// A posted receive's place among all receives.
     pub order: u64,
@@ -179,7 +188,7 @@ impl Ops {
             scope.unfinished += 1;
             scope.descriptors += 1;
         }
-        self.unfinished_puts += usize::from(op.action == Action::Put);
+        self.unfinished_puts += usize::from(op.action.writes_remotely());
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         // A vacant descriptor has no memory region, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut self[id], op));
@@ -209,7 +218,7 @@ impl Ops {
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].unfinished -= 1;
         }
-        self.unfinished_puts -= usize::from(op.action == Action::Put);
+        self.unfinished_puts -= usize::from(op.action.writes_remotely());
         match op.holder {
             Holder::Handle => {}
             Holder::Watcher => self.finished_watched.push(op.watched_at),

@@ -18,6 +18,8 @@ pub struct Outbox {
     pub packets: VecDeque<OpId>,
     /// Apart from the packets, so that put and get never wait for the target's credits.
     pub rdma: VecDeque<OpId>,
+    /// They wait for the next poll, to share a packet.
+    pub adds: VecDeque<OpId>,
     listed: bool,
 }
 
@@ -34,7 +36,7 @@ impl Engine {
         &mut self.peers.get(to).outbox
     }
 
-    fn backlogged_outbox(&mut self, to: usize) -> &mut Outbox {
+    pub(super) fn backlogged_outbox(&mut self, to: usize) -> &mut Outbox {
         let outbox = &mut self.peers.get(to).outbox;
         if !std::mem::replace(&mut outbox.listed, true) {
             self.backlog.push(to);
@@ -85,8 +87,8 @@ impl Engine {
         while let Some(&to) = self.backlog.get(index) {
             worked |= self.drain(to);
             let outbox = self.outbox(to);
-            outbox.listed =
-                !(outbox.controls.is_empty() && outbox.packets.is_empty() && outbox.rdma.is_empty());
+            let queues = [&outbox.packets, &outbox.rdma, &outbox.adds];
+            outbox.listed = !(outbox.controls.is_empty() && queues.iter().all(|queue| queue.is_empty()));
             if outbox.listed {
                 index += 1;
             } else {
@@ -104,7 +106,7 @@ impl Engine {
             self.replies_queued -= usize::from(control.is_awaited());
             controls.pop_front();
         }
-        self.drain_rdma(to) | self.drain_queue(to, |outbox| &mut outbox.packets)
+        self.drain_rdma(to) | self.post_adds(to) | self.drain_queue(to, |outbox| &mut outbox.packets)
     }
 
     fn drain_rdma(&mut self, to: usize) -> bool {

@@ -135,6 +135,7 @@ impl Engine {
         let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
         if unmatched {
             self.mailboxes.of(op.context).withdraw(op.pattern(), op.order);
+            self.take_type(id);
         }
         unmatched
     }
@@ -143,6 +144,9 @@ impl Engine {
     fn bind(&mut self, id: OpId, source: usize, tag: u64, total: usize) {
         let op = &mut self.ops[id];
         (op.step, op.peer, op.tag, op.total) = (Step::Waiting, source as u32, tag, total);
+        if self.types.is_some() {
+            self.check_type(id);
+        }
     }
 
     #[inline(never)]

@@ -1,5 +1,7 @@
 //! How a long message moves once a receive has matched it.
 
+use std::time::{Duration, Instant};
+
 use super::Engine;
 use super::ops::{Action, OpId, Step, Token};
 use super::wire::Control;
@@ -8,12 +10,24 @@ use crate::transport::{Access, Network, Rdma, RemoteAddress, Route};
 
 /// Below this, a direct write saves less than its extra packet costs.
 const WRITE_FROM: usize = 8 << 10;
+/// Several round trips between two cores, and little beside the copy of a long message.
+const OFFER_STANDS: Duration = Duration::from_micros(3);
 
 #[derive(Clone, Copy)]
 pub struct Rendezvous {
     pub send: Token,
     pub len: usize,
-    pub offset: Option<u64>,
+    pub origin: Origin,
+}
+
+/// Where a receiver could get at the message by itself.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Hidden,
+    /// A place in the sender's arena.
+    Arena(u64),
+    /// An address in the sender's process.
+    Process(u64),
 }
 
 /// The part of a shared copy that falls to `rank`. It depends on the ranks and not on who sends,
@@ -26,17 +40,24 @@ fn half(span: Span, rank: usize, other: usize) -> Span {
 impl Engine {
     pub(super) fn accept(&mut self, id: OpId, rendezvous: Rendezvous) {
         let (send, receive) = (rendezvous.send, self.ops.token(id));
-        let op = &mut self.ops[id];
+        let op = &self.ops[id];
         let (source, into) = (op.peer as usize, op.local.part(0, rendezvous.len));
         if into.len == 0 {
             self.ops.finish(id);
             return self.control(source, Control::Done { op: send });
         }
-        if let (Route::Shm(neighbour), Some(offset)) = (self.links.route(source), rendezvous.offset)
+        if let (Route::Shm(neighbour), Origin::Arena(offset)) = (self.links.route(source), rendezvous.origin)
             && let Some(from) = self.links.shm().map(neighbour as usize, offset, into.len)
         {
             return self.copy_out(id, send, from, neighbour as usize);
         }
+        if let (Route::Shm(neighbour), Origin::Process(address)) =
+            (self.links.route(source), rendezvous.origin)
+            && self.offer_or_read(id, rendezvous, address, neighbour as usize)
+        {
+            return;
+        }
+        let op = &mut self.ops[id];
         let direct = match self.links.route(source) {
             _ if into.len < WRITE_FROM || source == self.rank => None,
             Route::Shm(_) => self.arena.offset_of(into).map(|offset| (offset, 0)),
@@ -70,6 +91,48 @@ impl Engine {
             self.ops.finish(id);
         }
         self.control(source, Control::Done { op: send });
+    }
+
+    /// A sender that is polling moves the message faster than the kernel would, so it is asked
+    /// first. If it does not answer, the receiver reads its memory. Tells whether either was done.
+    fn offer_or_read(
+        &mut self,
+        id: OpId,
+        Rendezvous { send, len, .. }: Rendezvous,
+        address: u64,
+        neighbour: usize,
+    ) -> bool {
+        if !self.links.shm().may_read(neighbour) {
+            return false;
+        }
+        let (source, into) = (self.ops[id].peer as usize, self.ops[id].local.part(0, len));
+        let (receive, ticket) = (self.ops.token(id), self.links.shm().next_ticket(neighbour));
+        let offer =
+            Control::Offer { send, receive, len: into.len, place: self.arena.offset_of(into), ticket };
+        if !self.is_oversubscribed() && self.try_control(source, offer) {
+            let (shm, asked) = (self.links.shm(), Instant::now());
+            while shm.next_ticket(neighbour) == ticket && asked.elapsed() < OFFER_STANDS {}
+            if !shm.claim(neighbour, ticket, true) {
+                return true;
+            }
+        }
+        // SAFETY: the receive's memory is lent until it finishes.
+        let has_read = unsafe { self.links.shm().read(neighbour, address, into) };
+        if has_read {
+            self.ops.finish(id);
+            self.control(source, Control::Done { op: send });
+        }
+        has_read
+    }
+
+    pub(super) fn claims_offer(&mut self, source: usize, ticket: u64) -> Option<bool> {
+        let Route::Shm(neighbour) = self.links.route(source) else { return None };
+        Some(self.links.shm().claim(neighbour as usize, ticket, false))
+    }
+
+    /// Whether a long message from that rank's ordinary memory can arrive while it computes.
+    pub fn receives_alone(&mut self, source: usize) -> bool {
+        matches!(self.links.route(source), Route::Shm(neighbour) if self.links.shm().is_readable(neighbour as usize))
     }
 
     /// The send of which `receive` wants `len` bytes.

@@ -96,7 +96,7 @@ impl Engine {
         // SAFETY: the caller's promise, and the target is exposed.
         unsafe { self.exposed(address, payload.len)?.store_release(payload) };
         if is_last {
-            self.control(source, Control::PutDone {});
+            self.control(source, Control::PutsDone { count: 1 });
         }
         Some(())
     }

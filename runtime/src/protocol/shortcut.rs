@@ -136,7 +136,8 @@ impl Engine {
     /// Takes the run of tiny messages at the head of a ring that meet their receives in order.
     #[inline(never)]
     pub(super) fn receive_run(&mut self, source: usize, neighbour: usize) {
-        let Some(receives) = self.mailboxes.of(Context::WORLD).sole_receives(source) else { return };
+        let receives = self.mailboxes.of(Context::WORLD).sole_receives(source);
+        let Some(receives) = receives.filter(|_| self.types.is_none()) else { return };
         let mut ring = self.links.shm().incoming(neighbour);
         let mut count = 0;
         while !receives.is_empty()

@@ -15,7 +15,8 @@ const EAGER: u16 = 0;
 const MORE: u16 = 1;
 const DATA: u16 = 2;
 const PUT: u16 = 3;
-const FIRST_CONTROL: u16 = 4;
+const ADDS: u16 = 4;
+const FIRST_CONTROL: u16 = 5;
 
 /// The start of an eager message. The payload is its first bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,8 +65,10 @@ pub enum Fragment {
     More,
     /// The next bytes for a receive or a get.
     Data(Token),
-    /// The last one of a put is answered with `PutDone`.
+    /// The last one of a put is answered with `PutsDone`.
     Put { address: u64, is_last: bool },
+    /// Pairs of an address and a value. Answered with `PutsDone`.
+    Adds,
 }
 
 impl Fragment {
@@ -75,6 +78,7 @@ impl Fragment {
             Self::More => (MORE, 0, 0),
             Self::Data(token) => (DATA, 0, token.to_word()),
             Self::Put { address, is_last } => (PUT, is_last.into(), address),
+            Self::Adds => (ADDS, 0, 0),
         };
         Header { kind, context: 0, id, word }
     }
@@ -83,6 +87,7 @@ impl Fragment {
     pub fn decode(header: Header) -> Option<Self> {
         match header.kind {
             MORE => Some(Self::More),
+            ADDS => Some(Self::Adds),
             DATA => Token::from_word(header.word).map(Self::Data),
             PUT => Some(Self::Put { address: header.word, is_last: header.id != 0 }),
             _ => None,
@@ -151,6 +156,12 @@ fn pack(kind: Kind, fields: &[u64]) -> Encoded {
 controls! {
     /// `offset` is the message's place in the sender's arena, if it lies there.
     ReadyToSend { context: Context, tag: u64, send: Token, len: usize, offset: Option<u64> },
+    /// The same for a scope's message, which the receiver may read out of the sender's process.
+    ReadyToRead { context: Context, tag: u64, send: Token, len: usize, address: u64 },
+    /// The receiver will do so, unless the sender claims the ticket first. `place` is as in `WriteTo`.
+    Offer { send: Token, receive: Token, len: usize, place: Option<u64>, ticket: u64 },
+    /// The end of the name of a message's element type. It goes first, if types are checked.
+    Typed { message: (Context, Tag), first: u64, second: u64, third: u64, fourth: u64 },
     /// Asks for `len` bytes in `Data` packets.
     Stream { send: Token, receive: Token, len: usize },
     /// Asks for a direct write, to an address or to an offset in the receiver's arena.
@@ -163,8 +174,8 @@ controls! {
     BulkGet { address: u64, len: usize },
     /// The other end of the operation has finished.
     Done { op: Token },
-    /// The oldest put that came as packets has landed.
-    PutDone {},
+    /// The oldest puts and adds that came as packets have landed.
+    PutsDone { count: usize },
     /// So many bytes of eager messages, and so many tiny ones, have been received.
     Credit { bytes: usize, tiny: usize },
     /// Answered with `Data`.

@@ -14,7 +14,7 @@ use stores::{LONG_FRAGMENT, Stores};
 
 use super::{Header, Packet};
 use crate::job;
-use crate::memory::{PeerArena, Span};
+use crate::memory::{PeerArena, Process, Span};
 
 /// This many of the latest senders are polled every time; the others take turns.
 const HOT_SENDERS: usize = 8;
@@ -23,6 +23,8 @@ struct Neighbour {
     rank: usize,
     /// `None` for this rank itself.
     arena: Option<PeerArena>,
+    /// `None` where its ordinary memory can't be read.
+    process: Option<Process>,
     inbox: Inbox,
     writer: Writer<Ring>,
     reader: Reader<Ring>,
@@ -96,6 +98,7 @@ impl Shm {
             neighbours.push(Neighbour {
                 rank,
                 arena,
+                process: None,
                 inbox,
                 writer,
                 reader,
@@ -226,6 +229,40 @@ impl Shm {
             let rank = self.neighbours[neighbour].rank;
             job::say(format_args!("warning: long messages to and from rank {rank} may be slower: {cause}"));
         }
+    }
+
+    /// Takes each neighbour's process, if it is readable.
+    pub fn set_processes(&mut self, processes: Vec<Option<Process>>) {
+        self.neighbours
+            .iter_mut()
+            .zip(processes)
+            .for_each(|(neighbour, process)| neighbour.process = process);
+    }
+
+    pub fn is_readable(&self, neighbour: usize) -> bool {
+        self.neighbours[neighbour].process.is_some()
+    }
+
+    /// [`Self::is_readable`] when it matters. The first rank of the host then says so if it is not.
+    pub fn may_read(&mut self, neighbour: usize) -> bool {
+        if !self.is_readable(neighbour) && self.me == 0 {
+            let cause = "this host forbids process_vm_readv, so a scope's send moves only while its sender \
+                     is in the runtime. Send from a Buffer, or call progress.";
+            self.warn(neighbour, cause);
+        }
+        self.is_readable(neighbour)
+    }
+
+    /// Copies out of a neighbour's ordinary memory, if it can.
+    ///
+    /// # Safety
+    /// `into` may be written.
+    pub unsafe fn read(&mut self, neighbour: usize, address: u64, into: Span) -> bool {
+        // SAFETY: the caller's promise.
+        let process =
+            self.neighbours[neighbour].process.filter(|process| unsafe { process.read(address, into) });
+        self.neighbours[neighbour].process = process;
+        process.is_some()
     }
 
     /// Gives back the address space of the buffers that neighbours have freed.

@@ -130,12 +130,34 @@ rejected! {
         Ok(())
     }
 
-    move_a_buffer_to_a_thread, E0277, |world| {
+    move_a_region_to_a_thread, E0277, |world| {
         fn crosses_threads(_: impl Send) {}
-        let buffer = world.buffer::<u8>(8)?;
-        crosses_threads(&buffer[..]);
-        misuse!(crosses_threads(buffer););
+        let region = world.region::<u8>(8)?;
+        crosses_threads(world.buffer::<u8>(8)?);
+        misuse!(crosses_threads(region););
         Ok(())
+    }
+
+    derive_with_padding, E0080, |world| {
+        #[derive(Clone, Copy, spmd::Pod, spmd::Zeroable)]
+        #[repr(C, packed)]
+        struct Dense<T>(u8, T);
+        misuse!(#[derive(Clone, Copy, spmd::Pod, spmd::Zeroable)] #[repr(C)] struct Padded(u8, u32););
+        world.send(1, 0, &[Dense(1, 2u32)])
+    }
+
+    derive_with_a_field_that_is_not_plain, E0277, |world| {
+        misuse!(#[derive(Clone, Copy, spmd::Pod, spmd::Zeroable)] #[repr(C)] struct Flag(bool););
+        Ok(())
+    }
+
+    refill_while_sending, E0506, |world| {
+        let data = &mut [0u8; 8][..];
+        world.scope(|scope| {
+            scope.send_mut(1, 0, data);
+            misuse!(data[0] = 1;);
+            Ok(())
+        })
     }
 
     keep_a_buffer_after_the_job, E0521, |world| {

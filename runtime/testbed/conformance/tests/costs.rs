@@ -84,6 +84,17 @@ fn assert_each_has_a_free_batch(what: &str, batches: &Figures) {
 }
 
 #[test]
+fn an_exchange_to_one_slow_rank_stays_in_bounded_memory() {
+    for route in [Route::Shm, Route::Mpi] {
+        let peak =
+            |items: usize| most(&figures(&run(route, 4, "auto", &format!("exchange {items}")))["peak"]);
+        let (few, many) = (peak(100_000), peak(1_000_000));
+        println!("{route:?}: {few} bytes, and {many} with ten times the items");
+        assert!(few > 0.0 && many < 1e6, "{route:?}: {few} bytes, and {many} with ten times the items");
+    }
+}
+
+#[test]
 fn small_operations_do_not_allocate_on_shm() {
     let outcome = run(Route::Shm, 2, "auto", "allocations 10000");
     assert_each_has_a_free_batch("allocations", &figures(&outcome));
@@ -273,6 +284,18 @@ mod model {
         let (each, _) = steady("window", 8);
         println!("64 puts: {} signalled, {} doorbells", each("signalled"), each("doorbells"));
         assert!(each("write") == 64.0 && each("signalled") <= 4.0 && each("doorbells") <= 8.0);
+    }
+
+    #[test]
+    fn an_exchange_puts_200_items_in_a_packet() {
+        for (ranks, items) in [(2, 50_000), (8, 100_000)] {
+            let packets = most(
+                &counts(&run(Route::Model, ranks, "eager", &format!("network exchange 8 {items}")))["send"],
+            );
+            let each = (items - items / ranks) as f64 / packets;
+            println!("{ranks} ranks: {each:.0} items in a packet");
+            assert!(each >= 200.0);
+        }
     }
 
     /// The model would abort on a receiver that is not ready.

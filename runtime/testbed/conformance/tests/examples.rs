@@ -1,6 +1,9 @@
-//! The library's examples, which are built here as programs so that tests can find them.
+//! Whole programs. The library's other examples test themselves.
 
-use spmd_harness::Job;
+mod common;
+
+use common::Route;
+use spmd_harness::{Job, scratch};
 
 #[test]
 fn hello_hears_from_its_neighbour() {
@@ -11,13 +14,14 @@ fn hello_hears_from_its_neighbour() {
 }
 
 #[test]
-fn jacobi_gives_the_serial_result() {
-    let solve = |ranks| Job::new(env!("CARGO_BIN_EXE_example-jacobi")).ranks(ranks).run();
-    let serial = solve(1).assert_success().stdout.clone();
-    let centre: f64 = serial.split([' ', ',']).nth(4).unwrap().parse().unwrap();
-    // By symmetry it tends to a quarter, from below.
-    assert!((0.15..0.25).contains(&centre), "{serial}");
-    for ranks in 2..=4 {
-        assert_eq!(solve(ranks).assert_success().stdout, serial);
+fn a_program_on_mpi_calls_run_twice() {
+    let model = cfg!(feature = "verbs").then_some(Route::Model);
+    for route in [Route::Shm, Route::Mpi].into_iter().chain(model) {
+        let sockets = scratch();
+        let outcome = route.job(env!("CARGO_BIN_EXE_inside_mpi"), 3, sockets.path()).run();
+        assert_eq!(outcome.assert_success().stdout.matches("ran spmd twice").count(), 3);
+        for cause in ["already running", "another thread has started MPI", "started and ended"] {
+            assert!(outcome.stderr.contains(cause), "{}", outcome.stderr);
+        }
     }
 }

@@ -116,9 +116,30 @@ mod model {
 /// Bruck's algorithm and the trees start at 16 ranks.
 #[test]
 fn shm_collectives_of_19_ranks() {
-    let outcome = conform(Route::Shm, 19, "--effort brief teams collectives");
+    let outcome = conform(Route::Shm, 19, "--effort brief SPMD_EXCHANGE_HOPS=2 teams collectives exchange");
     assert_passed(&outcome, "teams::sendrecv_and_recv_vec");
     assert_passed(&outcome, "collectives::even_blocks");
+}
+
+#[test]
+fn checking_types_raises_no_false_alarm() {
+    for route in [Route::Shm, Route::Mpi] {
+        let outcome =
+            conform(route, 3, "--effort brief SPMD_CHECK_TYPES=on conveniences messages scopes teams");
+        assert_passed(&outcome, "conveniences::like_types_pass_the_check");
+    }
+}
+
+#[test]
+fn a_receive_finishes_while_its_sender_sleeps() {
+    let outcome = conform(Route::Shm, 2, "passive");
+    let is_filtered = !std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0");
+    let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    if outcome.stdout.contains("inapplicable") && (is_filtered || yama.is_ok_and(|scope| scope.trim() != "0"))
+    {
+        return println!("skipped: this host restricts process_vm_readv");
+    }
+    assert_passed(&outcome, "passive::sender_sleeps_outside_the_runtime");
 }
 
 fn flood(route: Route, ranks: usize, words: &str) {

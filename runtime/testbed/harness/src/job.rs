@@ -44,8 +44,16 @@ const DEFAULT_HOST_LISTS: &[&str] =
     &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE"];
 
 /// A setting left in the developer's shell must not change what a test tests.
-const NOT_INHERITED: &[&str] =
-    &["SPMD_CONNECT", "SPMD_DEVICE", "SPMD_GID_INDEX", "SPMD_RESULTS", "SPMD_TIMEOUT", "SPMD_TRANSPORT"];
+const NOT_INHERITED: &[&str] = &[
+    "SPMD_CHECK_TYPES",
+    "SPMD_EXCHANGE_HOPS",
+    "SPMD_CONNECT",
+    "SPMD_DEVICE",
+    "SPMD_GID_INDEX",
+    "SPMD_RESULTS",
+    "SPMD_TIMEOUT",
+    "SPMD_TRANSPORT",
+];
 
 /// One time-limited run of a program under Open MPI's or MPICH's launcher.
 ///

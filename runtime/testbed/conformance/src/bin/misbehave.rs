@@ -72,6 +72,12 @@ enum Fault {
     NeverSends,
     /// Returns Ok while the others call barrier
     EarlyReturn,
+    /// Receives as u32 what rank 0 has sent as f64
+    OtherType,
+    /// The same in a scope, before the message is there
+    OtherTypeInScope,
+    /// Catches a panic from a handler of exchange
+    CaughtPanicInExchange,
     /// Never answers, which only a timeout can end
     Silence,
 }
@@ -111,6 +117,12 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
                 (0..STREAM).try_for_each(|number| world.send(options.culprit, 0, &[number]))?;
                 world.barrier()?
             }
+            Fault::OtherType | Fault::OtherTypeInScope => {
+                world.barrier()?;
+                world.send(options.culprit, 3 + me as u32, &[0.5f64])?;
+                world.barrier()?
+            }
+            Fault::CaughtPanicInExchange => world.exchange([(options.culprit, 0u8)], |_, _, _| ())?,
             Fault::OtherLength => _ = world.region::<u8>(1000)?,
             Fault::OtherRegion => region.free()?,
             Fault::OtherBroadcastLength | Fault::OtherRoot | Fault::ReduceInBroadcast => {
@@ -159,6 +171,17 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
             })
         })?,
         Fault::CaughtPanicInExclusive => catching(|| region.exclusive(|_| panic!("the input is mouldy")))?,
+        Fault::OtherType => world.barrier().and_then(|()| world.recv(0, 3, &mut [0u32; 2]).map(drop))?,
+        Fault::OtherTypeInScope => {
+            let mut words = [0u32; 2];
+            world.scope(|scope| {
+                scope.recv(0, None, &mut words);
+                world.barrier()
+            })?
+        }
+        Fault::CaughtPanicInExchange => {
+            catching(|| world.exchange([], |_, _: u8, _| panic!("the input is mouldy")))?
+        }
         Fault::RepeatedPackets => receive_stream(world)?,
         Fault::StrayCompletion => catching(|| receive_stream(world))?,
         Fault::OtherBroadcastOfAPair

@@ -8,6 +8,8 @@ use crate::sizes::{LONG, PER_PROTOCOL};
 
 pub const CASES: &[Case] = &[
     case!(no_add_is_lost),
+    case!(many_adds_in_flight),
+    case!(quiet_completes_adds),
     case!(no_swapped_value_is_lost),
     case!(a_lock_guards_plain_puts),
     case!(data_comes_before_its_signal),
@@ -27,6 +29,34 @@ fn no_add_is_lost(cx: &Context) -> Result<()> {
     all.sort_unstable();
     assert!(all.into_iter().eq(0..total), "two adds saw the same value");
     counter.free()
+}
+
+fn many_adds_in_flight(cx: &Context) -> Result<()> {
+    let (words, each) = (cx.world.region::<u64>(2)?, cx.by_effort(150, 1_000, 50_000));
+    let mine = cx.world.scope(|scope| {
+        let start = |index| {
+            scope.add(words.at(index % cx.size), 3);
+            scope.fetch_add(words.at(cx.last).slice(1..), 1)
+        };
+        Vec::from_iter((0..each).map(start)).into_iter().map(|add| add.wait()).collect::<Result<Vec<_>>>()
+    })?;
+    let mut all = Vec::new();
+    cx.world.allgatherv(&mine, &mut all)?;
+    all.sort_unstable();
+    assert!(all.into_iter().eq(0..(each * cx.size) as u64), "two adds saw the same value");
+    assert_eq!(words.local().load(0) as usize, 3 * cx.size * (cx.me..each).step_by(cx.size).len());
+    words.free()
+}
+
+fn quiet_completes_adds(cx: &Context) -> Result<()> {
+    let (word, mut found) = (cx.world.region::<u64>(1)?, [0]);
+    cx.world.scope(|scope| {
+        (0..40).for_each(|_| _ = scope.add(word.at(cx.next), 1));
+        cx.world.quiet()?;
+        cx.world.get(word.at(cx.next), &mut found)
+    })?;
+    assert_eq!(found, [40]);
+    word.free()
 }
 
 fn no_swapped_value_is_lost(cx: &Context) -> Result<()> {

@@ -7,9 +7,11 @@
 mod atomics;
 mod broadcast;
 mod collectives;
+mod conveniences;
 mod counters;
 mod credits;
 mod errors;
+mod exchange;
 mod first_contact;
 mod flood;
 mod huge;
@@ -59,6 +61,8 @@ const GROUPS: &[&[Case]] = &[
     teams::CASES,
     collectives::CASES,
     atomics::CASES,
+    exchange::CASES,
+    conveniences::CASES,
     limit::CASES,
     flood::CASES,
     counters::CASES,

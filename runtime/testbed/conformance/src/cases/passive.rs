@@ -1,6 +1,6 @@
-//! Put and get need nothing from their target.
+//! Put and get need nothing from their target, nor a receive from a sender in a scope.
 
-use spmd::Result;
+use spmd::{Reduction, Result};
 
 use super::{Case, case};
 use crate::context::{Context, Routes};
@@ -9,9 +9,13 @@ use crate::outside::sleep_until;
 use crate::pattern::assert_same;
 use crate::sizes::{LONG, PER_PROTOCOL};
 
-pub const CASES: &[Case] =
-    &[case!(target_sleeps_outside_the_runtime)
-        .only_if(|cx| cx.size >= 2 && cx.options.routes != Routes::Mpi)];
+pub const CASES: &[Case] = &[
+    case!(target_sleeps_outside_the_runtime).only_if(|cx| cx.size >= 2 && cx.options.routes != Routes::Mpi),
+    case!(sender_sleeps_outside_the_runtime).only_if(|cx| {
+        let is_allowed = cx.me != 1 || cx.world.receives_alone_from(0);
+        cx.size >= 2 && matches!(cx.world.allreduce_one(Reduction::Min, u8::from(is_allowed)), Ok(1))
+    }),
+];
 
 /// Origins start once rank 0 has left the runtime, and it comes back only when they have finished.
 fn target_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
@@ -67,4 +71,24 @@ fn target_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
     }
     flags.free()?;
     data.free()
+}
+
+fn sender_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
+    let (world, pattern, len) = (cx.world, cx.fresh_pattern(), 1 << 20);
+    let (received, data) = (world.region::<usize>(1)?, pattern.bytes(len));
+    for (count, memory) in (1..).zip(Memory::PRIVATE) {
+        if cx.me == 0 {
+            world.scope(|scope| {
+                scope.send(1, 0, &data);
+                sleep_until("the receive finishes without its sender", || received.local().load(0) == count);
+                Ok(())
+            })?;
+        } else if cx.me == 1 {
+            let mut near = Private::new(world, memory, len)?;
+            world.recv(0, 0, &mut near)?;
+            pattern.check(&near, "a message from a sleeping rank");
+            world.put(received.at(0), &[count])?;
+        }
+    }
+    received.free()
 }

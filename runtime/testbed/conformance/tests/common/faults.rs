@@ -17,6 +17,10 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "error" | "panic" | "panic-in-scope" => &["rank 1 on ", "the input is mouldy"],
         "caught-panic-in-scope" => &["rank 1 on ", "the input is mouldy", "inside a scope"],
         "caught-panic-in-exclusive" => &["rank 1 on ", "the input is mouldy", "inside region::exclusive"],
+        "caught-panic-in-exchange" => &["rank 1 on ", "the input is mouldy", "inside exchange"],
+        "other-type" | "other-type-in-scope" => {
+            &["rank 1 on ", "rank 0 with tag 3", "as f64", "misbehave.rs", "takes u32"]
+        }
         "repeated-packets" => &["rank 1 on ", "repeated or lost a packet"],
         "stray-completion" => &["rank 1 on "],
         "other-broadcast-of-a-pair" => &["broadcast (100 bytes", "broadcast (200 bytes"],
@@ -57,6 +61,9 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
         .args([fault, "--culprit", "1"])
         .args([Path::new("--go"), &go])
         .limit(Duration::from_secs(60));
+    if fault.starts_with("other-type") {
+        job = job.env("SPMD_CHECK_TYPES", "on");
+    }
     if fault == "silence" {
         job = job.env("SPMD_TIMEOUT", "3");
     }

@@ -105,9 +105,12 @@ pub fn conform_in(job: Job, route: Route, ranks: usize, words: &str) -> Outcome 
 #[track_caller]
 pub fn suite(route: Route, ranks: usize, connect: &str, words: &str) -> Outcome {
     let seed = ranks * 100 + connect.len();
-    let words = format!("SPMD_CONNECT={connect} --seed {seed} standard {words}");
+    // Each route has jobs of both kinds.
+    let hops = 1 + ranks % 2;
+    let words = format!("SPMD_EXCHANGE_HOPS={hops} SPMD_CONNECT={connect} --seed {seed} standard {words}");
     let outcome = conform(route, ranks, &words);
     assert_passed(&outcome, "random::mix_agrees_with_the_model");
+    assert_passed(&outcome, "exchange::handlers_push_in_chains");
     if ranks >= 2 && route.name() != "mpi" {
         assert_passed(&outcome, "passive::target_sleeps_outside_the_runtime");
     }

@@ -43,6 +43,8 @@ enum Measurement {
     Footprint(Options),
     /// Measures the heap of an idle rank and of a region
     Idle,
+    /// Measures the heap while all ranks send so many items to one slow rank
+    Exchange { items: usize },
     /// Counts the verbs connections that rank 0 has after a barrier
     Connections,
 }
@@ -68,6 +70,7 @@ fn main() -> ExitCode {
             Measurement::Outstanding => matching::outstanding(world)?,
             Measurement::Draining => matching::draining(world)?,
             Measurement::Footprint(options) => memory::footprint(world, options, own_heap)?,
+            Measurement::Exchange { items } => memory::exchange(world, *items)?,
             Measurement::Idle => memory::idle(world, own_heap)?,
             Measurement::Connections => memory::connections(world)?,
         }

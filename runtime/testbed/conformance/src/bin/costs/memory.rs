@@ -79,3 +79,16 @@ pub fn connections(world: &World) -> spmd::Result<()> {
     }
     (1..world.size()).try_for_each(|peer| world.send(peer, 1, &[0u64]))
 }
+
+pub fn exchange(world: &World, items: usize) -> spmd::Result<()> {
+    let (before, peak) = (heap(), std::cell::Cell::new(0));
+    let watch =
+        |item: usize| item.is_multiple_of(1000).then(|| peak.set(peak.get().max(heap() - before))).is_some();
+    world.exchange((0..items).inspect(|&item| _ = watch(item)).map(|item| (0, item)), |_, item, _| {
+        if watch(item) {
+            std::thread::sleep(std::time::Duration::from_micros(20));
+        }
+    })?;
+    figure("peak", peak.get());
+    Ok(())
+}

@@ -17,6 +17,8 @@ pub enum Traffic {
     Window,
     /// Ranks 1 to `count` in turn send to rank 0, which seldom polls for the last
     Stream,
+    /// Every rank has `count` items of 8 bytes for random ranks
+    Exchange,
     /// All wait for rank 0, which sleeps for `count` milliseconds
     SlowWait,
 }
@@ -47,6 +49,10 @@ pub fn run(world: &World, traffic: Traffic, bytes: usize, count: usize) -> Resul
             })?,
             (Traffic::Stream, _) if me == round => world.send(0, 0, &data)?,
             (Traffic::SlowWait, 0) if round == 1 => sleep(Duration::from_millis(count as u64)),
+            (Traffic::Exchange, _) if round == 1 => {
+                let mut random = fastrand::Rng::with_seed(me as u64);
+                world.exchange((0..count).map(|item| (random.usize(..world.size()), item)), |_, _, _| ())?
+            }
             _ => {}
         }
     }

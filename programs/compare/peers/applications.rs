@@ -1,0 +1,65 @@
+//! The library's examples and a histogram, with the clock around their communication.
+//! applications.h has the same on MPI. Change both together.
+
+#[allow(dead_code)]
+#[path = "../../../runtime/examples/breadth_first.rs"]
+mod breadth_first;
+#[allow(dead_code)]
+#[path = "../../../runtime/examples/jacobi.rs"]
+mod jacobi;
+#[allow(dead_code)]
+#[path = "../../../runtime/examples/sample_sort.rs"]
+mod sample_sort;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use spmd::{Result, World};
+use spmd_bench::Samples;
+
+/// The histogram's bins on each rank.
+const BINS: usize = 1 << 16;
+
+/// `None` if there is no such application. `words` is the width of a row, or the keys of a rank.
+pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Option<Samples>> {
+    let (mut samples, keys) = (Samples::default(), sample_sort::keys(world.rank(), words));
+    // The first round warms up.
+    let mut repeat = |work: &mut dyn FnMut() -> Result<()>| {
+        (0..=rounds).try_for_each(|round| {
+            world.barrier()?;
+            let start = Instant::now();
+            work().map(|()| {
+                if round > 0 {
+                    samples.add(start.elapsed(), 1)
+                }
+            })
+        })
+    };
+    match name {
+        "jacobi" => {
+            _ = jacobi::solve(jacobi::band(world, words - 2), words, |grid, change| {
+                let start = Instant::now();
+                jacobi::settle(world, grid, words, change).inspect(|_| samples.add(start.elapsed(), 1))
+            })?
+        }
+        "sample_sort" => {
+            let (mut keys, mut run) = (Vec::from_iter(keys), Vec::new());
+            keys.sort_unstable();
+            repeat(&mut || sample_sort::redistribute(world, &keys, &mut run))?
+        }
+        "breadth_first" => {
+            let graph = breadth_first::block(world);
+            repeat(&mut || breadth_first::search(world, &graph).map(|levels| _ = black_box(levels)))?
+        }
+        "histogram" => {
+            let keys = Vec::from_iter(keys.map(|key| (key >> 32) as usize % (world.size() * BINS)));
+            let mut counts = Box::new([0u64; BINS]);
+            repeat(&mut || {
+                world.exchange(keys.iter().map(|&key| (key / BINS, key)), |_, key, _| counts[key % BINS] += 1)
+            })?;
+            black_box(counts);
+        }
+        _ => return Ok(None),
+    }
+    Ok(Some(samples))
+}

@@ -1,0 +1,225 @@
+//! Many small items, each for some rank, sent in buckets.
+//!
+//! The ranks work in rounds: each draws items until a bucket is full, all swap their buckets, and
+//! each handles what came. The first round in which no rank has an item is the last. So no rank gets
+//! more than a round ahead of a slow one, which bounds the memory.
+//!
+//! With two hops the ranks stand in rows of about the square root of their number. An item first
+//! goes ahead by whole rows, and then by the rest.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use duplicate::duplicate_item;
+
+use crate::collective::{self, Call, CallKind};
+use crate::job::AbortOnUnwind;
+use crate::{Error, Result, Team, World};
+
+/// What a rank draws in a round, unless that would make its buckets shorter or longer than these.
+const ROUND_BYTES: usize = 1 << 20;
+const SHORTEST_BUCKET: usize = 4 << 10;
+const LONGEST_BUCKET: usize = 64 << 10;
+
+/// An item with its destination on the first hop, and its origin on the second.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Routed<T> {
+    item: T,
+    rank: u32,
+}
+
+/// Takes the items that a handler of [`World::exchange`] sends on.
+pub struct Outbox<T> {
+    /// A bucket for each rank, or else one for each row.
+    by_rank: Vec<Vec<T>>,
+    by_row: Vec<Vec<Routed<T>>>,
+    /// The items in a full bucket.
+    capacity: usize,
+    is_full: bool,
+    me: usize,
+    size: usize,
+    row: usize,
+    /// The first rank that was named and does not exist.
+    unknown: Option<usize>,
+}
+
+impl<T: Pod> Outbox<T> {
+    fn new(me: usize, size: usize, has_one_hop: bool) -> Self {
+        let row = if has_one_hop { size } else { (size - 1).isqrt() + 1 };
+        let bytes = (ROUND_BYTES / row).clamp(SHORTEST_BUCKET, LONGEST_BUCKET);
+        Self {
+            by_rank: vec![Vec::new(); if has_one_hop { size } else { 0 }],
+            by_row: vec![Vec::new(); if has_one_hop { 0 } else { size.div_ceil(row) }],
+            capacity: bytes.div_ceil(size_of::<T>().max(1)),
+            is_full: false,
+            me,
+            size,
+            row,
+            unknown: None,
+        }
+    }
+
+    /// Has `item` handled on `rank`, in this same exchange.
+    #[inline]
+    pub fn push(&mut self, rank: usize, item: T) {
+        let Some(bucket) = self.by_rank.get_mut(rank) else { return self.push_routed(rank, item) };
+        let is_last = bucket.len() + 1 == self.capacity;
+        bucket.push(item);
+        if is_last {
+            self.is_full = true;
+        }
+    }
+
+    #[inline(never)]
+    fn push_routed(&mut self, rank: usize, item: T) {
+        if rank >= self.size {
+            self.unknown.get_or_insert(rank);
+            return;
+        }
+        let bucket = &mut self.by_row[distance(self.me, rank, self.size) / self.row];
+        bucket.push(Routed { item, rank: rank as u32 });
+        self.is_full |= bucket.len() == self.capacity;
+    }
+}
+
+impl<T> fmt::Debug for Outbox<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox").field("ranks", &self.size).finish_non_exhaustive()
+    }
+}
+
+#[inline]
+fn distance(from: usize, to: usize, size: usize) -> usize {
+    if to >= from { to - from } else { to + size - from }
+}
+
+/// Swaps buckets with the ranks at the multiples of a stride.
+struct Hop<'a, U> {
+    world: &'a World,
+    team: &'a collective::Team,
+    tag: u64,
+    stride: usize,
+    /// The nearest rank's first, which is this one.
+    buckets: Vec<Vec<U>>,
+    landing: Vec<U>,
+    /// For each bucket, twice its length, plus 1 if the sender knows of any item in this round.
+    told: Vec<u64>,
+    heard: Vec<u64>,
+}
+
+impl<'a, U: Pod> Hop<'a, U> {
+    fn new(world: &'a World, team: &'a collective::Team, tag: u64, stride: usize, count: usize) -> Self {
+        let (buckets, told, heard) = (vec![Vec::new(); count], vec![0; count], vec![0; count]);
+        Self { world, team, tag, stride, buckets, landing: Vec::new(), told, heard }
+    }
+
+    /// Empties the buckets, and shows `take` what each rank sent. Tells whether any knew of an item.
+    #[inline(always)]
+    fn swap(&mut self, knows_of_items: bool, mut take: impl FnMut(usize, &[U])) -> bool {
+        let Self { world, team, tag, stride, buckets, landing, told, heard } = self;
+        let is_busy = knows_of_items || buckets.iter().any(|bucket| !bucket.is_empty());
+        told.iter_mut()
+            .zip(&*buckets)
+            .for_each(|(word, bucket)| *word = 2 * bucket.len() as u64 + u64::from(is_busy));
+        world.collectively_in(team, |job| job.swap_words(*tag, *stride, told, heard));
+        for (index, bucket) in buckets.iter_mut().enumerate().rev() {
+            let (far, len) = (index * *stride, heard[index] as usize / 2);
+            if index > 0 && len + bucket.len() > 0 {
+                landing.resize(landing.len().max(len), U::zeroed());
+                let (data, into) = (cast_slice(bucket), cast_slice_mut(&mut landing[..len]));
+                world.collectively_in(team, |job| job.shift(*tag, far, data, into));
+            }
+            take(distance(far, team.rank(), team.size()), if index > 0 { &landing[..len] } else { bucket });
+            bucket.clear();
+        }
+        heard.iter().any(|word| word % 2 == 1)
+    }
+}
+
+/// Returns the first rank that was named and does not exist.
+fn exchange<T: Pod>(
+    world: &World,
+    team: &collective::Team,
+    items: impl Iterator<Item = (usize, T)>,
+    mut handle: impl FnMut(usize, T, &mut Outbox<T>),
+) -> Option<usize> {
+    let (me, size, mut items) = (team.rank(), team.size(), items.fuse());
+    let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
+    let tag = world.collectively_in(team, |job| job.enter_exchange(call));
+    let mut outbox = Outbox::new(me, size, size <= world.one_hop_up_to);
+    let mut draw = |outbox: &mut Outbox<T>| {
+        if !outbox.is_full {
+            items.any(|(rank, item)| {
+                outbox.push(rank, item);
+                outbox.is_full
+            });
+        }
+        outbox.is_full = false;
+    };
+    if outbox.by_row.is_empty() {
+        let mut hop = Hop::new(world, team, tag, 1, size);
+        loop {
+            draw(&mut outbox);
+            let (behind, ahead) = outbox.by_rank.split_at_mut(me);
+            ahead
+                .iter_mut()
+                .chain(behind)
+                .zip(&mut hop.buckets)
+                .for_each(|(full, empty)| std::mem::swap(full, empty));
+            if !hop.swap(false, |from, items| items.iter().for_each(|&item| handle(from, item, &mut outbox)))
+            {
+                return outbox.unknown;
+            }
+        }
+    }
+    let mut by_rows = Hop::new(world, team, tag, outbox.row, outbox.by_row.len());
+    let mut along = Hop::new(world, team, tag, 1, outbox.row);
+    loop {
+        draw(&mut outbox);
+        std::mem::swap(&mut outbox.by_row, &mut by_rows.buckets);
+        let is_busy = by_rows.swap(false, |from, items| {
+            for &Routed { item, rank } in items {
+                along.buckets[distance(me, rank as usize, size)].push(Routed { item, rank: from as u32 });
+            }
+        });
+        let take = |_, items: &[Routed<T>]| {
+            items.iter().for_each(|&Routed { item, rank }| handle(rank as usize, item, &mut outbox))
+        };
+        if !along.swap(is_busy, take) {
+            return outbox.unknown;
+        }
+    }
+}
+
+#[duplicate_item(Ranks group; [World] ["job"]; [Team<'_>] ["team"])]
+impl Ranks {
+    /// Sends each item to its rank, which calls `handle` with the sender, the item and an [`Outbox`]
+    /// for further items. Collective: it returns when all have been handled, once each, in no
+    /// particular order.
+    ///
+    /// ```no_run
+    /// # fn histogram(world: &spmd::World, keys: &[usize], counts: &mut [u32]) -> spmd::Result<()> {
+    /// let ranks = world.size();
+    /// world.exchange(keys.iter().map(|&key| (key % ranks, key)), |_, key, _| counts[key / ranks] += 1)
+    /// # }
+    /// ```
+    ///
+    /// Items are drawn as there is room, so memory is bounded by a few MiB plus what handlers push.
+    /// Handlers run only inside this call. They must not make collective calls, and a panic in one
+    /// ends the job. An item for a rank that does not exist is dropped, and is an error here once
+    /// the others have been handled.
+    #[track_caller]
+    pub fn exchange<T: Pod>(
+        &self,
+        items: impl IntoIterator<Item = (usize, T)>,
+        handle: impl FnMut(usize, T, &mut Outbox<T>),
+    ) -> Result<()> {
+        match AbortOnUnwind("exchange")
+            .around(|| exchange(self.world(), self.team(), items.into_iter(), handle))
+        {
+            Some(rank) => Err(Error::no_such_rank(rank, self.size(), group)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a program needs beside moving data: its own errors, its threads, and its buffers back.
+
+use spmd::{Error, ErrorKind, Reduction, Result};
+
+use super::{Case, case};
+use crate::context::Context;
+use crate::sizes::PER_PROTOCOL;
+
+pub const CASES: &[Case] = &[
+    case!(a_sent_slice_is_refilled),
+    case!(own_errors_leave_a_scope),
+    case!(an_error_names_its_call),
+    case!(buffers_cross_threads),
+    case!(like_types_pass_the_check),
+];
+
+fn a_sent_slice_is_refilled(cx: &Context) -> Result<()> {
+    for len in PER_PROTOCOL {
+        let (mut outgoing, mut incoming) = (vec![0u8; len], vec![0u8; len]);
+        cx.world.scope(|scope| {
+            let (mut outgoing, mut incoming) = (&mut outgoing[..], &mut incoming[..]);
+            for round in 1..3 {
+                outgoing.fill(round);
+                let receive = scope.recv(cx.previous, 0, incoming);
+                outgoing = scope.send_mut(cx.next, 0, outgoing).wait()?;
+                incoming = receive.wait()?.1;
+                assert!(incoming.iter().all(|&byte| byte == round));
+            }
+            Ok(())
+        })?;
+    }
+    let (region, mut word) = (cx.world.region::<u32>(2)?, [5]);
+    cx.world.scope(|scope| {
+        let word = scope.put_mut(region.at(cx.next), &mut word).wait()?;
+        word[0] = 6;
+        scope.put_mut(region.at(cx.next).slice(1..), word).wait().map(drop)
+    })?;
+    cx.world.barrier()?;
+    assert_eq!([0, 1].map(|index| region.local().load(index)), [5, 6]);
+    region.free()
+}
+
+fn own_errors_leave_a_scope(cx: &Context) -> Result<()> {
+    let error = cx.world.scope(|_| Ok(std::fs::read(cx.options.scratch.join("nothing"))?)).unwrap_err();
+    assert_eq!((error.kind(), error.location().file()), (ErrorKind::Other, file!()));
+    assert!(error.message().contains("No such file"));
+    let error = cx.world.scope(|_| "x".parse::<u8>().map_err(Error::other)).unwrap_err();
+    assert_eq!(error.to_string(), "invalid digit found in string");
+    Ok(())
+}
+
+#[track_caller]
+fn assert_fails_here<T>(outcome: Result<T>) {
+    let (error, here) = (outcome.map(drop).unwrap_err(), std::panic::Location::caller());
+    assert!(error.to_string().ends_with(&format!("(at {}:{})", here.file(), here.line())), "{error}");
+}
+
+fn an_error_names_its_call(cx: &Context) -> Result<()> {
+    let (world, nobody, word) = (cx.world, cx.size, &mut [0u64]);
+    let (region, team) = (world.region::<u64>(0)?, world.split(0, 0)?);
+    let at = region.at(cx.next);
+    assert_fails_here(world.send(nobody, 0, word));
+    assert_fails_here(team.recv(nobody, 0, word));
+    assert_fails_here(world.sendrecv(0, &[0], nobody, word, 0));
+    assert_fails_here(world.recv_vec::<u8>(nobody, 0));
+    assert_fails_here(world.put(at, word));
+    assert_fails_here(world.get(at, word));
+    assert_fails_here(world.swap(at, 0));
+    assert_fails_here(world.put_signal(at, word, at));
+    assert_fails_here(world.wait_signal(region.local(), 1));
+    assert_fails_here(team.broadcast(nobody, word));
+    assert_fails_here(world.allreduce_one(Reduction::Xor, 0.5));
+    assert_fails_here(world.allgather(word, &mut []));
+    assert_fails_here(world.alltoall(&[0u8; 1000][..cx.size], &mut []));
+    assert_fails_here(world.alltoallv(word, &[], &mut Vec::new()));
+    assert_fails_here(world.exchange([(nobody, 0u8)], |_, _, _| ()));
+    assert_fails_here(world.buffer::<u8>(1 << 50));
+    assert_fails_here(world.region::<u8>(1 << 50));
+    assert_fails_here(world.region::<u64>(usize::MAX));
+    assert_fails_here(world.scope(|scope| scope.add(at, 1).wait()));
+    world.send(cx.me, 0, &[1u64, 2])?;
+    assert_fails_here(world.recv(cx.me, 0, word));
+    assert!(format!("{world:?} {team:?} {at:?}").contains(&format!("size: {}", cx.size)));
+    region.free()
+}
+
+fn buffers_cross_threads(cx: &Context) -> Result<()> {
+    let mut buffer = cx.world.buffer::<u64>(4)?;
+    let start = buffer.as_ptr();
+    std::thread::scope(|threads| _ = threads.spawn(|| buffer[3] = 7));
+    std::thread::scope(|threads| _ = threads.spawn(|| assert_eq!(format!("{buffer:?}"), "[0, 0, 0, 7]")));
+    std::thread::scope(|threads| _ = threads.spawn(move || drop(buffer)));
+    let is_mapped = || {
+        std::fs::read_to_string("/proc/self/maps")
+            .map(|maps| maps.contains(&format!("{:x}-", start as usize)))
+    };
+    assert!(is_mapped()?, "another thread used the runtime");
+    let next = cx.world.buffer::<u64>(4)?;
+    assert!(next.as_ptr() == start || !is_mapped()?, "the buffer was never freed");
+    Ok(())
+}
+
+/// For a job with `SPMD_CHECK_TYPES`. The receives finish in another order than they match.
+fn like_types_pass_the_check(cx: &Context) -> Result<()> {
+    let (mut floats, mut words, mut bytes) = (vec![0.0f64; 20_000], [0u32], [0u8; 2]);
+    let many = floats.clone();
+    cx.world.scope(|scope| {
+        scope.recv(None, 9, &mut bytes).cancel()?;
+        scope.recv(cx.previous, 1, &mut floats);
+        scope.recv(None, None, &mut words);
+        scope.send(cx.next, 1, &many);
+        scope.send(cx.next, 1, &[7u32]);
+        scope.send(cx.next, 1, &[7u16]);
+        Ok(())
+    })?;
+    cx.world.recv(cx.previous, 1, &mut bytes)?;
+    assert_eq!((words, bytes), ([7], 7u16.to_ne_bytes()));
+    Ok(())
+}
