@@ -7,18 +7,20 @@
 ACCOUNT=
 PARTITION=
 TIME_LIMIT=00:30:00
+# Only for PBS, which may otherwise grant very little.
+MEMORY_PER_NODE=16gb
 
 # The modules that the programs were built with, such as (gcc openmpi/4.1).
 MODULES=()
 
-# Open MPI's or MPICH's launcher, or under Slurm (srun --mpi=pmix), with any flags of your own.
+# The launcher of Open MPI, MPICH or Intel MPI, or under Slurm (srun --mpi=pmix), with any flags of your own.
 LAUNCHER=("${SPMD_MPIRUN:-mpirun}")
 
 # Both must be at the same path on all nodes. RESULTS is relative to where you submit.
 PROGRAMS=$checkout/target/release
 RESULTS=${SPMD_RESULTS:-results}
 
-# For the scaling job. The others put one rank on each node.
+# For the scaling job, and for the loads of acceptance. All else runs one rank on each node.
 RANKS_PER_NODE=1
 
 # Programs that no job is to run, such as (roofline).

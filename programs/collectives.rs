@@ -35,7 +35,7 @@ fn collectives(bench: &mut Bench, args: Args) -> Result<()> {
         let mut trial = Trial::new(world, case, elements(&mut input), elements(&mut output));
         trial.fill(&Values::fresh(bench));
         let timing = bench.time(args.iters, || trial.iteration())?;
-        let timing = control::decide(world, timing, slowest)?;
+        let timing = control::decide(world, timing, Timing::slowest)?.unwrap_or(timing);
 
         let values = Values::fresh(bench);
         trial.fill(&values);
@@ -49,10 +49,6 @@ fn collectives(bench: &mut Bench, args: Args) -> Result<()> {
 fn elements(bytes: &mut [u8]) -> &mut [f64] {
     // An empty block need not be aligned.
     if bytes.is_empty() { &mut [] } else { cast_slice_mut(bytes) }
-}
-
-fn slowest(timings: Vec<Timing>) -> Timing {
-    timings.into_iter().max_by(|a, b| a.mean_ns.total_cmp(&b.mean_ns)).expect("a job has a rank")
 }
 
 /// Times each collective until the slowest rank is done, and reports its bus bandwidth.

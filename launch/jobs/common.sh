@@ -29,6 +29,9 @@ if [[ -n ${SPMD_SITE-} ]]; then
 fi
 is_count "$RANKS_PER_NODE" || refuse "RANKS_PER_NODE must be a positive number, not '$RANKS_PER_NODE'."
 
+# shellcheck source=launch/jobs/options.sh
+source "$checkout/launch/jobs/options.sh"
+
 # choose_job NAME: sets per_node, and fixed_nodes if the job leaves no choice.
 # shellcheck disable=SC2034 # The callers read them.
 choose_job() {
@@ -36,9 +39,10 @@ choose_job() {
     case $1 in
     suite) fixed_nodes=2 ;;
     scaling) per_node=$RANKS_PER_NODE ;;
-    acceptance) ;;
+    acceptance) per_node=$RANKS_PER_NODE ;;
     *) refuse "there is no job '$1'. Name suite, scaling or acceptance, or see --help." ;;
     esac
+    check_options "$1"
 }
 
 # Each plan gets the number of nodes, and calls `step NAME NODES 'BRIEF ARGUMENTS' PROGRAM [ARG...]`.
@@ -65,7 +69,21 @@ plan_scaling() {
     done
 }
 
+# shellcheck disable=SC2154 # job sets pass and failed.
 plan_acceptance() {
-    step spmd-doctor "$1" '' spmd-doctor
-    step linkscan "$1" '' linkscan
+    local roofs=(roofline --kernel triad --size 16k --cache warm) end failures
+    local brief_loads='--iters 2 --window 4 --sizes 8,16k --shuffles 1'
+    if ((pass == 1)); then
+        per_node=1 step spmd-doctor "$1" '' spmd-doctor --json "$SPMD_RESULTS/spmd-doctor.json"
+        end=$((SECONDS + burn_in)) failures=${#failed[@]}
+        # First, so that the steps below meet a warm machine. A failure ends it.
+        while ((SECONDS < end && ${#failed[@]} == failures)); do
+            step burn-in-roofline "$1" '--reps 1' "${roofs[@]}" --label burn-in
+            step burn-in-netload "$1" "$brief_loads" netload --label burn-in
+        done
+    fi
+    step roofline "$1" '--reps 1' "${roofs[@]}"
+    per_node=1 step linkscan "$1" '' linkscan "${link_limits[@]}"
+    step netload "$1" "$brief_loads" netload
+    step collectives "$1" '--iters 10 --sizes 8,64k' collectives
 }

@@ -1,10 +1,12 @@
 //! The experiment's handle on everything that is not the experiment.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use spmd::{Shared, World};
 use spmd_record::{Binding, Sidecar};
 
+use crate::disturbance::Watch;
 use crate::flags::Flags;
 use crate::measurement::Parties;
 use crate::pinning::{self, Affinity};
@@ -21,13 +23,24 @@ pub struct Bench<'w> {
     reserved_word: Option<&'static str>,
     /// Only on rank 0, from `start` to `finish`.
     recorder: Option<Recorder>,
+    watch: Watch,
 }
 
 impl<'w> Bench<'w> {
     /// Pins before the experiment allocates, so that its memory is near its CPU.
     pub(crate) fn new(world: &'w World, program: Program, flags: Flags) -> Result<Self> {
         let affinity = pinning::pin(world)?;
-        Ok(Self { world, program, flags, affinity, patterns_used: 0, reserved_word: None, recorder: None })
+        let watch = Watch::new(Path::new("/"), &affinity.binding.cpus);
+        Ok(Self {
+            world,
+            program,
+            flags,
+            affinity,
+            patterns_used: 0,
+            reserved_word: None,
+            recorder: None,
+            watch,
+        })
     }
 
     /// The job.
@@ -61,7 +74,9 @@ impl<'w> Bench<'w> {
             recorder.warnings(&ranks).iter().for_each(|text| self.note(text));
             self.recorder = Some(recorder);
             Ok(())
-        })
+        })?;
+        self.watch.lap();
+        Ok(())
     }
 
     /// Collective: prints rank 0's `text` on stdout, which is for results only.
@@ -129,7 +144,8 @@ impl<'w> Bench<'w> {
     }
 
     /// Collective: each rank brings any number of measurements, and rank 0 writes and prints them
-    /// in rank order. If one has a mismatch, the run then fails.
+    /// in rank order. If one has a mismatch, the run then fails. A row is marked as disturbed if its
+    /// ranks lost much of their CPUs since the last call.
     pub fn record(&mut self, mine: impl IntoIterator<Item = Measurement>) -> Result<()> {
         let world = self.world;
         let mut mine = Vec::from_iter(mine);
@@ -139,11 +155,16 @@ impl<'w> Bench<'w> {
                 measurement.transport = world.transport_to(peer).map(|transport| transport.to_string());
             }
         }
-        control::settle(world, mine, |all| {
+        control::settle(world, (mine, self.watch.lap()), |all| {
+            let (all, losses): (Vec<_>, Vec<_>) = all.into_iter().unzip();
             let (recorder, all) = (self.recorder.as_mut().ok_or("the run was not started")?, all.concat());
-            recorder.write(world, &all).map_err(|problem| on_rank_0(world, problem))?;
+            let warning =
+                recorder.write(world, &all, &losses).map_err(|problem| on_rank_0(world, problem))?;
+            warning.iter().for_each(|text| self.note(text));
             all.iter().find_map(|measurement| corruption(world, measurement)).map_or(Ok(()), Err)
-        })
+        })?;
+        self.watch.lap();
+        Ok(())
     }
 
     /// On rank 0 of a run with files, the sidecar that [`finish`](Self::finish) will write.
@@ -157,6 +178,9 @@ impl<'w> Bench<'w> {
     pub fn finish(&mut self) -> Result<()> {
         let world = self.world;
         control::settle(world, (), |_| {
+            if let Some(rows @ 2..) = self.recorder.as_ref().map(|recorder| recorder.disturbed_rows) {
+                self.note(format_args!("warning: {rows} rows were disturbed"));
+            }
             if let Some(writer) = self.recorder.take().and_then(|recorder| recorder.writer) {
                 let path = writer.path().to_owned();
                 writer.finish().map_err(|error| on_rank_0(world, with_remedy(&error)))?;

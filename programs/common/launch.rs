@@ -16,6 +16,7 @@ use crate::{Bench, Error, Result, build_info, console, control};
 pub struct Program {
     pub(crate) name: &'static str,
     pub(crate) columns: &'static [&'static str],
+    pub(crate) measured: &'static [&'static str],
     pub(crate) usage_code: u8,
     pub(crate) single_dash_flags: &'static [&'static str],
     pub(crate) diagnostic: bool,
@@ -24,7 +25,14 @@ pub struct Program {
 impl Program {
     /// A program whose own CSV columns are `columns`.
     pub const fn new(name: &'static str, columns: &'static [&'static str]) -> Self {
-        Self { name, columns, usage_code: 2, single_dash_flags: &[], diagnostic: false }
+        Self { name, columns, measured: &[], usage_code: 2, single_dash_flags: &[], diagnostic: false }
+    }
+
+    /// Adds a column `measured_NAME` for each name, which
+    /// [`Measurement::measured`](crate::Measurement::measured) fills.
+    pub const fn measuring(mut self, names: &'static [&'static str]) -> Self {
+        self.measured = names;
+        self
     }
 
     /// A program that writes no files, and talks over MPI so as to start whatever else is broken.
@@ -78,6 +86,7 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
                 Ok(parsed) => parsed,
                 Err(notice) => return show(&notice, prints),
             };
+            check_placement(world)?;
             let mut bench = Bench::new(world, program, flags)?;
             experiment(&mut bench, own_arguments)?;
             bench.finish()
@@ -129,6 +138,23 @@ fn check_ranks_agree(world: &World, program: &Program, arguments: &[OsString]) -
         name(0),
         name(rank),
     )))
+}
+
+/// The job scripts say where they meant the ranks to run, since a launcher may ignore them.
+fn check_placement(world: &World) -> Result<()> {
+    let wanted = env::var("SPMD_RANKS_PER_HOST").ok().filter(|count| !count.is_empty());
+    control::settle(world, world.host_ranks().len(), |counts| {
+        let Some(wanted) = wanted else { return Ok(()) };
+        let Some(rank) = counts.iter().position(|count| count.to_string() != wanted.trim()) else {
+            return Ok(());
+        };
+        Err(format!(
+            "the launcher put {} rank(s) on {}, but SPMD_RANKS_PER_HOST asks for {wanted}. Check its \
+             placement flags, and that no two of the hosts' names are one machine.",
+            counts[rank],
+            world.host_of(rank).unwrap_or_default()
+        ))
+    })
 }
 
 /// Rank 0's value, and the first rank with another, and that one.

@@ -16,6 +16,7 @@ mod bench;
 mod build_info;
 mod claim;
 mod console;
+mod disturbance;
 mod error;
 mod launch;
 mod measurement;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
+use spmd_record::MEASURED;
 
 use crate::{Mismatch, Timing, Verdict};
 
@@ -20,6 +21,7 @@ pub struct Measurement {
     pub(crate) verdict: Option<Verdict>,
     pub(crate) own: BTreeMap<String, String>,
     pub(crate) line: Option<String>,
+    pub(crate) is_irregular: bool,
 }
 
 /// Who took part, beside the rank that measured.
@@ -43,6 +45,7 @@ impl Measurement {
             verdict: None,
             own: BTreeMap::new(),
             line: None,
+            is_irregular: false,
         }
     }
 
@@ -64,7 +67,7 @@ impl Measurement {
         self
     }
 
-    /// The value of one of the program's own columns. A column that gets none stays empty.
+    /// The value of one of the program's own settings. A column that gets none stays empty.
     pub fn with(mut self, column: &str, value: impl Display) -> Self {
         self.own.insert(column.into(), value.to_string());
         self
@@ -73,6 +76,18 @@ impl Measurement {
     /// Like [`with`](Self::with), if there is a value.
     pub fn with_some(mut self, column: &str, value: Option<impl Display>) -> Self {
         self.own.extend(value.map(|value| (column.into(), value.to_string())));
+        self
+    }
+
+    /// A result beside the time, for a column that [`Program::measuring`](crate::Program::measuring)
+    /// has named. Unlike a setting, it does not keep rows apart in a report or a comparison.
+    pub fn measured(self, name: &str, value: f64) -> Self {
+        self.with_some(&format!("{MEASURED}{name}"), Some(value).filter(|value| value.is_finite()))
+    }
+
+    /// Its slow samples are what it measures, so they are no sign of a disturbance.
+    pub fn irregular(mut self) -> Self {
+        self.is_irregular = true;
         self
     }
 

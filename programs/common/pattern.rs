@@ -33,6 +33,12 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// The same measurement's pattern for data from another rank.
+    #[must_use]
+    pub fn from_rank(self, origin: usize) -> Self {
+        Self { origin, ..self }
+    }
+
     /// Writes the pattern into a source.
     pub fn fill<'a>(self, source: impl Bytes<'a>) {
         self.write(source.view(), 0);

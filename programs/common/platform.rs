@@ -36,11 +36,35 @@ pub fn cpu_model() -> Option<String> {
     model_in(&fs::read_to_string("/proc/cpuinfo").ok()?)
 }
 
+/// The processors whose counters need more than sysfs tells.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Family {
+    Xeon6,
+    Zen,
+    Other,
+}
+
+pub(crate) fn cpu_family() -> Family {
+    family_in(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default())
+}
+
+pub(crate) fn family_in(cpuinfo: &str) -> Family {
+    let number = |name| field(cpuinfo, name)?.parse::<u32>().ok();
+    match (field(cpuinfo, "vendor_id"), number("cpu family"), number("model")) {
+        // Granite Rapids, Sierra Forest and Clearwater Forest.
+        (Some("GenuineIntel"), Some(6), Some(0xad..=0xaf | 0xdd)) => Family::Xeon6,
+        (Some("AuthenticAMD"), Some(0x17..), _) => Family::Zen,
+        _ => Family::Other,
+    }
+}
+
+fn field<'a>(cpuinfo: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+    Some(fields.find(|(key, _)| key.trim() == name)?.1.trim())
+}
+
 fn model_in(cpuinfo: &str) -> Option<String> {
-    let field = |name: &str| {
-        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        Some(fields.find(|(key, _)| key.trim() == name)?.1.trim())
-    };
+    let field = |name| field(cpuinfo, name);
     // x86 has a name, POWER has `cpu`, and Arm has only numbers.
     match field("model name").or_else(|| field("cpu")) {
         Some(name) => Some(name.into()),

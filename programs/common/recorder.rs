@@ -7,9 +7,10 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 use spmd::{RdmaPort, World};
-use spmd_record::{Device, FORMAT, Host, Row, Sidecar, Writer};
+use spmd_record::{DISTURBED, Device, FORMAT, Host, MEASURED, Row, Sidecar, Writer};
 
 use crate::console::{self, Progress};
+use crate::disturbance::Cause;
 use crate::flags::Flags;
 use crate::measurement::Parties;
 use crate::pinning::Affinity;
@@ -63,6 +64,11 @@ pub(crate) struct Recorder {
     sidecar: Sidecar,
     all_transports: String,
     progress: Progress,
+    /// Unless the program has a column of that name.
+    marks_disturbance: bool,
+    /// Ranks that share CPUs always disturb each other, and have a warning of their own.
+    is_crowded: bool,
+    pub disturbed_rows: usize,
 }
 
 impl Recorder {
@@ -101,10 +107,17 @@ impl Recorder {
             Some(path) => Some(path.clone()),
             None => Some(results_folder()?.join(format!("{}-{}.csv", program.name, sidecar.run_id))),
         };
-        let writer = path.map(|path| Writer::create(&path, program.columns, sidecar.clone())).transpose();
+        let measured = Vec::from_iter(program.measured.iter().map(|name| format!("{MEASURED}{name}")));
+        let marks_disturbance = !program.columns.iter().any(|name| name.eq_ignore_ascii_case(DISTURBED));
+        let mut columns = program.columns.to_vec();
+        columns.extend(measured.iter().map(String::as_str).chain(marks_disturbance.then_some(DISTURBED)));
+        let writer = path.map(|path| Writer::create(&path, &columns, sidecar.clone())).transpose();
         let transports = BTreeSet::from_iter(ranks.iter().flat_map(|rank| rank.transports.clone()));
         Ok(Self {
             writer: writer.map_err(|error| with_remedy(&error))?,
+            marks_disturbance,
+            is_crowded: sidecar.hosts.iter().flat_map(|host| &host.binding).any(|binding| binding.shared),
+            disturbed_rows: 0,
             sidecar,
             all_transports: Vec::from_iter(transports).join("+"),
             progress: Progress::new(planned, Instant::now()),
@@ -115,9 +128,27 @@ impl Recorder {
         self.progress.line(Instant::now(), fraction)
     }
 
-    pub fn write(&mut self, world: &World, measurements: &[Measurement]) -> Result<(), String> {
+    /// `losses` has what disturbed each rank. The first row that is marked gives a warning.
+    pub fn write(
+        &mut self,
+        world: &World,
+        measurements: &[Measurement],
+        losses: &[Option<Cause>],
+    ) -> Result<Option<String>, String> {
+        let mut warning = None;
         for measurement in measurements {
-            let row = self.row(world, measurement);
+            let mut row = self.row(world, measurement);
+            if let Some((rank, cause)) = self.disturbance(world, measurement, losses) {
+                row.own.extend(self.marks_disturbance.then(|| (DISTURBED.into(), cause.to_string())));
+                self.disturbed_rows += 1;
+                if self.disturbed_rows == 1 {
+                    let (name, what, why) = (control::name(world, rank), &row.operation, cause.explanation());
+                    warning = Some(format!(
+                        "warning: this run is disturbed. In {what} of {} bytes, {name} {why}. The CSV marks such rows.",
+                        measurement.bytes
+                    ));
+                }
+            }
             if let Some(writer) = &mut self.writer {
                 writer.write(&row).map_err(|error| with_remedy(&error))?;
             }
@@ -127,7 +158,28 @@ impl Recorder {
             }
         }
         self.progress.advance();
-        Ok(())
+        Ok(warning)
+    }
+
+    fn disturbance(
+        &self,
+        world: &World,
+        measurement: &Measurement,
+        losses: &[Option<Cause>],
+    ) -> Option<(usize, Cause)> {
+        let lost = |rank: usize| {
+            Some((rank, (*losses.get(rank)?)?))
+                .filter(|&(_, cause)| !(self.is_crowded && cause == Cause::Preempted))
+        };
+        let (me, mut all) = (measurement.rank, 0..world.size());
+        let loss = match measurement.parties {
+            Parties::Nobody => all.filter(|&rank| world.host_of(rank) == world.host_of(me)).find_map(lost),
+            Parties::Peer(peer) => lost(me).or(lost(peer)),
+            Parties::Everybody => all.find_map(lost),
+        };
+        let outliers =
+            Cause::of_timing(&measurement.timing).filter(|_| !(self.is_crowded || measurement.is_irregular));
+        loss.or(outliers.map(|cause| (me, cause)))
     }
 
     fn row(&self, world: &World, measurement: &Measurement) -> Row {

@@ -57,6 +57,11 @@ impl Timing {
         self.per_second(bytes) / f64::from(1 << 20)
     }
 
+    /// Of several ranks' timings, the one with the longest mean.
+    pub fn slowest(all: impl IntoIterator<Item = Self>) -> Option<Self> {
+        all.into_iter().max_by(|a, b| a.mean_ns.total_cmp(&b.mean_ns))
+    }
+
     fn divided(self, divisor: f64) -> Self {
         Self {
             min_ns: self.min_ns / divisor,

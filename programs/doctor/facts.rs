@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use spmd::{Config, RdmaPort};
 use spmd_record::Binding;
 
+use crate::pcie::Link;
 use spmd_bench::counters::{CpuEvent, MemoryTraffic, ProcessCounter};
 use spmd_bench::platform;
 use spmd_bench::processor::Processor;
@@ -49,6 +50,8 @@ pub struct Port {
     pub near_cpus: Option<Vec<usize>>,
     pub software: bool,
     pub shared_receive_queue: bool,
+    /// As it is, and the best that the card can do.
+    pub pcie: Option<(Link, Link)>,
 }
 
 impl Host {
@@ -93,6 +96,7 @@ impl Port {
             near_cpus: port.numa_node.and_then(cpus_of),
             software: port.software,
             shared_receive_queue: port.shared_receive_queue,
+            pcie: Link::current_and_best(format!("/sys/class/infiniband/{}/device", port.device).as_ref()),
         }
     }
 }

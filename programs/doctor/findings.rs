@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use self::Severity::{Problem, Warning};
 use crate::facts::{Host, Port};
 use spmd_bench::sizes::readable;
+use spmd_record::Examination;
 
 /// What the verbs transport registers for itself, before any region or buffer.
 const REGISTERED_AT_START: u64 = 3 << 20;
@@ -34,6 +35,20 @@ pub struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
+    pub fn examination(&self) -> Examination {
+        let texts = |severity| {
+            self.findings
+                .iter()
+                .filter(|found| found.severity == severity)
+                .map(|found| found.text.clone())
+                .collect()
+        };
+        let mut examination = Examination::default();
+        (examination.host, examination.unlike_majority) = (self.host.name.clone(), self.unlike_majority);
+        (examination.problems, examination.warnings) = (texts(Problem), texts(Warning));
+        examination
+    }
+
     pub fn has_problem(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Problem)
     }
@@ -66,6 +81,12 @@ const FEATURES: &[Feature] = &[
         value: |host| Some(format!("{} Gbit/s", host.port()?.gbit_per_s?)),
         severity: Problem,
         remedy: "Reseat or replace the slower link's cable, and check its switch port.",
+    },
+    Feature {
+        name: "the card's PCIe link",
+        value: |host| Some(host.port()?.pcie?.0.to_string()),
+        severity: Warning,
+        remedy: "Compare the slots and the BIOS settings.",
     },
     Feature {
         name: "the MTU",
@@ -182,6 +203,11 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
             let remedy = "Only MPI can use it: set SPMD_TRANSPORT=mpi if it is the faster network.";
             found(Warning, format!("{name} has no shared receive queue, so it is skipped. {remedy}"));
         }
+        host.ports
+            .iter()
+            .filter(|port| port.active)
+            .filter_map(pcie_finding)
+            .for_each(|(severity, text)| found(severity, text));
         port_warnings(host, port).into_iter().for_each(|text| found(Warning, text));
         if let Some(limit) = host.lockable_bytes.filter(|&limit| limit < AMPLE_LOCKED_MEMORY) {
             let (severity, effect) = match limit <= REGISTERED_AT_START {
@@ -213,6 +239,24 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
         );
     }
     findings
+}
+
+/// A card in a slot of an older generation is common, and harmless if the link still carries its port.
+fn pcie_finding(port: &Port) -> Option<(Severity, String)> {
+    let (name, (link, best)) = (&port.name, port.pcie?);
+    let carried = link.gbit_per_s();
+    let shortfall = port.gbit_per_s.filter(|&rate| carried < rate);
+    let effect = shortfall
+        .map(|rate| format!(", which carries {carried:.0} of the port's {rate} Gbit/s"))
+        .unwrap_or_default();
+    let text = format!("the PCIe link of {name} is {link}{effect}.");
+    match link == best {
+        true => shortfall.map(|_| (Warning, format!("{text} Expect no more of this card."))),
+        false => Some((
+            if shortfall.is_some() { Problem } else { Warning },
+            format!("{text} The card can do {best}: reseat it, or move it to a faster slot."),
+        )),
+    }
 }
 
 fn port_warnings(host: &Host, port: &Port) -> Vec<String> {

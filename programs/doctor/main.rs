@@ -4,11 +4,14 @@
 
 mod facts;
 mod findings;
+mod pcie;
 mod report;
 #[cfg(test)]
 mod tests;
 
 use std::env;
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use spmd::Config;
@@ -21,14 +24,18 @@ const PROGRAM: Program = Program::new("spmd-doctor", &[]).diagnostic();
 
 /// Shows each host's CPUs, RDMA ports and limits, and what is wrong with them. Runs alone or under mpirun.
 #[derive(clap::Parser)]
-struct Args {}
+struct Args {
+    /// Also write the findings to this file, which must not exist
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+}
 
 fn main() -> ExitCode {
-    spmd_bench::run(PROGRAM, |bench, Args {}| examine(bench))
+    spmd_bench::run(PROGRAM, |bench, args| examine(bench, args))
 }
 
 /// Collective: prints the report, and fails if any host has a problem.
-fn examine(bench: &Bench) -> Result<()> {
+fn examine(bench: &Bench, args: Args) -> Result<()> {
     let (world, (flags, binding)) = (bench.world(), bench.setup());
     if flags.csv.is_some() || flags.label.is_some() {
         return Err(Error::Usage("writes no files, so takes no --csv or --label. Redirect stdout.".into()));
@@ -57,6 +64,14 @@ fn examine(bench: &Bench) -> Result<()> {
     let hosts = facts::by_host(control::gather(world, (world.host_ranks()[0], mine))?);
     let diagnoses = findings::diagnose(&hosts);
     bench.print(&report::text(&diagnoses))?;
+    let write = |path: &PathBuf| {
+        let examinations = Vec::from_iter(diagnoses.iter().map(findings::Diagnosis::examination));
+        let written =
+            File::create_new(path).and_then(|file| Ok(serde_json::to_writer_pretty(file, &examinations)?));
+        written
+            .map_err(|cause| format!("cannot write {}: {cause}. Give --json another path.", path.display()))
+    };
+    control::decide(world, (), |_| args.json.iter().try_for_each(write))?.map_err(Error::Failed)?;
     let faulty =
         Vec::from_iter(diagnoses.iter().filter(|d| d.has_problem()).map(|d| &*d.host.name)).join(",");
     match control::broadcast(world, diagnoses.iter().any(|diagnosis| diagnosis.has_problem()))? {

@@ -36,6 +36,10 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
     lines.extend(host.bindings.iter().map(|binding| ("binding", binding_text(binding))));
     let ports = host.ports.iter().enumerate();
     lines.extend(ports.map(|(index, port)| ("RDMA port", port_text(port, host.chosen == Ok(index)))));
+    let pcie = |port: &Port| {
+        port.pcie.map(|(link, best)| ("PCIe", format!("{}: {link}, of at most {best}", port.name)))
+    };
+    lines.extend(host.ports.iter().filter_map(pcie));
     if host.ports.is_empty() {
         lines.push(("RDMA port", "none".into()));
     }

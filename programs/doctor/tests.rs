@@ -3,7 +3,10 @@ use spmd_record::Binding;
 use crate::facts::{Host, Port, by_host};
 use crate::findings::Severity::{self, Problem, Warning};
 use crate::findings::diagnose;
+use crate::pcie::Link;
 use crate::report;
+
+const X16: Link = Link { lanes: 16, gigatransfers: 16.0 };
 
 type Fault = fn(&mut Host);
 
@@ -22,6 +25,7 @@ fn healthy(number: usize) -> Host {
         near_cpus: Some(vec![0, 1, 2, 3]),
         software: false,
         shared_receive_queue: true,
+        pcie: Some((X16, X16)),
     };
     Host {
         name: format!("node{number}"),
@@ -76,6 +80,15 @@ fn a_host_by_itself_is_judged() {
         (|h| h.shm_free_bytes = Err("missing".into()), Some((Warning, "/dev/shm"))),
         (|h| h.bindings[0].shared = true, Some((Warning, "share a CPU"))),
         (|h| h.bindings[0].cpus = vec![4], Some((Warning, "--cpunodebind=0"))),
+        (
+            |h| h.ports[0].pcie = Some((Link { lanes: 4, ..X16 }, X16)),
+            Some((Problem, "63 of the port's 100 Gbit/s")),
+        ),
+        (
+            |h| h.ports[0].pcie = Some((Link { lanes: 8, ..X16 }, X16)),
+            Some((Warning, "can do x16 at 16 GT/s")),
+        ),
+        (|h| h.ports[0].gbit_per_s = Some(400.0), Some((Warning, "Expect no more"))),
         (|h| h.ports[0].software = true, Some((Warning, "emulated"))),
         (second_nic_without_srq, Some((Warning, "irdma0:1 has no shared receive queue"))),
         (link_local, Some((Warning, "link-local"))),
@@ -139,4 +152,17 @@ fn the_report_has_findings_facts_and_a_summary() {
     let port = "mlx5_0:1 (chosen): active, Ethernet, rate 25 Gbit/s, MTU 4096, GID 3 (::ffff:192.0.2.1), NUMA node 0";
     assert!(text.contains(port), "{text}");
     assert!(text.ends_with("hosts: 3, unlike the others: 1, with problems: 1"), "{text}");
+}
+
+#[test]
+fn a_pcie_link_is_read_from_sysfs() {
+    let device = spmd_harness::scratch();
+    let write = |file: &str, text| std::fs::write(device.path().join(file), text).unwrap();
+    write("max_link_width", "16\n");
+    write("max_link_speed", "16.0 GT/s PCIe\n");
+    write("current_link_width", "8\n");
+    write("current_link_speed", "2.5 GT/s\n");
+    assert_eq!(Link::current_and_best(device.path()), Some((Link { lanes: 8, gigatransfers: 2.5 }, X16)));
+    write("current_link_speed", "Unknown\n");
+    assert_eq!(Link::current_and_best(device.path()), None);
 }

@@ -49,7 +49,7 @@ fn linkscan(bench: &mut Bench, args: Args) -> Result<()> {
             scan.round(round, operation)?;
         }
     }
-    let report = scan.diagnose(|operation| args.limits(operation))?;
+    let report = scan.diagnose(&args)?;
     ports.finish(bench)?;
-    report.conclude(bench)
+    report.conclude(bench, args.strict)
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use spmd::World;
+use serde::{Deserialize, Serialize};
+use spmd::{RdmaPort, World};
 use spmd_record::PortErrors;
 
 use spmd_bench::{Bench, Result, control};
@@ -25,6 +26,27 @@ const TROUBLE: &[&str] = &[
     "rnr",
     "timeout",
 ];
+
+/// The rate of a link.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct PortRate {
+    pub bytes_per_s: f64,
+    pub is_emulated: bool,
+}
+
+impl PortRate {
+    /// Collective: that of the median rank, so that a port which trained low is slow beside it.
+    pub fn typical(world: &World) -> Result<Option<Self>> {
+        let rate = |port: &RdmaPort| {
+            Some(Self { bytes_per_s: port.gbit_per_s? * 0.125e9, is_emulated: port.software })
+        };
+        control::decide(world, world.rdma_port().and_then(rate), |all| {
+            let mut rates = Vec::from_iter(all.into_iter().flatten());
+            rates.sort_by(|a, b| a.bytes_per_s.total_cmp(&b.bytes_per_s));
+            rates.get(rates.len() / 2).copied()
+        })
+    }
+}
 
 /// This rank's port, as it was before the scan.
 pub struct PortWatch(Option<(PathBuf, PortErrors)>);

@@ -21,6 +21,8 @@ pub struct Report {
     lines: Vec<String>,
     /// By the scheduler's names.
     exclude: BTreeSet<String>,
+    unjudged: Vec<String>,
+    is_strict: bool,
 }
 
 /// The pairs of one transport in one operation.
@@ -29,6 +31,10 @@ pub struct Group<'a> {
     pub operation: Operation,
     pub bytes: usize,
     pub limits: Limits,
+    /// The absolute limit in words, if it comes from the port's rate.
+    pub share: Option<String>,
+    /// A share of the port's rate was asked for, and none is known.
+    pub lacks_port: bool,
     pub scan: &'a [(Pair, f64)],
     pub host_of: &'a [usize],
     /// The scheduler's name for each rank's host.
@@ -43,8 +49,8 @@ impl Group<'_> {
         }
     }
 
-    /// The figures, and what they could not be compared with.
-    fn summary(&self, diagnosis: &Diagnosis) -> String {
+    /// The figures with what they could not be compared with, and why they were not judged.
+    fn summary(&self, diagnosis: &Diagnosis) -> (String, Option<String>) {
         let times = || self.scan.iter().map(|&(_, ns)| ns);
         let best = self.figure(times().fold(f64::INFINITY, f64::min));
         let worst = self.figure(times().fold(0.0, f64::max));
@@ -64,16 +70,22 @@ impl Group<'_> {
         let crossing = self.scan.iter().filter(|(pair, _)| self.host_of[pair.from] != self.host_of[pair.to]);
         let hosts = BTreeSet::from_iter(crossing.map(|(pair, _)| self.host_of[pair.from])).len();
         let too_few = format!("a median needs {PAIRS_FOR_A_MEDIAN} pairs");
-        match (diagnosis.median_ns, self.limits.absolute_ns) {
-            (None, None) => format!("{text}\n  speed not judged: {too_few}. Give {flag}."),
-            (None, Some(_)) => format!("{text}\n  judged by {flag} alone: {too_few}."),
-            (Some(_), None) if (1..HOSTS_FOR_A_MEDIAN).contains(&hosts) => {
-                format!(
-                    "{text}\n  among {hosts} hosts, a slow one sets the median and can pass. Give {flag}."
-                )
+        let (remark, is_judged) = match (diagnosis.median_ns, self.limits.absolute_ns, &self.share) {
+            (None, None, _) if self.lacks_port => (
+                format!("speed not judged: {too_few}, and no port's rate is known. Give {flag} a rate."),
+                false,
+            ),
+            (None, None, _) => (format!("speed not judged: {too_few}. Give {flag}."), false),
+            (_, _, Some(share)) => (format!("held to {share}."), true),
+            (None, Some(_), _) => (format!("judged by {flag} alone: {too_few}."), true),
+            _ if self.lacks_port => (format!("no port's rate is known. Give {flag} a rate."), false),
+            (Some(_), None, _) if (1..HOSTS_FOR_A_MEDIAN).contains(&hosts) => {
+                (format!("among {hosts} hosts, a slow one sets the median and can pass. Give {flag}."), false)
             }
-            (Some(_), _) => text,
-        }
+            (Some(_), ..) => return (text, None),
+        };
+        let reason = format!("{transport} {operation}: {}", remark.trim_start_matches("speed not judged: "));
+        (format!("{text}\n  {remark}"), (!is_judged).then_some(reason))
     }
 }
 
@@ -83,7 +95,9 @@ impl Report {
     }
 
     pub fn add<'h>(&mut self, group: &Group, diagnosis: &Diagnosis, host: impl Fn(usize) -> &'h str) {
-        self.lines.push(group.summary(diagnosis));
+        let (summary, unjudged) = group.summary(diagnosis);
+        self.lines.push(summary);
+        self.unjudged.extend(unjudged);
         let mut report = |subject: String, alone_ns, limit_ns| {
             let Group { transport, operation, .. } = group;
             let (alone, limit) = (group.figure(alone_ns), group.figure(limit_ns));
@@ -136,25 +150,39 @@ impl Report {
         report
     }
 
+    fn passes(&self) -> bool {
+        self.exclude.is_empty() && (self.unjudged.is_empty() || !self.is_strict)
+    }
+
     pub fn text(&self) -> String {
-        let verdict = if self.exclude.is_empty() { "pass" } else { "fail" };
+        let verdict = if self.passes() { "pass" } else { "fail" };
         let hosts = Vec::from_iter(self.exclude.iter().map(String::as_str)).join(",");
         let lines: String = self.lines.iter().flat_map(|line| [line, "\n"]).collect();
-        format!("{lines}verdict: {verdict}\nexclude: {hosts}")
+        let unjudged = String::from_iter(self.unjudged.iter().map(|what| format!("NOT JUDGED: {what}\n")));
+        format!("{lines}{unjudged}verdict: {verdict}\nexclude: {hosts}")
     }
 
     /// Collective: prints the report and finishes the run. It is an error if anything was slow.
-    pub fn conclude(self, bench: &mut Bench) -> Result<()> {
+    pub fn conclude(mut self, bench: &mut Bench, is_strict: bool) -> Result<()> {
+        self.is_strict = is_strict;
         bench.print(&self.text())?;
+        if self.passes() && !self.unjudged.is_empty() {
+            bench.note("warning: this pass does not cover the speeds that are NOT JUDGED. With --strict it would be a fail.");
+        }
         if let Some(sidecar) = bench.sidecar() {
             sidecar.slow =
                 self.lines.iter().filter_map(|line| Some(line.strip_prefix(SLOW)?.into())).collect();
             sidecar.exclude = self.exclude.iter().cloned().collect();
+            sidecar.unjudged = Some(self.unjudged.clone());
         }
         bench.finish()?;
-        match control::broadcast(bench.world(), self.exclude.is_empty())? {
-            true => Ok(()),
-            false => Err(Error::Failed("the scan failed. Check or exclude the hosts that it lists.".into())),
-        }
+        let failure = match self.exclude.is_empty() {
+            true => {
+                "the scan failed, since --strict lets nothing pass that was not judged. Give the limits that it names."
+            }
+            false => "the scan failed. Check or exclude the hosts that it lists.",
+        };
+        control::broadcast(bench.world(), (!self.passes()).then(|| failure.to_owned()))?
+            .map_or(Ok(()), |text| Err(Error::Failed(text)))
     }
 }

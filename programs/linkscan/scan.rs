@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use spmd::Transport;
 
-use crate::diagnosis::{Limits, diagnose};
+use crate::args::Args;
+use crate::diagnosis::diagnose;
 use crate::nodes;
+use crate::ports::PortRate;
 use crate::probe::{Operation, Probe};
 use crate::report::{Group, Report};
 use crate::schedule::{self, Pair};
@@ -48,7 +51,7 @@ impl<'b, 'w> Scan<'b, 'w> {
     }
 
     /// Collective: rank 0 judges all pairs, and has those that it suspects measured again alone.
-    pub fn diagnose(mut self, limits: impl Fn(Operation) -> Limits) -> Result<Report> {
+    pub fn diagnose(mut self, args: &Args) -> Result<Report> {
         let world = self.bench.world();
         let mine = Vec::from_iter(std::mem::take(&mut self.sent));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -58,7 +61,10 @@ impl<'b, 'w> Scan<'b, 'w> {
             times.into_iter().for_each(|(key, pairs)| groups.entry(key).or_default().extend(pairs));
         }
 
-        let nodes = nodes::names(world)?;
+        let (nodes, port) = (nodes::names(world)?, PortRate::typical(world)?);
+        for host in self.bench.sidecar().into_iter().flat_map(|sidecar| &mut sidecar.hosts) {
+            host.node = host.binding.first().map(|binding| nodes[binding.rank].clone());
+        }
         let mut report = Report::default();
         if world.rank() != 0 {
             while self.retest(None)?.is_some() {}
@@ -68,14 +74,30 @@ impl<'b, 'w> Scan<'b, 'w> {
             report.note_delay();
         }
         for ((transport, operation), scan) in groups {
-            let limits = limits(operation);
+            let port = port.filter(|_| transport == Transport::Verbs.to_string());
+            let limits = args.limits(operation, port);
             let diagnosis = diagnose(&scan, &host_of, limits, |pair, limit_ns| {
                 let purpose = limit_ns.map_or(Purpose::Reference, |limit_ns| Purpose::Suspect { limit_ns });
                 Ok(self.retest(Some((pair, operation, purpose)))?.unwrap_or(f64::INFINITY))
             })?;
             let bytes = self.probe.bytes(operation);
-            let group =
-                Group { transport, operation, bytes, limits, scan: &scan, host_of: &host_of, nodes: &nodes };
+            let is_bandwidth = operation == Operation::Bandwidth;
+            let share = args.describe_share(port).filter(|_| is_bandwidth);
+            let lacks_port = is_bandwidth
+                && args.wants_share()
+                && port.is_none()
+                && transport != Transport::Shm.to_string();
+            let group = Group {
+                transport,
+                operation,
+                bytes,
+                limits,
+                share,
+                lacks_port,
+                scan: &scan,
+                host_of: &host_of,
+                nodes: &nodes,
+            };
             report.add(&group, &diagnosis, |rank| world.host_of(rank).unwrap_or_default());
         }
         self.retest(None)?;

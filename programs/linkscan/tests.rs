@@ -52,7 +52,17 @@ impl Machine {
         let names = Vec::from_iter(host_of.iter().map(|host| format!("n{host}")));
         let (transport, operation, limits) = ("verbs".into(), Operation::Bandwidth, self.limits);
         let (scan, host_of, nodes) = (&scan, &host_of, &names);
-        let group = Group { transport, operation, bytes: 4096, limits, scan, host_of, nodes };
+        let group = Group {
+            transport,
+            operation,
+            bytes: 4096,
+            limits,
+            share: None,
+            lacks_port: false,
+            scan,
+            host_of,
+            nodes,
+        };
         let mut report = Report::default();
         report.add(&group, &diagnosis, |rank| &names[rank]);
         Outcome { diagnosis, retests, text: report.text() }

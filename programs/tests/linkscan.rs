@@ -35,6 +35,37 @@ fn every_ordered_pair_gets_its_rows_and_too_few_are_not_judged() {
 }
 
 #[test]
+fn strict_fails_what_was_not_judged() {
+    for (arguments, unjudged) in [
+        ("", 2),
+        ("--max-latency 1e9 --min-bandwidth 90% --transport mpi", 1),
+        ("--max-latency 1e9 --min-bandwidth 0.001Mbit", 0),
+    ] {
+        let (outcome, run) = recorded(linkscan(&format!("--strict --samples 3 {arguments}")));
+        assert_eq!(
+            (outcome.stdout.matches("NOT JUDGED").count(), outcome.code == Some(0)),
+            (unjudged, unjudged == 0),
+            "{outcome:?}"
+        );
+        assert_eq!(outcome.stdout.ends_with("verdict: fail\nexclude: \n"), unjudged > 0);
+        assert_eq!(run.sidecar.unwrap().unjudged.unwrap().len(), unjudged);
+    }
+}
+
+/// The model claims the rate of a NIC, and is far slower.
+#[test]
+#[cfg(feature = "verbs")]
+fn a_uniformly_slow_machine_fails_with_no_limit_given() {
+    let sockets = spmd_harness::scratch();
+    let (outcome, _) = recorded(on_strict_nic(linkscan("--transport verbs --samples 3"), &sockets));
+    assert_stopped(&outcome, 1, "the scan failed");
+    assert!(
+        outcome.stdout.contains("held to 50% of the port's") && !findings(&outcome).is_empty(),
+        "{outcome:?}"
+    );
+}
+
+#[test]
 fn a_limit_that_no_machine_meets_fails_a_finished_run() {
     let (outcome, run) = recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").ranks(4));
     assert_stopped(&outcome, 1, "the scan failed");

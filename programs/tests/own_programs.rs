@@ -30,7 +30,12 @@ fn main() -> ExitCode {
     match env::var(AS_PROGRAM).as_deref() {
         Ok("faulty") => return spmd_bench::run(Program::new("faulty", &[]), lose_a_byte),
         Ok("checks") => return spmd_bench::run(Program::new("checks", &[]), damage_each_collective),
-        Ok(_) => return spmd_bench::run(Program::new("late_rank", &[]), broadcast_to_a_late_rank),
+        Ok(_) => {
+            return spmd_bench::run(
+                Program::new("late_rank", &[]).measuring(&["share"]),
+                broadcast_to_a_late_rank,
+            );
+        }
         Err(_) => {}
     }
     let this = job(env::current_exe().unwrap().to_str().unwrap(), "--transport shm").ranks(3);
@@ -115,13 +120,17 @@ fn broadcast_to_a_late_rank(bench: &mut Bench, _: Args) -> Result<()> {
             }
             pipebcast::iteration(world, root, &mut [0; 8], Plan::new(Topology::Linear), drop)
         })?;
-        bench.record((world.rank() == 0).then(|| Measurement::new("broadcast", 0, timing).collective()))?;
+        bench.record(
+            (world.rank() == 0)
+                .then(|| Measurement::new("broadcast", 0, timing).collective().measured("share", 0.25)),
+        )?;
     }
     Ok(())
 }
 
 fn a_late_rank_lengthens_the_broadcast(job: Job) {
     for row in assert_measured_over(job, "shm", 2).rows {
+        assert_eq!(own(&row, "measured_share"), "0.25");
         assert!(row.min_ns.unwrap() >= DELAY.as_nanos() as f64, "{row:?}");
     }
 }

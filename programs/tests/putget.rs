@@ -28,6 +28,20 @@ fn every_operation_is_measured_at_every_size() {
 }
 
 #[test]
+fn a_window_is_chosen_and_its_overlap_measured() {
+    let (outcome, run) = measured(job(PUTGET, "--sizes 200k --iters 7 --window 3 --overlap"));
+    let rows =
+        run.rows[2..8].iter().map(|row| (&*row.operation, row.iterations.unwrap(), own(row, "window")));
+    let names = ["put_nb", "put_work", "get_nb", "get_work", "send_nb", "send_work"];
+    assert_eq!(Vec::from_iter(rows), names.map(|name| (name, 9, "3")));
+    for pair in run.rows[2..8].chunks(2) {
+        assert!(pair[1].min_ns >= pair[0].median_ns, "the work lasts as long as the transfer: {pair:?}");
+        assert!((0.0..=1.0).contains(&own(&pair[1], "measured_overlap").parse::<f64>().unwrap()));
+    }
+    assert_eq!(outcome.stdout.lines().filter(|line| line.ends_with('%')).count(), 3);
+}
+
+#[test]
 fn bad_arguments_and_rank_counts_are_refused() {
     assert_refused(job(PUTGET, "--iters 0"), 2, "must be at least 1");
     assert_refused(job(PUTGET, "--sizes 1P"), 1, "its ranks need 67.0 PiB");

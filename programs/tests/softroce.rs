@@ -30,6 +30,8 @@ fn the_programs_run_over_verbs_and_mixed_routes() {
         assert_measured_over(on_guests(TESTBARRIER, "--iters 3"), "verbs", 2);
         let collectives = on_guests(COLLECTIVES, "--sizes 200 --iters 1").ranks(4);
         assert_measured_over(collectives, "shm+verbs", 11);
+        let loads = on_guests(NETLOAD, "--sizes 20k --iters 1 --window 2 --shuffles 1").ranks(4);
+        assert_measured_over(loads, "shm+verbs", 6);
         assert_measured_over(on_guests(OFFLOAD, "--sweep -i 512 -c 64 --rounds 2"), "verbs", 6);
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::perf::{PerfCounter, refusal};
 use super::sysfs::{DEVICES, Encoding, Pmu};
+use crate::platform::{Family, cpu_family};
 
 /// What one column access (CAS) moves, for events that come without a unit.
 const BYTES_PER_ACCESS: f64 = 64.0;
@@ -20,6 +21,13 @@ const INTEL_FAMILIES: [&[[&str; 2]]; 4] = [
 ];
 /// The kernel names no events for AMD's controllers (Zen 4 and later). These are the CAS commands.
 const AMD_TERMS: [&str; 2] = ["event=0x0a,rdwrmask=1", "event=0x0a,rdwrmask=2"];
+
+/// On Xeon 6, older kernels name only the first half of each channel.
+const SECOND_HALF_TERMS: [&str; 2] = ["event=0x06,umask=0xcf", "event=0x06,umask=0xf0"];
+
+/// The HBM of Xeon Max has units of its own, without named events.
+const HBM_TERMS: [&str; 2] = ["event=0x05,umask=0xcf", "event=0x05,umask=0xf0"];
+const BYTES_PER_HBM_ACCESS: f64 = 32.0;
 
 /// Bytes moved by all processes of the host, and by its devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,7 +53,7 @@ impl MemoryTraffic {
             Ok(counter) => Ok((source, counter)),
             Err(cause) => Err(format!("cannot open the counters of {}: {}", source.pmu, refusal(&cause, 0))),
         };
-        let sources = discover(devices)?.into_iter().map(open).collect::<Result<_, _>>()?;
+        let sources = discover(devices, cpu_family())?.into_iter().map(open).collect::<Result<_, _>>()?;
         Ok(Self { sources, total: Traffic::default() })
     }
 
@@ -84,7 +92,7 @@ pub(super) struct Source {
     pub bytes_per_count: f64,
 }
 
-pub(super) fn discover(devices: &Path) -> Result<Vec<Source>, String> {
+pub(super) fn discover(devices: &Path, cpu: Family) -> Result<Vec<Source>, String> {
     let pmus = Pmu::all(devices);
     let named = |prefix| pmus.iter().filter(move |pmu| pmu.name.starts_with(prefix));
     let mut sources = Vec::new();
@@ -105,9 +113,15 @@ pub(super) fn discover(devices: &Path) -> Result<Vec<Source>, String> {
             }
         }
     }
-    for pmu in named("amd_umc") {
-        for (direction, terms) in DIRECTIONS.into_iter().zip(AMD_TERMS) {
-            add(pmu, direction, pmu.encode(terms)?, BYTES_PER_ACCESS)?;
+    let lacks_second_half = cpu == Family::Xeon6 && family == Some(INTEL_FAMILIES[0]);
+    let halves = offering(INTEL_FAMILIES[0][0]).filter(|_| lacks_second_half);
+    let unnamed = halves
+        .map(|pmu| (pmu, SECOND_HALF_TERMS, BYTES_PER_ACCESS))
+        .chain(named("uncore_hbm").map(|pmu| (pmu, HBM_TERMS, BYTES_PER_HBM_ACCESS)))
+        .chain(named("amd_umc").map(|pmu| (pmu, AMD_TERMS, BYTES_PER_ACCESS)));
+    for (pmu, terms, bytes_per_count) in unnamed {
+        for (direction, terms) in DIRECTIONS.into_iter().zip(terms) {
+            add(pmu, direction, pmu.encode(terms)?, bytes_per_count)?;
         }
     }
 

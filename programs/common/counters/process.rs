@@ -6,8 +6,12 @@ use perf_event::events::Hardware;
 
 use super::perf::{Interval, PerfCounter, refusal};
 use super::sysfs::{DEVICES, Encoding, Pmu};
+use crate::platform::{Family, cpu_family};
 
 const PERF_TYPE_HARDWARE: u32 = 0;
+const PERF_TYPE_RAW: u32 = 4;
+/// Demand fills from near and far memory. On Zen the generic event counts the misses of L2.
+const ZEN_FILLS_FROM_MEMORY: Encoding = Encoding { pmu_type: PERF_TYPE_RAW, config: [0x4843, 0, 0] };
 /// Where in `config` a generic event names the PMU that is to count it.
 const PERF_PMU_TYPE_SHIFT: u32 = 32;
 
@@ -16,7 +20,7 @@ const PERF_PMU_TYPE_SHIFT: u32 = 32;
 pub enum CpuEvent {
     Cycles,
     Instructions,
-    /// Cache misses, on most CPUs those of the last level.
+    /// Misses of the last level of cache.
     CacheMisses,
 }
 
@@ -29,7 +33,7 @@ pub struct ProcessCounter {
 impl ProcessCounter {
     /// Starts counting. The error says why that is impossible, and the remedy.
     pub fn open(event: CpuEvent) -> Result<Self, String> {
-        Self::open_all(&encodings(Path::new(DEVICES), event)?)
+        Self::open_all(&encodings(Path::new(DEVICES), cpu_family(), event)?)
     }
 
     pub(super) fn open_all(encodings: &[Encoding]) -> Result<Self, String> {
@@ -50,7 +54,10 @@ impl ProcessCounter {
 
 /// A hybrid CPU has a PMU for each kind of core, which lists those cores in `cpus`. An event that
 /// names no PMU would count on one kind only.
-pub(super) fn encodings(devices: &Path, event: CpuEvent) -> Result<Vec<Encoding>, String> {
+pub(super) fn encodings(devices: &Path, family: Family, event: CpuEvent) -> Result<Vec<Encoding>, String> {
+    if (family, event) == (Family::Zen, CpuEvent::CacheMisses) {
+        return Ok(vec![ZEN_FILLS_FROM_MEMORY]);
+    }
     let generic = u64::from(match event {
         CpuEvent::Cycles => Hardware::CPU_CYCLES,
         CpuEvent::Instructions => Hardware::INSTRUCTIONS,

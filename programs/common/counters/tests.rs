@@ -13,6 +13,7 @@ use super::perf::{Interval, refusal};
 use super::process::encodings;
 use super::sysfs::Encoding;
 use super::{CpuEvent, MemoryTraffic, ProcessCounter};
+use crate::platform::{Family, family_in};
 
 const PERF_TYPE_SOFTWARE: u32 = 1;
 const EVENT_AND_UMASK: &str = "format/event config:0-7 format/umask config:8-15";
@@ -39,7 +40,7 @@ fn desktop() -> String {
 
 /// The type, CPU, direction and `config` of each source. All must count 64 bytes.
 fn found(devices: &Path) -> Vec<(u32, usize, Direction, u64)> {
-    let sources = discover(devices).unwrap();
+    let sources = discover(devices, Family::Other).unwrap();
     assert!(sources.iter().all(|source| source.bytes_per_count == 64.0), "{sources:?}");
     sources.iter().map(|s| (s.event.pmu_type, s.cpu, s.direction, s.event.config[0])).collect()
 }
@@ -98,6 +99,33 @@ fn both_halves_of_a_channel_are_counted() {
 }
 
 #[test]
+fn the_cpu_corrects_what_the_kernel_names() {
+    let family = |vendor, family, model| {
+        family_in(&format!(
+            "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\nmodel name\t: X\n"
+        ))
+    };
+    let (devices, unit) = (scratch(), format!("cpumask 0 {EVENT_AND_UMASK}"));
+    let names =
+        event("cas_count_read", "event=5,umask=0xcf") + &event("cas_count_write", "event=5,umask=0xf0");
+    pmu(devices.path(), "uncore_imc_0", 9, &(unit.clone() + &names));
+    let reads = |model| {
+        let sources = discover(devices.path(), family("GenuineIntel", 6, model)).unwrap();
+        Vec::from_iter(
+            sources
+                .iter()
+                .filter(|s| s.direction == Read)
+                .map(|s| (s.event.pmu_type, s.event.config[0], s.bytes_per_count)),
+        )
+    };
+    assert_eq!(reads(173), [(9, 0xcf05, 64.0), (9, 0xcf06, 64.0)]);
+    pmu(devices.path(), "uncore_hbm_0", 10, &unit);
+    assert_eq!(reads(143), [(9, 0xcf05, 64.0), (10, 0xcf05, 32.0)]);
+    let misses = encodings(devices.path(), family("AuthenticAMD", 25, 1), CpuEvent::CacheMisses).unwrap();
+    assert_eq!(misses, [Encoding { pmu_type: 4, config: [0x4843, 0, 0] }]);
+}
+
+#[test]
 fn an_amd_server_has_a_unit_for_each_channel_and_no_named_events() {
     let devices = scratch();
     pmu(devices.path(), "amd_df", 11, "cpumask 0,96 format/event config:0-7,32-37");
@@ -132,7 +160,7 @@ fn split_fields_flags_and_other_units_are_understood() {
            events/data_reads event=4,umask=0x1cf,edge,filter=10
            events/data_reads.scale 32 events/data_reads.unit bytes";
     pmu(devices.path(), "uncore_imc", 12, &files);
-    let sources = discover(devices.path()).unwrap();
+    let sources = discover(devices.path(), Family::Other).unwrap();
     assert_eq!(sources[0].event.config, [0x1_0004_cf04, 0xa0, 0]);
     assert_eq!((sources[0].bytes_per_count, sources[0].cpu, sources[1].cpu), (32.0, 2, 3));
 }
@@ -150,7 +178,7 @@ fn a_description_that_makes_no_sense_is_refused() {
     ] {
         let devices = scratch();
         pmu(devices.path(), "uncore_imc", 12, &(desktop() + damage));
-        let error = discover(devices.path()).unwrap_err();
+        let error = discover(devices.path(), Family::Other).unwrap_err();
         assert!(error.contains(reason), "{error}");
     }
 }
@@ -158,8 +186,9 @@ fn a_description_that_makes_no_sense_is_refused() {
 #[test]
 fn a_hybrid_cpu_is_counted_on_each_kind_of_core() {
     let devices = scratch();
-    let configs =
-        |event| Vec::from_iter(encodings(devices.path(), event).unwrap().iter().map(|e| e.config[0]));
+    let configs = |event| {
+        Vec::from_iter(encodings(devices.path(), Family::Other, event).unwrap().iter().map(|e| e.config[0]))
+    };
     pmu(devices.path(), "cpu_core", 4, "cpus 0-15");
     assert_eq!(
         [CpuEvent::Cycles, CpuEvent::Instructions, CpuEvent::CacheMisses].map(configs),

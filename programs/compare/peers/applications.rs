@@ -23,12 +23,13 @@ const BINS: usize = 1 << 16;
 /// `None` if there is no such application. `words` is the width of a row, or the keys of a rank.
 pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Option<Samples>> {
     let (mut samples, keys) = (Samples::default(), sample_sort::keys(world.rank(), words));
-    // The first round warms up.
-    let mut repeat = |work: &mut dyn FnMut() -> Result<()>| {
+    // The first round warms up. `work` is called untimed to prepare each, and then timed.
+    let mut repeat = |work: &mut dyn FnMut(bool) -> Result<()>| {
         (0..=rounds).try_for_each(|round| {
+            work(false)?;
             world.barrier()?;
             let start = Instant::now();
-            work().map(|()| {
+            work(true).map(|()| {
                 if round > 0 {
                     samples.add(start.elapsed(), 1)
                 }
@@ -45,17 +46,31 @@ pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Opti
         "sample_sort" => {
             let (mut keys, mut run) = (Vec::from_iter(keys), Vec::new());
             keys.sort_unstable();
-            repeat(&mut || sample_sort::redistribute(world, &keys, &mut run))?
+            repeat(&mut |is_timed| match is_timed {
+                true => sample_sort::redistribute(world, &keys, &mut run),
+                // As the sorts before and after would, this leaves both in this core's cache.
+                false => {
+                    keys.iter_mut().chain(&mut run).for_each(|key| *key = black_box(*key));
+                    Ok(())
+                }
+            })?
         }
         "breadth_first" => {
             let graph = breadth_first::block(world);
-            repeat(&mut || breadth_first::search(world, &graph).map(|levels| _ = black_box(levels)))?
+            repeat(&mut |is_timed| {
+                if is_timed {
+                    breadth_first::search(world, &graph).map(|levels| _ = black_box(levels))
+                } else {
+                    Ok(())
+                }
+            })?
         }
         "histogram" => {
             let keys = Vec::from_iter(keys.map(|key| (key >> 32) as usize % (world.size() * BINS)));
             let mut counts = Box::new([0u64; BINS]);
-            repeat(&mut || {
-                world.exchange(keys.iter().map(|&key| (key / BINS, key)), |_, key, _| counts[key % BINS] += 1)
+            let items = || keys.iter().map(|&key| (key / BINS, key));
+            repeat(&mut |is_timed| {
+                if is_timed { world.exchange(items(), |_, key, _| counts[key % BINS] += 1) } else { Ok(()) }
             })?;
             black_box(counts);
         }

@@ -10,6 +10,8 @@
         while (calls--) { body; } \
     }
 
+enum { WINDOW = 64 };
+
 static double *out, *in;
 static int count, *counts, *starts;
 
@@ -28,6 +30,21 @@ static void both_at_once(void) {
     MPI_Waitall(2, pending, no_statuses);
 }
 
+/* A round of programs/netload/flows.rs, between two ranks. */
+static void window(int sends, int receives) {
+    MPI_Request pending[2 * WINDOW];
+    int started = 0;
+    for (int slot = 0; receives && slot < WINDOW; slot++)
+        MPI_Irecv(in + slot * count, count, MPI_DOUBLE, 1 - rank, 0, WORLD, &pending[started++]);
+    for (int slot = 0; sends && slot < WINDOW; slot++)
+        MPI_Isend(out, count, MPI_DOUBLE, 1 - rank, 0, WORLD, &pending[started++]);
+    MPI_Waitall(started, pending, no_statuses);
+    if (!sends) MPI_Send(out, 0, MPI_DOUBLE, 1 - rank, 1, WORLD);
+    if (!receives) MPI_Recv(in, 0, MPI_DOUBLE, 1 - rank, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
+LOOP(two_way, window(1, 1))
+LOOP(many_pairs, window(rank == 0, rank == 1))
 LOOP(allreduce, MPI_Allreduce(MPI_IN_PLACE, out, count, MPI_DOUBLE, MPI_SUM, WORLD))
 LOOP(allreduce_max_i32, MPI_Allreduce(MPI_IN_PLACE, out, 2 * count, MPI_INT, MPI_MAX, WORLD))
 LOOP(reduce, MPI_Reduce(rank ? out : MPI_IN_PLACE, rank ? NULL : out, count, MPI_DOUBLE, MPI_SUM, 0, WORLD))
@@ -49,7 +66,7 @@ static const struct {
     Loop *run;
 } loops[] = {NAMED(allreduce), NAMED(allreduce_max_i32), NAMED(reduce), NAMED(scan), NAMED(allgather),
              NAMED(scatter), NAMED(alltoall), NAMED(alltoallv), NAMED(broadcast_barrier), NAMED(gather_barrier),
-             NAMED(round_trip_named), NAMED(round_trip_any), NAMED(scope)};
+             NAMED(round_trip_named), NAMED(round_trip_any), NAMED(scope), NAMED(two_way), NAMED(many_pairs)};
 
 static double time_loop(const char *name, long bytes, long rounds) {
     size_t index = 0;
@@ -57,7 +74,9 @@ static double time_loop(const char *name, long bytes, long rounds) {
         if (++index == sizeof loops / sizeof *loops) fail("no such loop");
     count = bytes / sizeof(double);
     for (int peer = 0; peer < ranks; peer++) counts[peer] = count, starts[peer] = peer * count;
-    return time_calls(loops[index].run, rounds);
+    int messages = loops[index].run == two_way ? 2 * WINDOW : loops[index].run == many_pairs ? WINDOW : 1;
+    if (messages > 1) in = (double *)heap((WINDOW + ranks) * bytes);
+    return time_calls(loops[index].run, rounds) / messages;
 }
 
 static void measure(const char *name, long bytes, long rounds) {

@@ -36,8 +36,8 @@ fn main() -> ExitCode {
             let [out, into] =
                 [&mut out, &mut into].map(|all| cast_slice_mut(&mut all[..world.size() * bytes]));
             let timing = time(bench, name, args.rounds, out, into)?;
-            let slowest = |all: Vec<Timing>| all.into_iter().max_by(|a, b| a.usec().total_cmp(&b.usec()));
-            let timing = control::decide(world, timing, slowest)?.filter(|_| world.rank() == 0);
+
+            let timing = control::decide(world, timing, Timing::slowest)?.filter(|_| world.rank() == 0);
             bench.record(timing.map(|timing| Measurement::new(name, *bytes, timing).collective()))?;
         }
         Ok(())

@@ -51,6 +51,9 @@ impl Ours {
             Test::Testalign => ("testalign", format!("{rounds} {sizes}")),
             Test::Barrier => ("testbarrier", format!("--iters {rounds}")),
             Test::Broadcast => ("pipebcast", format!("--iters {rounds} --sizes {sizes} --topology auto")),
+            Test::Netload => {
+                ("netload", format!("--iters {rounds} {data} --operations {}", heat.goals[0].operation))
+            }
             Test::Loops => ("loops", format!("{rounds}{}", heat.loop_words())),
         };
         let program = self.programs.join(program);

@@ -143,9 +143,12 @@ impl Peer {
     pub fn enters(&self, heat: &Heat) -> bool {
         match self.program {
             Program::Mpi => {
-                heat.layout != Layout::Hosts && !matches!(heat.test, Test::Testalign | Test::Loops)
+                heat.layout != Layout::Hosts
+                    && !matches!(heat.test, Test::Testalign | Test::Loops | Test::Netload)
             }
-            Program::Loops => heat.test == Test::Loops && (self.is_our_mpi || !heat.is_over_mpi()),
+            Program::Loops => {
+                matches!(heat.test, Test::Loops | Test::Netload) && (self.is_our_mpi || !heat.is_over_mpi())
+            }
             Program::CacheLine => heat.goals.iter().any(|goal| goal.case == Case::Latency),
             Program::Memcpy => heat.test == Test::Testalign,
         }

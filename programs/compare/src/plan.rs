@@ -23,6 +23,7 @@ pub enum Case {
     CrowdedCollectives,
     MpiRoute,
     Applications,
+    Netload,
     VerbsLatency,
     VerbsPackets,
     VerbsBandwidth,
@@ -39,6 +40,8 @@ pub enum Test {
     Broadcast,
     /// Those that the goals name, from `peers/loops.rs` and `loops.c`.
     Loops,
+    /// Ours are netload's, and the peers' those of `loops.c`.
+    Netload,
     /// Ping-pong at two round counts, for its packets.
     Packets,
 }
@@ -131,7 +134,10 @@ impl Heat {
 
     /// The words that select the loops.
     pub fn loop_words(&self) -> String {
-        String::from_iter(self.goals.iter().map(|goal| format!(" {}:{}", goal.operation, goal.bytes)))
+        let mut words =
+            Vec::from_iter(self.goals.iter().map(|goal| format!(" {}:{}", goal.operation, goal.bytes)));
+        words.dedup();
+        words.concat()
     }
 
     pub fn sizes(&self) -> Vec<u64> {
@@ -209,6 +215,18 @@ fn loops() -> Vec<Heat> {
     use Case::{Applications, Collectives, CrowdedCollectives, Messages, MpiRoute};
     use Layout::{Oversubscribed, Pair};
     let heat = |name, layout, rounds| Heat::new(name, Test::Loops, layout, rounds);
+    let netload = |name, rounds, operation, bytes, memories: &[Memory]| {
+        let heat = Heat { repeats: 3, ..Heat::new(name, Test::Netload, Pair, rounds) };
+        memories.iter().fold(heat, |heat, &memory| {
+            heat.rows(
+                Case::Netload,
+                &format!("netload {name}, {}", memory.name()),
+                (operation, memory),
+                &[bytes],
+                AtMost(0.8),
+            )
+        })
+    };
     let others = ["alltoall", "alltoallv", "reduce", "scatter", "scan"];
     vec![
         Heat { repeats: 3, ..heat("short loops", Pair, 20_000) }
@@ -240,6 +258,8 @@ fn loops() -> Vec<Heat> {
             .loops(Applications, &["sample_sort"], &[MIB], 0.8)
             .loops(Applications, &["breadth_first"], &[2 * MIB], 0.8)
             .loops(Applications, &["histogram"], &[8 * MIB], 1.1),
+        netload("two-way bandwidth", 20, "two_way", 256 * KIB, &[Memory::Heap, Memory::Buffer]),
+        netload("many-pair rate", 2000, "many_pairs", 8, &[Memory::Buffer]),
         heat("short loops, 8 ranks", Oversubscribed, 1000).loops(
             CrowdedCollectives,
             &["allreduce", "allgather"],

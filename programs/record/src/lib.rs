@@ -6,6 +6,7 @@
 mod cell;
 mod error;
 mod numbers;
+mod rate;
 mod reader;
 mod row;
 mod sidecar;
@@ -15,13 +16,21 @@ mod writer;
 pub use cell::whole_number;
 pub use error::{Error, Result};
 pub use numbers::{Size, median, median_low, scaled, three_digits};
+#[doc(hidden)] // Not API: shared by the programs and their report.
+pub use rate::{Rate, number_and_unit, prefix_and_unit};
 pub use reader::{Run, read, read_rows};
 pub use row::{COMMON_COLUMNS, Row};
-pub use sidecar::{Binding, Device, Host, PortErrors, Sidecar, read_sidecar, sidecar_path};
+pub use sidecar::{Binding, Device, Examination, Host, PortErrors, Sidecar, read_sidecar, sidecar_path};
 pub use writer::Writer;
 
 /// The version of the files. Adding a column or a key keeps it; changing a meaning raises it.
 pub const FORMAT: u32 = 1;
+
+/// The own column that names what disturbed a row's times, if anything did.
+pub const DISTURBED: &str = "disturbed";
+
+/// An own column whose name starts with this holds a result, and not a setting.
+pub const MEASURED: &str = "measured_";
 
 fn check_format(format: u32) -> std::result::Result<(), String> {
     match format {

@@ -60,6 +60,23 @@ pub struct Sidecar {
     /// The hosts that a failed scan blames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<String>,
+    /// What a scan could not judge, in words. `None` from other programs, and from older scans.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unjudged: Option<Vec<String>>,
+}
+
+/// What `spmd-doctor --json` says of one host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Examination {
+    /// As in the rows.
+    pub host: String,
+    /// Whether it differs from most others.
+    pub unlike_majority: bool,
+    /// What would make a job fail, or lose its network's speed.
+    pub problems: Vec<String>,
+    /// The other findings.
+    pub warnings: Vec<String>,
 }
 
 /// The error counters of one RDMA port, by their paths within its folder in sysfs.
@@ -83,6 +100,9 @@ pub struct PortErrors {
 pub struct Host {
     /// As in the rows.
     pub name: String,
+    /// The scheduler's name for it, from a scan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The kernel's release.
     pub kernel: Option<String>,
     /// The processor's model.

@@ -1,6 +1,6 @@
 //! What the programs' own columns mean.
 
-use spmd_record::{Row, whole_number};
+use spmd_record::{DISTURBED, MEASURED, Row, whole_number};
 
 use crate::output::printable;
 use crate::study::{Case, Setting, Work};
@@ -20,7 +20,9 @@ use Kind::{Count, Flag, Word};
 fn settings_of(program: &str) -> Option<&'static [(&'static str, Kind)]> {
     Some(match program {
         "pingpong" => &[("memory", Word), ("touch", Flag)],
-        "putget" | "collectives" => &[("memory", Word)],
+        "collectives" => &[("memory", Word)],
+        "putget" => &[("memory", Word), ("window", Count)],
+        "netload" => &[("memory", Word), ("window", Count), ("shuffle", Count)],
         "testalign" => &[("memory", Word), ("alignment", Count)],
         "pipebcast" => &[("concurrent", Flag), ("topology", Word), ("pipe_bytes", Count), ("root", Count)],
         "testbarrier" => &[],
@@ -30,6 +32,9 @@ fn settings_of(program: &str) -> Option<&'static [(&'static str, Kind)]> {
         _ => return None,
     })
 }
+
+/// Files from before there was a choice have no such column, and must still pair with later ones.
+const USUAL_WINDOW: Setting = Setting::Count(64);
 
 /// Without these, a row has no place in its figure.
 const NEEDED: [&str; 5] = ["alignment", "topology", "place", "entries", "cost"];
@@ -84,21 +89,40 @@ fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Se
                 whole_number(count).map_err(|fault| format!("{count:.40} in the column {column} {fault}"))?,
             ),
         };
-        settings.push((column.into(), setting));
+        if (column, &setting) != ("window", &USUAL_WINDOW) {
+            settings.push((column.into(), setting));
+        }
     }
     Ok(settings)
 }
 
-/// Of a user's program, every own column but an index may be a setting. Merging rows would hide more
+/// Of a user's program, every own column but an index or a result may be a setting. Merging rows would hide more
 /// than keeping them apart does.
 fn guessed_settings(row: &Row) -> Vec<(String, Setting)> {
-    let columns = row.own.iter().filter(|(column, _)| *column != "index" && !column.starts_with("unnamed"));
+    let columns = row.own.iter().filter(|(column, _)| {
+        !["index", DISTURBED].contains(&column.as_str())
+            && !column.starts_with("unnamed")
+            && !column.starts_with(MEASURED)
+    });
     let setting = |cell: &str| match cell.trim().parse::<f64>() {
         Ok(count) if count.fract() == 0.0 && count >= 0.0 => Setting::Count(count as u64),
         Ok(number) => Setting::Word(number.to_string()),
         Err(_) => Setting::Word(keyword(cell)),
     };
     columns.map(|(column, cell)| (printable(column), setting(cell))).collect()
+}
+
+pub fn is_disturbed(row: &Row) -> bool {
+    row.own.get(DISTURBED).is_some_and(|mark| !matches!(mark.trim(), "" | "false" | "0"))
+}
+
+/// The results beside the time. A cell that is no number is left out.
+pub fn measured_in(row: &Row) -> Box<[(String, f64)]> {
+    let result = |(column, cell): (&String, &String)| {
+        let value = cell.trim().parse().ok().filter(|value: &f64| value.is_finite())?;
+        Some((printable(column.strip_prefix(MEASURED)?), value))
+    };
+    row.own.iter().filter_map(result).collect()
 }
 
 pub fn work_of(row: &Row) -> Result<Option<Work>, String> {

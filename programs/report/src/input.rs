@@ -10,7 +10,7 @@ use std::rc::Rc;
 use spmd_record::{Error, Row};
 use walkdir::WalkDir;
 
-use crate::columns::{bus_factor_of, case_of, keyword, plausible, text, work_of};
+use crate::columns::{bus_factor_of, case_of, is_disturbed, keyword, measured_in, plausible, text, work_of};
 use crate::output::{note, printable};
 use crate::study::{Case, Point, Run, Study};
 use crate::{Result, units};
@@ -136,7 +136,19 @@ impl Loader {
             let p99_ns = plausible("p99_ns", row.p99_ns)?.unwrap_or(median_ns);
             let (bus_factor, work) = (bus_factor_of(&row)?, work_of(&row)?.map(Box::new));
             let (rank, peer) = (row.rank, row.peer);
-            run.points.push(Point { case, rank, peer, min_ns, median_ns, p99_ns, bus_factor, work });
+            let (measured, is_disturbed) = (measured_in(&row), is_disturbed(&row));
+            run.points.push(Point {
+                case,
+                rank,
+                peer,
+                min_ns,
+                median_ns,
+                p99_ns,
+                bus_factor,
+                work,
+                measured,
+                is_disturbed,
+            });
         } else {
             *self.untimed.entry(file.into()).or_default() += 1;
         }

@@ -6,6 +6,7 @@ mod columns;
 mod compare;
 mod figures;
 mod input;
+mod job;
 mod output;
 mod page;
 mod plot;
@@ -19,11 +20,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::job::Verdict;
+use crate::job::limits::Limits;
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Turns the benchmarks' result files into figures, and tells whether anything changed.
 #[derive(Parser)]
-#[command(version, after_help = "Exit code: 0 success, 1 a regression, 2 an error.")]
+#[command(version, after_help = "Exit code: 0 success, 1 a regression or a failed verdict, 2 an error.")]
 enum Command {
     /// Writes one self-contained page of findings and figures
     Html {
@@ -39,6 +43,30 @@ enum Command {
     },
     /// Gives each measurement a ratio, a confidence interval and a verdict
     Compare(compare::Options),
+    /// Judges the folder of a job by its steps and its limits, and lists the hosts to exclude
+    Verdict {
+        /// The folder that launch/job has written
+        folder: PathBuf,
+        /// Fail if anything was not judged
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Checks a file of limits, and prints the flags that it means for linkscan
+    Limits { file: PathBuf },
+}
+
+fn verdict(folder: &PathBuf, strict: bool) -> Result<ExitCode> {
+    if !folder.join(job::STEPS).exists() {
+        return Err(format!("{} has no {}. Name the folder of a job", folder.display(), job::STEPS).into());
+    }
+    let verdict = Verdict::of(folder, &input::load(std::slice::from_ref(folder))?, Some(strict))?;
+    output::print(&verdict.text())?;
+    if verdict.passes() && verdict.is_partial() {
+        output::note(
+            "warning: this pass does not cover what is NOT JUDGED. With --strict it would be a fail.",
+        );
+    }
+    Ok(ExitCode::from(u8::from(!verdict.passes())))
 }
 
 fn html(paths: &[PathBuf], page: PathBuf, svg_folder: Option<PathBuf>) -> Result<()> {
@@ -50,7 +78,9 @@ fn html(paths: &[PathBuf], page: PathBuf, svg_folder: Option<PathBuf>) -> Result
             output::replace(&folder.join(format!("{}.svg", figure.name)), &figure.svg)?;
         }
     }
-    output::replace(&page, &page::render(&study, &sections))?;
+    let job = paths.first().filter(|folder| paths.len() == 1 && folder.join(job::STEPS).exists());
+    let verdict = job.map(|folder| Verdict::of(folder, &study, None)).transpose()?;
+    output::replace(&page, &page::render(&study, verdict.as_ref(), &sections))?;
     output::note(&format!("the report is in {}", page.display()));
     Ok(())
 }
@@ -59,6 +89,10 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Html { paths, output, svg } => html(&paths, output, svg).map(|()| ExitCode::SUCCESS),
         Command::Compare(options) => compare::run(&options),
+        Command::Verdict { folder, strict } => verdict(&folder, strict),
+        Command::Limits { file } => Limits::read(&file)
+            .and_then(|limits| output::print(&limits.linkscan_flags()))
+            .map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         output::note(&error.to_string());

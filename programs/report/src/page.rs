@@ -3,16 +3,17 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::figures::Section;
+use crate::job::{self, Verdict};
 use crate::output::printable;
 use crate::study::{Run, Study, caveats};
 use crate::{setup, units};
 
 const MOST_FINDINGS: usize = 8;
-const MOST_ROWS: usize = 1000;
+pub const MOST_ROWS: usize = 1000;
 /// A longer table starts folded.
 const ROWS_IN_VIEW: usize = 12;
 
-pub fn render(study: &Study, sections: &[Section]) -> String {
+pub fn document(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -20,23 +21,28 @@ pub fn render(study: &Study, sections: &[Section]) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { "spmd report" }
+                title { (title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body {
-                h1 { "spmd report" }
-                (findings(study, sections))
-                @for section in sections { (program(section)) }
-                h2 id="runs" { "How each run was made" }
-                @for run in study.runs.iter().take(MOST_ROWS) { (provenance(run)) }
-                (left_out(study.runs.len().saturating_sub(MOST_ROWS), "run"))
-            }
+            body { h1 { (title) } (body) }
         }
     };
     page.into_string() + "\n"
 }
 
-fn left_out(count: usize, noun: &str) -> Markup {
+pub fn render(study: &Study, verdict: Option<&Verdict>, sections: &[Section]) -> String {
+    let body = html! {
+        @if let Some(verdict) = verdict { (job::page::render(verdict)) }
+        (findings(study, sections))
+        @for section in sections { (program(section)) }
+        h2 id="runs" { "How each run was made" }
+        @for run in study.runs.iter().take(MOST_ROWS) { (provenance(run)) }
+        (left_out(study.runs.len().saturating_sub(MOST_ROWS), "run"))
+    };
+    document("spmd report", body)
+}
+
+pub fn left_out(count: usize, noun: &str) -> Markup {
     html! {
         @if count > 0 {
             p.aside { "Not shown: " (units::count(count, noun)) ". Report on fewer files to see them." }
@@ -49,7 +55,9 @@ fn findings(study: &Study, sections: &[Section]) -> Markup {
     html! {
         p.aside {
             a href="#runs" { (units::count(study.runs.len(), "run")) }
-            " on " (units::some_of(hosts)) ". Times and rates come from each row's median sample, unless noted."
+            " on " (units::some_of(hosts)) ". Times and rates come from each row's median sample, unless noted. "
+            "Here MB/s and GB/s are 10^6 and 10^9 bytes a second, and KiB and MiB are powers of two. The MB/sec that "
+            "most programs print is a MiB/s."
         }
         h2 { "Findings" }
         ul.alarms {
@@ -75,6 +83,7 @@ fn program(section: &Section) -> Markup {
     html! {
         h2 id=(section.slug) { (section.program) }
         p.aside { (section.guide) }
+        ul.alarms { @for text in section.disturbed.iter().take(MOST_FINDINGS) { li { (text) } } }
         div.figures {
             @for figure in &section.figures {
                 figure id=(figure.name) role="img" aria-label=(figure.title) { (PreEscaped(&figure.svg)) }

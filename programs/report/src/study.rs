@@ -60,6 +60,9 @@ pub struct Point {
     /// What turns a collective's bandwidth into its bus bandwidth, or 0.
     pub bus_factor: f64,
     pub work: Option<Box<Work>>,
+    /// The results beside the time, by name.
+    pub measured: Box<[(String, f64)]>,
+    pub is_disturbed: bool,
 }
 
 /// What one call of a roofline loop does.
@@ -108,6 +111,7 @@ impl Run {
             (self.is_emulated(), "ran on Soft-RoCE, whose times say nothing about hardware"),
             (bindings.any(|binding| binding.shared), "had ranks that shared a CPU"),
             (sidecar.is_some_and(|sidecar| sidecar.profile.as_deref() == Some("debug")), "was a debug build"),
+            (self.points.iter().any(|point| point.is_disturbed), "has rows that other load disturbed"),
             (self.points.iter().any(is_delayed), "had a delay injected on purpose"),
         ];
         caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
@@ -178,6 +182,10 @@ impl fmt::Display for Case {
 }
 
 impl Point {
+    pub fn measured(&self, name: &str) -> Option<f64> {
+        self.measured.iter().find(|(own, _)| own == name).map(|&(_, value)| value)
+    }
+
     /// From the median, like all figures here.
     pub fn bytes_per_s(&self) -> f64 {
         self.case.bytes as f64 * 1e9 / self.median_ns

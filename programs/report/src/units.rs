@@ -19,6 +19,15 @@ pub fn flop_rate(flops_per_s: f64) -> String {
     scaled(flops_per_s, 1000.0, &["FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s"], None)
 }
 
+pub fn message_rate(per_s: f64) -> String {
+    scaled(per_s, 1000.0, &["messages/s", "k messages/s", "M messages/s", "G messages/s"], None)
+}
+
+/// The programs' MB/sec is not the page's MB/s.
+pub fn restated(text: &str) -> String {
+    text.replace("MB/sec", "MiB/s")
+}
+
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -13,6 +13,7 @@ use spmd_record::{Row, Run};
 pub const COLLECTIVES: &str = env!("CARGO_BIN_EXE_collectives");
 pub const DOCTOR: &str = env!("CARGO_BIN_EXE_spmd-doctor");
 pub const LINKSCAN: &str = env!("CARGO_BIN_EXE_linkscan");
+pub const NETLOAD: &str = env!("CARGO_BIN_EXE_netload");
 pub const OFFLOAD: &str = env!("CARGO_BIN_EXE_offload");
 pub const PINGPONG: &str = env!("CARGO_BIN_EXE_pingpong");
 pub const TESTALIGN: &str = env!("CARGO_BIN_EXE_testalign");

@@ -2,6 +2,7 @@
 
 mod notes;
 mod pairing;
+mod table;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -11,8 +12,9 @@ use std::process::ExitCode;
 use std::slice;
 
 use notes::{doubts, left_out, unlike_transports, write_differences};
-use pairing::{Key, Row, heading};
-use verdict::{FEWEST_LAUNCHES, Judgement, Verdict};
+use pairing::{Row, heading};
+use table::Table;
+use verdict::{FEWEST_LAUNCHES, Verdict};
 
 use crate::{Result, input, output, units};
 
@@ -31,6 +33,9 @@ pub struct Options {
     /// Pair measurements even if their transports differ
     #[arg(long)]
     across_transports: bool,
+    /// Also write the comparison as a page
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 fn share(percent: &str) -> std::result::Result<f64, &'static str> {
@@ -39,6 +44,7 @@ fn share(percent: &str) -> std::result::Result<f64, &'static str> {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    options.output.iter().try_for_each(|page| output::refuse_result_file(page))?;
     let before = input::load(slice::from_ref(&options.before))?;
     let after = input::load(slice::from_ref(&options.after))?;
     let (paired, unpaired): (Vec<Row>, Vec<Row>) = pairing::pair(&before, &after, options.across_transports)
@@ -51,13 +57,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return Err(format!("the two sides have no measurement in common. {}", notes.join(" ")).into());
     }
 
-    let (mut text, mut counts) = (String::new(), BTreeMap::<Verdict, usize>::new());
+    let (mut tables, mut text, mut counts) = (Vec::new(), String::new(), BTreeMap::<Verdict, usize>::new());
     let tested = paired.iter().filter(|(_, row)| row.are_enough()).count();
     for rows in paired.chunk_by(|(a, _), (b, _)| heading(a) == heading(b)) {
         let judged =
             verdict::judge(&Vec::from_iter(rows.iter().map(|(_, row)| row)), tested, options.threshold);
         judged.iter().for_each(|row| *counts.entry(row.verdict).or_default() += 1);
-        write_table(&mut text, rows, &judged)?;
+        tables.push(Table::new(rows, &judged));
     }
     if tested < paired.len() {
         notes.push(format!(
@@ -83,39 +89,26 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     if open > 0 {
         writeln!(text, "not judged: {open} of the {} measurements in BEFORE", paired.len() + lost)?;
     }
-    writeln!(text, "result: {result}")?;
-    output::print(&text)?;
-    Ok(ExitCode::from(code))
-}
-
-fn write_table(text: &mut String, rows: &[Row], judged: &[Judgement]) -> Result<()> {
-    let (program, ranks, transport) = heading(&rows[0].0);
-    let over = if transport.is_empty() { String::new() } else { format!(" over {transport}") };
-    let has_several_ranks = rows.iter().any(|(key, _)| key.rank != rows[0].0.rank);
-    let name = |key: &Key| match key.peer {
-        _ if !has_several_ranks => key.case.to_string(),
-        Some(peer) => format!("{}, rank {} to {peer}", key.case, key.rank),
-        None => format!("{}, rank {}", key.case, key.rank),
-    };
-    let width = rows.iter().map(|(key, _)| name(key).chars().count()).max().unwrap_or(0).clamp(11, 100);
-    writeln!(text, "{program} on {}{over}", units::count(ranks, "rank"))?;
-    let mut line = |[name, launches, before, after, ratio, interval, verdict]: [&str; 7]| {
-        writeln!(
-            text,
-            "  {name:width$} {launches:>8} {before:>8} {after:>8} {ratio:>6}  {interval:14}  {verdict}"
-        )
-    };
-    line(["measurement", "launches", "before", "after", "ratio", "95% interval", "verdict"])?;
-    for ((key, launches), row) in rows.iter().zip(judged) {
-        line([
-            &name(key),
-            &format!("{}+{}", launches.before.len(), launches.after.len()),
-            &units::time(row.before_ns),
-            &units::time(row.after_ns),
-            &format!("{:.3}", row.after_ns / row.before_ns),
-            &row.interval.map_or("-".into(), |(low, high)| format!("{low:.3} to {high:.3}")),
-            &row.verdict.to_string(),
-        ])?;
+    let judged_nothing = count(Verdict::TooNoisy) == paired.len() && !has_wrong_data;
+    if judged_nothing {
+        writeln!(text, "NOTHING WAS JUDGED, so this result shows nothing. Add undisturbed launches.")?;
     }
-    Ok(writeln!(text)?)
+    output::print(&format!("{}{text}result: {result}\n", String::from_iter(tables.iter().map(Table::text))))?;
+    if code == 0 && open > 0 {
+        output::note(
+            "warning: this result does not cover what was not judged. With --strict it would be a failure.",
+        );
+    }
+    if let Some(page) = &options.output {
+        let class = if code > 0 {
+            "fail"
+        } else if open > 0 {
+            "partial"
+        } else {
+            "pass"
+        };
+        let result = if judged_nothing { "nothing was judged" } else { result };
+        output::replace(page, &table::page(&mut tables, result, class, &text))?;
+    }
+    Ok(ExitCode::from(code))
 }

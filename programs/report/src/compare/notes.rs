@@ -79,6 +79,14 @@ pub fn doubts(before: &Study, after: &Study) -> Vec<String> {
                 }
             }
         }
+        let disturbed =
+            study.runs.iter().flat_map(|run| &run.points).filter(|point| point.is_disturbed).count();
+        if disturbed > 0 {
+            notes.push(format!(
+                "{side}: no verdict rests on its {}.",
+                units::count(disturbed, "disturbed row")
+            ));
+        }
         let bare = study.runs.iter().filter(|run| run.sidecar.is_none()).count();
         if bare > 0 {
             let runs = units::count(bare, "run");

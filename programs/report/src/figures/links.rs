@@ -112,13 +112,17 @@ fn common_ends(run: &Run, slow: &BTreeSet<Pair>) -> String {
 
 /// The rows can't tell that a uniformly slow machine failed, since they lack the limits.
 fn add_verdict(section: &mut Section, name: &str, run: &Run) {
+    let unjudged = run.sidecar.iter().flat_map(|sidecar| sidecar.unjudged.iter().flatten());
+    section.alarms.extend(unjudged.map(|what| format!("{name}: not judged: {what}")));
     match &run.sidecar {
         None => section.findings.push(format!("{name}: the verdict is unknown without the run's JSON file.")),
         Some(sidecar) if sidecar.exclude.is_empty() => {}
         Some(sidecar) => {
             let (hosts, causes) = (units::some_of(&sidecar.exclude), &sidecar.slow);
             section.alarms.push(format!("{name}: the scan failed. Check or exclude {hosts}."));
-            section.alarms.extend(causes.iter().map(|cause| format!("{name}: it blames {cause}.")));
+            section
+                .alarms
+                .extend(causes.iter().map(|cause| format!("{name}: it blames {}.", units::restated(cause))));
         }
     }
 }

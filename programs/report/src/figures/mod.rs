@@ -5,16 +5,17 @@ mod barrier;
 mod broadcast;
 mod collectives;
 mod links;
+mod loads;
 mod offload;
-mod overlay;
+pub mod overlay;
 mod roofline;
 mod sizes;
 
 use std::collections::BTreeSet;
 
-use crate::Result;
 use crate::plot::Plot;
 use crate::study::{Run, Study};
+use crate::{Result, units};
 
 /// With these, a page stays small however many runs there are.
 const SECTION_BYTES: usize = 3 << 20;
@@ -28,6 +29,8 @@ pub struct Section {
     /// Findings that call for action.
     pub alarms: Vec<String>,
     pub findings: Vec<String>,
+    /// The rows that are marked as disturbed, a sentence for each run.
+    pub disturbed: Vec<String>,
     pub figures: Vec<Figure>,
     pub figures_left_out: usize,
     pub table_header: &'static [&'static str],
@@ -63,17 +66,27 @@ impl Section {
 type Describe = fn(&mut Section, &[&Run]) -> Result<()>;
 
 /// In the order of the page.
-const PROGRAMS: [(&str, Describe); 9] = [
+const PROGRAMS: [(&str, Describe); 10] = [
     ("pingpong", sizes::describe),
     ("putget", sizes::describe),
     ("testalign", alignment::describe),
     ("pipebcast", broadcast::describe),
     ("testbarrier", barrier::describe),
     ("collectives", collectives::describe),
+    ("netload", loads::describe),
     ("offload", offload::describe),
     ("roofline", roofline::describe),
     ("linkscan", links::describe),
 ];
+
+fn disturbed_rows(run: &Run) -> Option<String> {
+    let marked = Vec::from_iter(run.points.iter().filter(|point| point.is_disturbed));
+    let names =
+        units::some_of(marked.iter().map(|point| format!("[{} on {}]", point.case, run.host(point.rank))));
+    (!marked.is_empty()).then(|| {
+        format!("{}: {} of {} rows were disturbed: {names}.", run.name(), marked.len(), run.points.len())
+    })
+}
 
 pub fn sections(study: &Study) -> Result<Vec<Section>> {
     let mut others = BTreeSet::from_iter(study.runs.iter().map(|run| &*run.program));
@@ -87,6 +100,7 @@ pub fn sections(study: &Study) -> Result<Vec<Section>> {
                 index.checked_sub(PROGRAMS.len()).map_or(program.into(), |n| format!("other{}", n + 1));
             let mut section = Section { program: program.into(), slug, ..Section::default() };
             describe(&mut section, &runs)?;
+            section.disturbed = runs.iter().flat_map(|run| disturbed_rows(run)).collect();
             sections.push(section);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::output::printable;
-use crate::plot::{Axis, COLOURS, Layer, Place, Plot};
+use crate::plot::{Axis, COLOURS, Layer, Mark, Place, Plot};
 use crate::statistics::median;
 use crate::study::{Case, Point, Run};
 use crate::units;
@@ -159,14 +159,24 @@ impl Overlay<'_> {
         };
         let x = Axis::powers_of_two(x_title, places().map(|place| place.0), x_label);
         let title = [vec![subject], self.shared.clone()].concat().join(" · ");
-        let mut plot = Plot::new(title, x, y);
-        for ((name, _), (line, tail)) in self.lines.iter().zip(curves) {
+        let (mut plot, mut rings) = (Plot::new(title, x, y), Vec::new());
+        for ((name, track), (line, tail)) in self.lines.iter().zip(curves) {
             let outline = Vec::from_iter(line.iter().chain(tail.iter().rev()).copied());
+            let is_disturbed =
+                track.points.range(1..).map(|(_, points)| points.iter().any(|point| point.is_disturbed));
+            rings.extend(
+                line.iter()
+                    .zip(is_disturbed)
+                    .filter(|(_, is)| *is)
+                    .map(|(&place, _)| Layer::Mark(place, Mark::Ring)),
+            );
             let colour = plot.series(name, line);
             if has_band {
                 plot.layers.insert(0, Layer::Band(outline, colour));
             }
         }
+        plot.legend.extend((!rings.is_empty()).then(|| (Mark::Ring, "disturbed".into())));
+        plot.layers.extend(rings);
         plot
     }
 }

@@ -1,8 +1,10 @@
 //! Latency and bandwidth against size: pingpong, putget, and any program that is not known here.
 
+use std::collections::BTreeMap;
+
 use super::Section;
 use super::overlay::{Quantity, Together, Track, median_ns, overlays, sources, tracks, variant};
-use crate::statistics::Fit;
+use crate::statistics::{Fit, median};
 use crate::study::{Point, Run};
 use crate::{Result, units};
 
@@ -24,6 +26,7 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     let tracks = tracks(&sources, |case| variant(case, &[]), |case| Some(case.bytes));
     for tracks in tracks.chunk_by(|a, b| a.source == b.source) {
         section.findings.push(finding(tracks));
+        section.findings.extend(measured(tracks));
     }
     for track in &tracks {
         let fitted = match Fit::of(&track.curve(|point| point.median_ns)) {
@@ -56,6 +59,27 @@ fn finding(tracks: &[Track]) -> String {
     let best =
         best.map_or(String::new(), |((_, text), name)| format!(" The best bandwidth is {text}, by {name}."));
     format!("{}: {}.{best}", tracks[0].source, units::some_of(latencies))
+}
+
+/// A sentence for each result beside the time, at each track's largest size.
+fn measured(tracks: &[Track]) -> Vec<String> {
+    let mut values = BTreeMap::<&str, Vec<String>>::new();
+    for (track, (&bytes, points)) in
+        tracks.iter().filter_map(|track| Some((track, track.points.last_key_value()?)))
+    {
+        for (name, _) in &points[0].measured {
+            let value = units::number(median(points.iter().filter_map(|point| point.measured(name))));
+            values.entry(name).or_default().push(format!(
+                "{value} in [{}] at {}",
+                track.variant,
+                units::size(bytes as f64)
+            ));
+        }
+    }
+    values
+        .into_iter()
+        .map(|(name, values)| format!("{}: {name} is {}.", tracks[0].source, units::some_of(values)))
+        .collect()
 }
 
 fn smallest(track: &Track) -> String {

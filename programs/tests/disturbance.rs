@@ -1,0 +1,36 @@
+//! A run that shares its CPU says so.
+
+mod support;
+
+use std::process::Command;
+
+use support::*;
+
+#[test]
+fn a_run_beside_a_busy_loop_is_marked() {
+    let cpu = first_cpu().to_string();
+    let mut busy = Command::new("taskset")
+        .args(["-c", &cpu, "timeout", "60", "sh", "-c", "while :; do :; done"])
+        .spawn()
+        .unwrap();
+    let finished = std::panic::catch_unwind(|| {
+        measured(on_one_cpu(COLLECTIVES, "--operations exact_sum --sizes 1M --iters 300").ranks(1))
+    });
+    rustix::process::kill_process(rustix::process::Pid::from_child(&busy), rustix::process::Signal::TERM)
+        .unwrap();
+    busy.wait().unwrap();
+    let (outcome, run) = finished.unwrap();
+    assert_ne!(own(&run.rows[0], "disturbed"), "", "{outcome:?}");
+    assert!(
+        outcome.stderr.contains("this run is disturbed. In exact_sum of 1048576 bytes, rank 0 on"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs an idle machine with two cores"]
+fn nine_of_ten_quiet_runs_are_not_marked() {
+    let is_marked =
+        |_: &u8| measured(job(PINGPONG, "1000")).1.rows.iter().any(|row| !own(row, "disturbed").is_empty());
+    assert!((0..10).filter(is_marked).count() <= 1);
+}
