@@ -176,3 +176,20 @@ fn a_bad_host_among_a_thousand_takes_few_retests() {
     assert_eq!(outcome.causes(), [Cause::Sender(700), Cause::Receiver(700)]);
     assert!(outcome.retests <= 3 * WITNESSES * TRIES, "{}", outcome.retests);
 }
+
+#[test]
+fn bandwidth_is_held_to_the_ports_rate() {
+    use clap::Parser;
+    let limit = |words: &str, is_emulated| {
+        let args = crate::args::Args::parse_from(format!("linkscan {words}").split_whitespace());
+        let port = Some(crate::ports::PortRate { bytes_per_s: 25e9, is_emulated });
+        args.limits(Operation::Bandwidth, port)
+            .absolute_ns
+            .map(|ns| (args.size as f64 / ns * 10.0).round() / 10.0)
+    };
+    assert_eq!([limit("", false), limit("", true), limit("--size 4k", false)], [Some(12.5), None, None]);
+    assert_eq!(
+        [limit("--min-bandwidth 90%", true), limit("--min-bandwidth 8Gbit", false)],
+        [Some(22.5), Some(1.0)]
+    );
+}

@@ -260,7 +260,9 @@ fn a_failed_step_loses_no_other_on_a_hostfile() {
         ran,
         ["spmd-doctor failed with code 1", "linkscan passed", "verdict failed with code 1", "report passed"]
     );
-    assert!(site.read(&format!("results/{job_id}/report.html")).contains("absent0"));
+    assert!(
+        site.read(&format!("results/{job_id}/verdict.log")).contains(&format!("FAILED: {}: ", host_name()))
+    );
     assert_eq!(programs(&site.runs(&job_id)), ["linkscan"]);
 }
 

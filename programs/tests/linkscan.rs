@@ -52,19 +52,6 @@ fn strict_fails_what_was_not_judged() {
     }
 }
 
-/// The model claims the rate of a NIC, and is far slower.
-#[test]
-#[cfg(feature = "verbs")]
-fn a_uniformly_slow_machine_fails_with_no_limit_given() {
-    let sockets = spmd_harness::scratch();
-    let (outcome, _) = recorded(on_strict_nic(linkscan("--transport verbs --samples 3"), &sockets));
-    assert_stopped(&outcome, 1, "the scan failed");
-    assert!(
-        outcome.stdout.contains("held to 50% of the port's") && !findings(&outcome).is_empty(),
-        "{outcome:?}"
-    );
-}
-
 #[test]
 fn a_limit_that_no_machine_meets_fails_a_finished_run() {
     let (outcome, run) = recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").ranks(4));

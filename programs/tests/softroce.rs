@@ -52,6 +52,15 @@ fn linkscan_scans_the_link_and_reads_its_error_counters() {
 }
 
 #[test]
+fn linkscan_holds_the_link_to_a_share_of_its_rate() {
+    if softroce() {
+        let (outcome, _) = recorded(on_guests(LINKSCAN, "--size 4k --samples 1 --min-bandwidth 90%"));
+        assert!(outcome.stdout.contains("held to 90% of the port's"), "{outcome:?}");
+        assert!(outcome.stdout.ends_with("\nverdict: fail\nexclude: node0,node1\n"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn an_unknown_device_is_refused() {
     if softroce() {
         let job = on_guests(PINGPONG, "--transport verbs --device absent0");

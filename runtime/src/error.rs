@@ -6,7 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// A call that was refused or fell short. The job can go on.
 ///
-/// Its text ends with the place of the call in your source. `?` makes one of an I/O error.
+/// Its text ends with the place of the call in your source.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(ErrorKind, String, &'static Location<'static>)>);
 
@@ -26,8 +26,6 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The receive could never finish: only this rank could send its message.
     Deadlock,
-    /// The program's own: an I/O error, or one given to [`Error::other`].
-    Other,
 }
 
 impl Error {
@@ -45,12 +43,6 @@ impl Error {
             ErrorKind::NoSuchRank,
             format_args!("there is no rank {rank}: this {group} has ranks 0 to {last}"),
         )
-    }
-
-    /// Wraps any error of the program's, so that it can leave a scope: `.map_err(Error::other)?`.
-    #[track_caller]
-    pub fn other(cause: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Other, cause)
     }
 
     /// The call in the program that failed.
@@ -71,23 +63,11 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(parts) = self;
-        match parts.2.file().ends_with("core/src/ops/function.rs") {
-            // `map_err` was given a function, whose caller is not the program.
-            true => f.write_str(&parts.1),
-            false => write!(f, "{} (at {}:{})", parts.1, parts.2.file(), parts.2.line()),
-        }
+        write!(f, "{} (at {}:{})", self.message(), self.location().file(), self.location().line())
     }
 }
 
 impl std::error::Error for Error {}
-
-impl From<std::io::Error> for Error {
-    #[track_caller]
-    fn from(cause: std::io::Error) -> Self {
-        Self::other(cause)
-    }
-}
 
 /// For an error that was made in a closure or below the API, where the caller is not known.
 pub trait Located {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -21,6 +22,8 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
 /// How long a launcher has to end its ranks.
 const GRACE: Duration = Duration::from_secs(10);
 const LONGEST_OUTPUT: u64 = 1 << 20;
+
+static IS_RANK: AtomicBool = AtomicBool::new(false);
 
 /// Let Open MPI 4 and 5 start as root and on too few cores. MPICH ignores them.
 const ANYWHERE: [(&str, &str); 6] = [
@@ -55,6 +58,7 @@ const ANYWHERE: [(&str, &str); 6] = [
 #[allow(clippy::test_attr_in_doctest, reason = "that is how it is used")]
 pub fn test<E: Display>(ranks: &[usize], body: impl Fn(&World) -> Result<(), E>) {
     thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
+    assert!(!IS_RANK.load(Ordering::Relaxed), "spmd::test was called inside the body of another");
     let (call, limit) = (format!("{CALL}{}", CALLS.replace(CALLS.get() + 1)), limit());
     if let Some(wanted) = env::args_os().find(|word| word.to_string_lossy().starts_with(CALL)) {
         return if wanted == *call {
@@ -88,6 +92,7 @@ fn proof(ranks: usize) -> String {
 }
 
 fn be_a_rank<E: Display>(limit: Duration, body: impl Fn(&World) -> Result<(), E>) {
+    IS_RANK.store(true, Ordering::Relaxed);
     let mut place = None;
     // A deadlock is then named by the runtime, before the job is ended from outside.
     let code = run_with(Config::new().default_timeout(limit / 2), |world| {

@@ -20,8 +20,8 @@ fn code(path: &Path) -> String {
 /// What follows each `prefix::` in the code: one name, or the first of each path between braces.
 fn names_after(prefix: &str, code: &str) -> Vec<String> {
     let (path, inner) = (
-        Regex::new(&format!(r"\b{prefix}::(\w+|\{{[^;]*)")).unwrap(),
-        Regex::new(r"::(\{[^}]*\}|\w+)").unwrap(),
+        Regex::new(&format!(r"(?-u:\b){prefix}::([[:word:]]+|\{{[^;]*)")).unwrap(),
+        Regex::new(r"::(\{[^}]*\}|[[:word:]]+)").unwrap(),
     );
     let lists = path.captures_iter(code).map(|found| inner.replace_all(&found[1], "").into_owned());
     let names = |list: String| Vec::from_iter(list.split(['{', '}', ',']).map(|name| name.trim().to_owned()));
@@ -32,9 +32,12 @@ fn names_after(prefix: &str, code: &str) -> Vec<String> {
 fn no_module_uses_one_above_it() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (layers, root) = (Vec::from_iter(LAYERS.split(' ')), code(&source.join("lib.rs")));
+    let exports = Vec::from_iter(layers.iter().map(|layer| names_after(layer, &root)));
     let layer_of = |name: &str| {
-        let exports = |layer: &&str| names_after(layer, &root).iter().any(|export| export == name);
-        let layer = layers.iter().position(|layer| *layer == name || exports(layer));
+        let layer = layers
+            .iter()
+            .zip(&exports)
+            .position(|(layer, exports)| *layer == name || exports.iter().any(|export| export == name));
         layer.unwrap_or_else(|| panic!("`{name}` belongs to no layer"))
     };
     for path in fs::read_dir(&source).unwrap().map(|entry| entry.unwrap().path()) {

@@ -27,6 +27,15 @@ fn a_body_that_never_runs_fails() {
 }
 
 #[test]
+#[should_panic(expected = "inside the body of another")]
+fn a_nested_call_fails() {
+    spmd::test(&[1], |world| {
+        spmd::test(&[1], idle);
+        idle(world)
+    });
+}
+
+#[test]
 #[ignore = "hangs, for the test below"]
 fn sleeper() {
     if std::env::var_os("SPMD_TEST_TIMEOUT").is_some() {

@@ -111,7 +111,7 @@ impl Run {
             (self.is_emulated(), "ran on Soft-RoCE, whose times say nothing about hardware"),
             (bindings.any(|binding| binding.shared), "had ranks that shared a CPU"),
             (sidecar.is_some_and(|sidecar| sidecar.profile.as_deref() == Some("debug")), "was a debug build"),
-            (self.points.iter().any(|point| point.is_disturbed), "has rows that other load disturbed"),
+            (self.points.iter().any(|point| point.is_disturbed), "had rows that other load disturbed"),
             (self.points.iter().any(is_delayed), "had a delay injected on purpose"),
         ];
         caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()

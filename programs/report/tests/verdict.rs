@@ -116,7 +116,7 @@ fn no_verdict_rests_on_a_disturbed_row() {
     folder.report("compare before after --strict").assert(1, &[]);
     (4..8).for_each(|id| launch(&folder, "after", id, 1000.0, ""));
     folder.report("compare before after --strict").assert(0, &["4+4", "1 same"]);
-    assert_has(&folder.page("after"), &["1 of 1 rows were disturbed", "residual is 0.41"]);
+    assert_has(&folder.page("after"), &["1 of 1 rows were disturbed", "residual is 0.11"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! which a program would have to depend on.
 
 use proc_macro::TokenStream;
+use proc_macro_crate::{FoundCrate, crate_name};
 use quote::quote;
 use syn::{Data, DeriveInput, Error, Path, Type, parse_macro_input, parse_quote};
 
@@ -9,7 +10,7 @@ use syn::{Data, DeriveInput, Error, Path, Type, parse_macro_input, parse_quote};
 #[proc_macro_derive(Pod, attributes(bytemuck))]
 pub fn pod(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
-    implement(&input, parse_quote!(::spmd::Pod))
+    implement(&input, "Pod")
         .and_then(|code| Ok([code, check_layout(&input)?].into_iter().collect()))
         .unwrap_or_else(|error| error.into_compile_error().into())
 }
@@ -17,7 +18,7 @@ pub fn pod(input: TokenStream) -> TokenStream {
 /// Says that a struct may be all zeros, because its fields may.
 #[proc_macro_derive(Zeroable, attributes(bytemuck))]
 pub fn zeroable(input: TokenStream) -> TokenStream {
-    implement(&parse_macro_input!(input as DeriveInput), parse_quote!(::spmd::Zeroable))
+    implement(&parse_macro_input!(input as DeriveInput), "Zeroable")
         .unwrap_or_else(|error| error.into_compile_error().into())
 }
 
@@ -29,7 +30,14 @@ fn field_types(input: &DeriveInput) -> Result<Vec<&Type>, Error> {
 }
 
 /// The struct has the trait if all of its fields do.
-fn implement(input: &DeriveInput, marker: Path) -> Result<TokenStream, Error> {
+fn implement(input: &DeriveInput, marker: &str) -> Result<TokenStream, Error> {
+    let home = match crate_name("spmd") {
+        Ok(FoundCrate::Name(name)) => name,
+        Ok(FoundCrate::Itself) => "spmd".into(),
+        // Some other crate has passed the derive on.
+        Err(_) => "bytemuck".into(),
+    };
+    let marker: Path = syn::parse_str(&format!("::{home}::{marker}"))?;
     let (name, mut generics) = (&input.ident, input.generics.clone());
     let parameters = input.generics.type_params().map(|parameter| &parameter.ident);
     let bounds = &mut generics.make_where_clause().predicates;

@@ -43,7 +43,7 @@ impl World {
     #[track_caller]
     fn atomic(&self, at: Remote<'_, u64>, kind: AtomicKind, operands: [u64; 2]) -> Result<u64> {
         let atomic = Atomic { kind, operands };
-        self.on_cpu_or(at, atomic, |runtime, rank, remote| runtime.remote_atomic(rank, remote, atomic))?
+        self.on_cpu_or(at, atomic, true, |runtime, rank, remote| runtime.remote_atomic(rank, remote, atomic))?
             .or_else(|old| old)
     }
 
@@ -58,7 +58,7 @@ impl World {
     ) -> Result<DoneOr<OpId>> {
         let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
         let started =
-            self.on_cpu_or(at, add, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
+            self.on_cpu_or(at, add, false, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
         Ok(started.inspect_err(|_| self.count_queued()))
     }
 
@@ -68,13 +68,16 @@ impl World {
         &self,
         at: Remote<'_, u64>,
         atomic: Atomic,
+        follows_puts: bool,
         remotely: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
     ) -> Result<DoneOr<R>> {
         let target = at.target(size_of::<u64>())?;
         self.count(0);
         let (rank, remote) = at.remote();
         Ok(self.enter(|runtime| {
-            runtime.flush_puts(Some(rank));
+            if follows_puts {
+                runtime.flush_puts(Some(rank));
+            }
             match target {
                 Target::Mapped(word) if !runtime.engine().nic_atomics() => {
                     // SAFETY: the word is an aligned element of a region that is borrowed.

@@ -132,6 +132,10 @@ impl<'a, U: Pod> Hop<'a, U> {
             }
             take(distance(far, team.rank(), team.size()), if index > 0 { &landing[..len] } else { bucket });
             bucket.clear();
+            // When all send to one rank after another, each bucket in turn gets a whole row's items.
+            if size_of::<U>() * bucket.capacity() > 4 * LONGEST_BUCKET.max(size_of::<U>()) {
+                *bucket = Vec::new();
+            }
         }
         heard.iter().any(|word| word % 2 == 1)
     }

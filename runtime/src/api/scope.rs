@@ -12,7 +12,7 @@ use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Element, Engine, OpId, ScopeId, Status, Tag};
-use crate::{Number, Reduction, Remote, Result, World};
+use crate::{Error, Number, Reduction, Remote, Result, World};
 
 /// The handles that `wait_any` looks at between two polls.
 const SCAN: usize = 64;
@@ -64,7 +64,6 @@ impl World {
     /// # }
     /// ```
     ///
-    /// `?` works on I/O errors here, and on others after [`Error::other`](crate::Error::other).
     /// The error is the body's, or else the first that no [`Pending::wait`] returned. If the body
     /// fails, its unmatched receives are cancelled; should other operations not finish within a few
     /// seconds, or the body panic, the job ends, since their memory can't be handed back.
@@ -73,6 +72,16 @@ impl World {
         &'env self,
         body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> Result<R>,
     ) -> Result<R> {
+        self.try_scope(body)
+    }
+
+    /// [`scope`](Self::scope) for a body with an error type of its own, such as `Box<dyn Error>`.
+    #[inline]
+    #[track_caller]
+    pub fn try_scope<'env, R, E: From<Error> + fmt::Display>(
+        &'env self,
+        body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> std::result::Result<R, E>,
+    ) -> std::result::Result<R, E> {
         let scope = Scope::open(self);
         let (result, finished) = AbortOnUnwind("a scope").around(|| {
             let result = body(&scope);
@@ -82,7 +91,7 @@ impl World {
             (result, scope.close())
         });
         let value = result?;
-        finished.located().map(|()| value)
+        Ok(finished.located().map(|()| value)?)
     }
 }
 
@@ -131,7 +140,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts to add `value` to the first element of `at`, as [`World::fetch_add`] does. Once it has
-    /// finished, the sum is there.
+    /// finished, the sum is there. Unlike that call, it tells nothing of earlier puts: see [`World::quiet`].
     #[inline]
     #[track_caller]
     pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
@@ -139,7 +148,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         self.pending(self.world.start_add(at, value, queue).map(|done| done.err()), NOTHING, |_, _| ())
     }
 
-    /// Starts a [`World::fetch_add`]. Waiting gives the old value.
+    /// Starts a [`World::fetch_add`], on the terms of [`add`](Self::add). Waiting gives the old value.
     #[inline]
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
@@ -348,6 +357,7 @@ impl<O> Pending<'_, O> {
             Some(id) => self
                 .world
                 .enter(|runtime| {
+                    runtime.ops().stay_for(id);
                     let status = runtime.complete(id);
                     runtime.send_replies();
                     status

@@ -1,10 +1,11 @@
 //! Waiting for the operations of a scope.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use super::Runtime;
+use crate::job;
 use crate::protocol::{Awaited, Backoff, ScopeId};
-use crate::{Error, job};
 
 /// How long a scope whose body failed waits for what is still in flight.
 const GRACE: Duration = Duration::from_secs(3);
@@ -12,13 +13,15 @@ const GRACE: Duration = Duration::from_secs(3);
 impl Runtime {
     #[inline]
     pub fn finish_scope(&mut self, scope: ScopeId) {
+        self.ops().stay_for_scope(scope, true);
         self.wait_until(Awaited::Scope(scope), |runtime| runtime.ops().all_finished(scope));
+        self.ops().stay_for_scope(scope, false);
         self.send_replies();
     }
 
     /// Cancels the receives of a scope whose body failed. What stays in flight ends the job.
     #[cold]
-    pub fn abandon_scope(&mut self, scope: ScopeId, error: &Error) {
+    pub fn abandon_scope(&mut self, scope: ScopeId, error: &dyn Display) {
         for id in Vec::from_iter(self.ops().unfinished_in(scope)) {
             self.engine.cancel(id);
         }

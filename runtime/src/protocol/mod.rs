@@ -288,7 +288,7 @@ impl Engine {
                 )
             }
             Control::Offer { send, receive, len, place, ticket } => {
-                if self.claims_offer(source, ticket)? {
+                if self.claims_offer(source, send, ticket)? {
                     let id = self.accepted(source, send, receive, len)?;
                     match place {
                         Some(place) => self.write_to(id, place, 0),

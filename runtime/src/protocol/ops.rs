@@ -39,6 +39,8 @@ pub enum Holder {
     Handle,
     /// A handle that `wait_any` has seen, at [`Op::watched_at`].
     Watcher,
+    /// A handle that is being waited on.
+    Waiter,
     /// The descriptor goes when the operation finishes.
     Nobody,
 }
@@ -164,6 +166,7 @@ struct ScopeState {
     descriptors: u32,
     /// The first error that no handle was waited on for.
     error: Option<Error>,
+    is_awaited: bool,
 }
 
 #[derive(Default)]
@@ -220,7 +223,7 @@ impl Ops {
         }
         self.unfinished_puts -= usize::from(op.action.writes_remotely());
         match op.holder {
-            Holder::Handle => {}
+            Holder::Handle | Holder::Waiter => {}
             Holder::Watcher => self.finished_watched.push(op.watched_at),
             Holder::Nobody => self.discard(id),
         }
@@ -317,6 +320,22 @@ impl Ops {
         if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
             self.scopes[scope as usize].error.get_or_insert(error);
         }
+    }
+
+    /// The rank will not leave the runtime before the operation has finished.
+    #[inline]
+    pub fn stay_for(&mut self, id: OpId) {
+        self[id].holder = Holder::Waiter;
+    }
+
+    #[inline]
+    pub fn stay_for_scope(&mut self, scope: ScopeId, stays: bool) {
+        self.scopes[scope as usize].is_awaited = stays;
+    }
+
+    pub fn stays_for(&self, id: OpId) -> bool {
+        self[id].holder == Holder::Waiter
+            || self[id].scope.is_some_and(|scope| self.scopes[scope as usize].is_awaited)
     }
 
     pub fn open_scope(&mut self) -> ScopeId {

@@ -93,7 +93,7 @@ impl Engine {
         self.control(source, Control::Done { op: send });
     }
 
-    /// A sender that is polling moves the message faster than the kernel would, so it is asked
+    /// A sender that is waiting moves the message faster than the kernel would, so it is asked
     /// first. If it does not answer, the receiver reads its memory. Tells whether either was done.
     fn offer_or_read(
         &mut self,
@@ -125,9 +125,11 @@ impl Engine {
         has_read
     }
 
-    pub(super) fn claims_offer(&mut self, source: usize, ticket: u64) -> Option<bool> {
+    /// A sender that may leave halfway must not take the work.
+    pub(super) fn claims_offer(&mut self, source: usize, send: Token, ticket: u64) -> Option<bool> {
         let Route::Shm(neighbour) = self.links.route(source) else { return None };
-        Some(self.links.shm().claim(neighbour as usize, ticket, false))
+        let id = self.ops.named(send, source, &[Action::Send])?;
+        Some(self.ops.stays_for(id) && self.links.shm().claim(neighbour as usize, ticket, false))
     }
 
     /// Whether a long message from that rank's ordinary memory can arrive while it computes.

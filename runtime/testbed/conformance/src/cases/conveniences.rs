@@ -1,6 +1,8 @@
 //! What a program needs beside moving data: its own errors, its threads, and its buffers back.
 
-use spmd::{Error, ErrorKind, Reduction, Result};
+use std::io;
+
+use spmd::{Reduction, Result};
 
 use super::{Case, case};
 use crate::context::Context;
@@ -41,11 +43,20 @@ fn a_sent_slice_is_refilled(cx: &Context) -> Result<()> {
 }
 
 fn own_errors_leave_a_scope(cx: &Context) -> Result<()> {
-    let error = cx.world.scope(|_| Ok(std::fs::read(cx.options.scratch.join("nothing"))?)).unwrap_err();
-    assert_eq!((error.kind(), error.location().file()), (ErrorKind::Other, file!()));
-    assert!(error.message().contains("No such file"));
-    let error = cx.world.scope(|_| "x".parse::<u8>().map_err(Error::other)).unwrap_err();
-    assert_eq!(error.to_string(), "invalid digit found in string");
+    let mut word = [0u8];
+    let outcome: std::result::Result<_, Box<dyn std::error::Error>> = cx.world.try_scope(|scope| {
+        scope.recv(cx.previous, 0, &mut word);
+        Ok(std::fs::read(cx.options.scratch.join("nothing"))?)
+    });
+    assert_eq!(
+        outcome.unwrap_err().downcast_ref::<io::Error>().map(io::Error::kind),
+        Some(io::ErrorKind::NotFound)
+    );
+    // Programs rely on this being inferred, which any further `From` for `Error` would end.
+    (0..2).try_for_each(|_| {
+        cx.world.barrier()?;
+        Ok(())
+    })?;
     Ok(())
 }
 
@@ -90,13 +101,11 @@ fn buffers_cross_threads(cx: &Context) -> Result<()> {
     std::thread::scope(|threads| _ = threads.spawn(|| buffer[3] = 7));
     std::thread::scope(|threads| _ = threads.spawn(|| assert_eq!(format!("{buffer:?}"), "[0, 0, 0, 7]")));
     std::thread::scope(|threads| _ = threads.spawn(move || drop(buffer)));
-    let is_mapped = || {
-        std::fs::read_to_string("/proc/self/maps")
-            .map(|maps| maps.contains(&format!("{:x}-", start as usize)))
-    };
-    assert!(is_mapped()?, "another thread used the runtime");
+    let is_mapped =
+        || std::fs::read_to_string("/proc/self/maps").unwrap().contains(&format!("{:x}-", start as usize));
+    assert!(is_mapped(), "another thread used the runtime");
     let next = cx.world.buffer::<u64>(4)?;
-    assert!(next.as_ptr() == start || !is_mapped()?, "the buffer was never freed");
+    assert!(next.as_ptr() == start || !is_mapped(), "the buffer was never freed");
     Ok(())
 }
 

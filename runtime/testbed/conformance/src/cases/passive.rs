@@ -74,18 +74,24 @@ fn target_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
 }
 
 fn sender_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
-    let (world, pattern, len) = (cx.world, cx.fresh_pattern(), 1 << 20);
+    let (world, pattern, len) = (cx.world, cx.fresh_pattern(), 4 << 20);
     let (received, data) = (world.region::<usize>(1)?, pattern.bytes(len));
     for (count, memory) in (1..).zip(Memory::PRIVATE) {
         if cx.me == 0 {
             world.scope(|scope| {
-                scope.send(1, 0, &data);
+                let send = scope.send(1, 0, &data);
+                // It polls until the receive has matched, and leaves while a stream would be under way.
+                while world.try_probe(1, 1)?.is_none() && !send.is_done() {}
                 sleep_until("the receive finishes without its sender", || received.local().load(0) == count);
                 Ok(())
             })?;
         } else if cx.me == 1 {
             let mut near = Private::new(world, memory, len)?;
-            world.recv(0, 0, &mut near)?;
+            world.probe(0, 0)?;
+            world.scope(|scope| {
+                scope.recv(0, 0, &mut near);
+                world.send::<u8>(0, 1, &[])
+            })?;
             pattern.check(&near, "a message from a sleeping rank");
             world.put(received.at(0), &[count])?;
         }
