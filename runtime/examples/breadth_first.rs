@@ -24,20 +24,24 @@ pub(crate) fn block(world: &World) -> Vec<[u32; DEGREE]> {
 }
 
 pub(crate) fn search(world: &World, graph: &[[u32; DEGREE]]) -> Result<Vec<u32>> {
-    let (mut levels, mut frontier, mut level) = (vec![UNSEEN; BLOCK], Vec::new(), 0);
+    let (mut levels, mut frontier, mut next) = (vec![UNSEEN; BLOCK], Vec::new(), Vec::new());
     if world.rank() == 0 {
-        (levels[0], frontier) = (0, vec![0]);
+        levels[0] = 0;
+        frontier.push(0);
     }
-    while world.allreduce_one(Reduction::Sum, frontier.len())? > 0 {
-        level += 1;
-        let reached = std::mem::take(&mut frontier).into_iter().flat_map(|index| &graph[index]);
+    for level in 1.. {
+        let reached = frontier.drain(..).flat_map(|index: u32| &graph[index as usize]);
         world.exchange(reached.map(|&vertex| (vertex as usize / BLOCK, vertex)), |_, vertex, _| {
-            let index = vertex as usize % BLOCK;
-            if levels[index] == UNSEEN {
-                levels[index] = level;
-                frontier.push(index);
+            let index = vertex % BLOCK as u32;
+            if levels[index as usize] == UNSEEN {
+                levels[index as usize] = level;
+                next.push(index);
             }
         })?;
+        std::mem::swap(&mut frontier, &mut next);
+        if world.allreduce_one(Reduction::Sum, frontier.len())? == 0 {
+            break;
+        }
     }
     Ok(levels)
 }

@@ -29,6 +29,9 @@ struct Routed<T> {
     rank: u32,
 }
 
+/// The two sets of buckets and the landing of the latest exchange in one hop.
+type Kept<T> = (Vec<Vec<T>>, Vec<Vec<T>>, Vec<T>);
+
 /// Takes the items that a handler of [`World::exchange`] sends on.
 pub struct Outbox<T> {
     /// A bucket for each rank, or else one for each row.
@@ -69,6 +72,25 @@ impl<T: Pod> Outbox<T> {
         if is_last {
             self.is_full = true;
         }
+    }
+
+    /// Takes items until a bucket is full, unless the handlers have filled one.
+    #[inline(always)]
+    fn draw(&mut self, items: &mut impl Iterator<Item = (usize, T)>) {
+        while !self.is_full {
+            // Locals, which stay in registers while the buckets are written.
+            let (buckets, capacity) = (&mut self.by_rank[..], self.capacity);
+            let stop = items.try_for_each(|(rank, item)| match buckets.get_mut(rank) {
+                Some(bucket) if bucket.len() + 1 < capacity.min(bucket.capacity()) => {
+                    bucket.push(item);
+                    Ok(())
+                }
+                _ => Err((rank, item)),
+            });
+            let Err((rank, item)) = stop else { break };
+            self.push(rank, item);
+        }
+        self.is_full = false;
     }
 
     #[inline(never)]
@@ -152,19 +174,16 @@ fn exchange<T: Pod>(
     let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
     let tag = world.collectively_in(team, |job| job.enter_exchange(call));
     let mut outbox = Outbox::new(me, size, size <= world.one_hop_up_to);
-    let mut draw = |outbox: &mut Outbox<T>| {
-        if !outbox.is_full {
-            items.any(|(rank, item)| {
-                outbox.push(rank, item);
-                outbox.is_full
-            });
-        }
-        outbox.is_full = false;
-    };
+
     if outbox.by_row.is_empty() {
         let mut hop = Hop::new(world, team, tag, 1, size);
+        // Fresh pages would cost a short exchange more than its items do.
+        let kept = world.kept_buckets.take().and_then(|kept| kept.downcast::<Kept<T>>().ok());
+        if let Some(kept) = kept.filter(|kept| kept.0.len() == size) {
+            (outbox.by_rank, hop.buckets, hop.landing) = *kept;
+        }
         loop {
-            draw(&mut outbox);
+            outbox.draw(&mut items);
             let (behind, ahead) = outbox.by_rank.split_at_mut(me);
             ahead
                 .iter_mut()
@@ -173,6 +192,9 @@ fn exchange<T: Pod>(
                 .for_each(|(full, empty)| std::mem::swap(full, empty));
             if !hop.swap(false, |from, items| items.iter().for_each(|&item| handle(from, item, &mut outbox)))
             {
+                hop.landing.truncate(2 * outbox.capacity);
+                hop.landing.shrink_to(2 * outbox.capacity);
+                world.kept_buckets.set(Some(Box::new((outbox.by_rank, hop.buckets, hop.landing))));
                 return outbox.unknown;
             }
         }
@@ -180,7 +202,7 @@ fn exchange<T: Pod>(
     let mut by_rows = Hop::new(world, team, tag, outbox.row, outbox.by_row.len());
     let mut along = Hop::new(world, team, tag, 1, outbox.row);
     loop {
-        draw(&mut outbox);
+        outbox.draw(&mut items);
         std::mem::swap(&mut outbox.by_row, &mut by_rows.buckets);
         let is_busy = by_rows.swap(false, |from, items| {
             for &Routed { item, rank } in items {

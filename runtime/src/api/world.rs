@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::atomic::{Ordering, fence};
@@ -40,6 +41,7 @@ pub struct World {
     pub(super) one_hop_up_to: usize,
     pub(super) checks_types: bool,
     pub(super) dropped: Dropped,
+    pub(super) kept_buckets: Cell<Option<Box<dyn Any>>>,
     pub(super) regions_made: Cell<usize>,
     /// When every rank last got an error whose cause lay with another rank.
     pub(super) peer_error_at: Cell<Option<Instant>>,
@@ -50,7 +52,7 @@ impl World {
         let Started { runtime, team, placement, rdma_port, one_hop_up_to, checks_types } = started;
         let (runtime, until_poll) =
             (runtime.into(), Cell::new(if checks_types { 0 } else { BYTES_PER_POLL }));
-        let (scratch, dropped, regions_made, peer_error_at) = Default::default();
+        let (scratch, dropped, kept_buckets, regions_made, peer_error_at) = Default::default();
         Self {
             runtime,
             team,
@@ -62,6 +64,7 @@ impl World {
             one_hop_up_to,
             checks_types,
             dropped,
+            kept_buckets,
             regions_made,
             peer_error_at,
         }

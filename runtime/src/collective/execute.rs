@@ -212,7 +212,11 @@ impl<'a> Executor<'a> {
     }
 
     #[inline(never)]
-    fn stream(&mut self, mut out: Flow, cut: Cut, mut from: Flow, merge: Merge) {
+    fn stream(&mut self, mut out: Flow, mut cut: Cut, mut from: Flow, merge: Merge) {
+        let both_ways = out.rest.len.min(from.rest.len);
+        if self.combiner.is_none() && self.runtime.engine().swaps_by_reading(out.peer, both_ways) {
+            cut.piece = out.rest.len;
+        }
         if out.rest.overlaps(from.rest) {
             while out.is_ready() && self.push(&mut out, cut) {}
             let aside = grown(&mut self.scratch.aside, out.rest.len);

@@ -7,10 +7,18 @@
 //! since only plain data travels, any mix is a valid value.
 
 use std::ffi::c_void;
+use std::sync::LazyLock;
 
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
 static MEMMOVE: Memmove = libc::memmove;
+
+/// Which way of copying is fastest depends on the maker.
+pub static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
+    let cpus = std::fs::File::open("/proc/cpuinfo").map(std::io::BufReader::new);
+    let vendor = cpus.ok().and_then(|cpus| std::io::BufRead::lines(cpus).nth(1)?.ok());
+    vendor.is_some_and(|line| line.ends_with("AuthenticAMD"))
+});
 
 /// Copies one word with one load and one store, at any alignment.
 macro_rules! move_word {
@@ -149,11 +157,7 @@ mod skewed {
 
     const STEP: usize = 128;
 
-    static GAINS: LazyLock<bool> = LazyLock::new(|| {
-        let cpus = std::fs::File::open("/proc/cpuinfo").map(std::io::BufReader::new);
-        let vendor = cpus.ok().and_then(|cpus| std::io::BufRead::lines(cpus).nth(1)?.ok());
-        is_x86_feature_detected!("avx") && vendor.is_some_and(|line| line.ends_with("AuthenticAMD"))
-    });
+    static GAINS: LazyLock<bool> = LazyLock::new(|| is_x86_feature_detected!("avx") && *super::IS_AMD);
 
     /// Shorter copies don't use that instruction, and longer ones wait for the caches anyway.
     #[inline(always)]

@@ -12,7 +12,7 @@ mod window;
 use std::sync::atomic::{Ordering, fence};
 
 pub use arena::Arena;
-pub use copy::{copy, copy_streaming};
+pub use copy::{IS_AMD, copy, copy_streaming};
 pub use limits::{ByteCount, available_memory, check_room, explain_descriptor, resource_limit};
 pub use peer_arena::PeerArena;
 pub use process::{Introduction, Process};

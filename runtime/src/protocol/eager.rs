@@ -4,7 +4,7 @@ use super::ops::{Action, Op, OpId, ScopeId, Step};
 use super::outbox::try_send_control;
 use super::wire::{Control, Eager};
 use super::{Context, Engine, TINY};
-use crate::memory::Span;
+use crate::memory::{IS_AMD, Span};
 use crate::transport::Route;
 
 /// Longer messages wait for their receive, so that they need not be kept there.
@@ -62,6 +62,12 @@ impl Engine {
         data.len >= DIRECT_FROM && self.arena.offset_of(data).is_some()
     }
 
+    /// Whether two ranks that are both busy with a long block should each read the other's. That is
+    /// one copy for a core and not two, but AMD's cores are faster through a ring all the same.
+    pub fn swaps_by_reading(&mut self, peer: usize, len: usize) -> bool {
+        len > EAGER_LIMIT && !*IS_AMD && peer != self.rank && self.receives_alone(peer)
+    }
+
     #[inline(never)]
     unsafe fn queue_send(
         &mut self,
@@ -76,8 +82,15 @@ impl Engine {
         if is_short && unsafe { self.try_send_packet(context, to, tag, data) } {
             return None;
         }
-        let id =
-            self.ops.insert(Op { context, tag, ..Op::new(Action::Send, Step::Announce, to, data, scope) });
+        // In a scope the sender may be away when the receive matches.
+        let is_offered =
+            scope.is_some() || (context == Context::COLLECTIVE && self.swaps_by_reading(to, data.len));
+        let id = self.ops.insert(Op {
+            context,
+            tag,
+            is_offered,
+            ..Op::new(Action::Send, Step::Announce, to, data, scope)
+        });
         self.submit(id);
         Some(id)
     }
@@ -95,7 +108,7 @@ impl Engine {
             true => u32::try_from(data.len).is_ok(),
             false => offset.is_none() && data.len <= EAGER_LIMIT && peer.credits.cover(data.len),
         };
-        let (context, tag, in_scope) = (op.context, op.tag, op.scope.is_some());
+        let (context, tag, is_offered) = (op.context, op.tag, op.is_offered);
         if self.links.goes_in_bulk(to, data.len, id) {
             return self.announce_bulk(id, is_eager);
         }
@@ -111,9 +124,9 @@ impl Engine {
         } else {
             let (send, len, address) = (self.ops.token(id), data.len, data.start as u64);
             let by_ring = may_go_directly && matches!(self.links.route(to), Route::Shm(_));
-            // Only in a scope can the sender be away when the receive matches.
+
             let ready = match offset {
-                None if in_scope && by_ring => Control::ReadyToRead { context, tag, send, len, address },
+                None if is_offered && by_ring => Control::ReadyToRead { context, tag, send, len, address },
                 _ => Control::ReadyToSend { context, tag, send, len, offset },
             };
             if !try_send_control(&mut self.links, to, ready) {

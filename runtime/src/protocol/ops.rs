@@ -88,6 +88,8 @@ pub struct Op {
     /// Zero until a [`Token`] is made.
     pub serial: u32,
     pub any_tag: bool,
+    /// A send that its receiver may read out of this process.
+    pub is_offered: bool,
     /// The pieces and packets that a bulk transfer still awaits.
     pub events: u16,
     pub peer: u32,
@@ -117,6 +119,7 @@ impl Op {
             watched_at: 0,
             serial: 0,
             any_tag: false,
+            is_offered: false,
             events: 0,
             peer: peer as u32,
             scope,

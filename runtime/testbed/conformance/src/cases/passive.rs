@@ -85,6 +85,7 @@ fn sender_sleeps_outside_the_runtime(cx: &Context) -> Result<()> {
                 sleep_until("the receive finishes without its sender", || received.local().load(0) == count);
                 Ok(())
             })?;
+            world.recv::<u8>(1, 1, &mut [])?;
         } else if cx.me == 1 {
             let mut near = Private::new(world, memory, len)?;
             world.probe(0, 0)?;
