@@ -7,7 +7,7 @@ use support::*;
 #[test]
 fn by_default_all_topologies_run_from_rank_0() {
     let (outcome, run) = measured(job(PIPEBCAST, "--sizes 8,100k --iters 3"));
-    assert_eq!(run.own_columns, ["topology", "pipe_bytes", "root", "concurrent"]);
+    assert_eq!(run.own_columns, ["topology", "pipe_bytes", "root", "concurrent", "disturbed"]);
     let plans = run.rows.iter().map(|row| [&row.own["topology"], &row.own["pipe_bytes"]]);
     let (hypercube, linear) = (["hypercube", "8196"], ["linear", "8196"]);
     // Between two ranks the runtime sends a message whole.

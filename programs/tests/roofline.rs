@@ -32,7 +32,7 @@ fn best_rate(row: &Row, column: &str) -> f64 {
 fn a_host_gets_its_platform_its_roofs_and_its_kernels() {
     let (outcome, run) = measured(job(ROOFLINE, "--size 6k --reps 2"));
     let columns = "level cache flops flops_per_s model_bytes dram_read_bytes dram_write_bytes efficiency";
-    assert_eq!(run.own_columns.join(" "), columns);
+    assert_eq!(run.own_columns.join(" "), format!("{columns} disturbed"));
     assert!(run.rows.iter().all(|row| (row.rank, row.ranks) == (0, 2)));
 
     let (roofs, kernels) = split(&run.rows);

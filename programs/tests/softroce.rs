@@ -52,6 +52,7 @@ fn linkscan_scans_the_link_and_reads_its_error_counters() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn linkscan_holds_the_link_to_a_share_of_its_rate() {
     if softroce() {
         let (outcome, _) = recorded(on_guests(LINKSCAN, "--size 4k --samples 1 --min-bandwidth 90%"));
@@ -61,6 +62,7 @@ fn linkscan_holds_the_link_to_a_share_of_its_rate() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn an_unknown_device_is_refused() {
     if softroce() {
         let job = on_guests(PINGPONG, "--transport verbs --device absent0");

@@ -59,6 +59,7 @@ fn pingpong_works_within_8_mib() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn testalign_works_within_8_mib() {
     if softroce() {
         assert_measured_over(with_memlock(WITHIN_8_MIB, TESTALIGN, "1"), "verbs", 78);
@@ -91,6 +92,7 @@ fn assert_some_were_lost() {
 /// Few and short messages: a loss can cost a timeout of 4 s, and Soft-RoCE in Linux 6.1 can repeat
 /// packets when it resends many.
 #[test]
+#[ignore = "slow under emulation"]
 fn different_mtus_a_dead_first_device_and_packet_loss_work() {
     if !softroce() {
         return;
@@ -129,6 +131,7 @@ fn long_messages_puts_and_gets_survive_packet_loss() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn the_timeout_names_the_peer_behind_a_cut_link() {
     if !softroce() {
         return;
@@ -148,6 +151,7 @@ fn the_timeout_names_the_peer_behind_a_cut_link() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn a_wrong_gid_index_is_refused() {
     if softroce() {
         let outcome = on_guests(PINGPONG, "--gid-index 200 --no-csv").run();

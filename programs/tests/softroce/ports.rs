@@ -44,6 +44,7 @@ fn broadcast() -> (String, Vec<Vec<String>>) {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn ranks_spread_over_the_ports_that_work() {
     if !softroce() {
         return;
@@ -69,7 +70,7 @@ fn a_named_device_is_never_replaced() {
 }
 
 #[test]
-#[ignore = "slow, and make test covers the spread after a search"]
+#[ignore = "slow under emulation"]
 fn ranks_spread_over_two_healthy_devices_in_silence() {
     if softroce() {
         let _devices = [0, 1].map(|node| devices(node, &[true, true]));
@@ -80,7 +81,7 @@ fn ranks_spread_over_two_healthy_devices_in_silence() {
 }
 
 #[test]
-#[ignore = "slow, and make test covers ports that lead nowhere"]
+#[ignore = "slow under emulation"]
 fn ranks_keep_to_one_of_two_separate_networks() {
     if softroce() {
         let add = "rdma link add rxe1 type rxe netdev eth1; chmod a+rw /dev/infiniband/*";

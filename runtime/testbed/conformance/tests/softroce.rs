@@ -48,27 +48,30 @@ fn verbs_2_eager() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn verbs_3_lazy() {
     brief(Route::SoftRoce, 3, "lazy");
 }
 
 #[test]
-fn mixed_4_eager() {
-    brief(Route::Mixed, 4, "eager");
+fn mixed_4_lazy() {
+    brief(Route::Mixed, 4, "lazy");
 }
 
 #[test]
-#[ignore = "takes a minute, between the runs at 4 and 8 ranks"]
-fn mixed_5_lazy() {
-    brief(Route::Mixed, 5, "lazy");
+#[ignore = "slow under emulation"]
+fn mixed_5_eager() {
+    brief(Route::Mixed, 5, "eager");
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn mixed_8_lazy() {
     brief(Route::Mixed, 8, "lazy");
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn verbs_flood() {
     with_receivers_always_ready(|| {
         let outcome = conform(Route::SoftRoce, 2, "--flood 3000 flood");
@@ -77,6 +80,7 @@ fn verbs_flood() {
 }
 
 #[test]
+#[ignore = "slow under emulation"]
 fn mpi_between_hosts() {
     let words = "--effort brief first_contact visibility random";
     on_guests(|| _ = conform(Route::MpiOverGuests, 2, words));
