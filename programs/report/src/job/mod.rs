@@ -128,10 +128,10 @@ impl Verdict {
                     (Some(&Bound::Absolute(limit)), Some(value)) => match breach(quantity, value, limit) {
                         Some(text) => self.faults.push(text),
                         None => self.met.push(format!(
-                            "{} is {}, within {}",
+                            "{} is {}, and must be {}",
                             quantity.name,
                             quantity.show(value),
-                            quantity.show(limit)
+                            allowed(quantity, limit)
                         )),
                     },
                     (Some(_), _) => {
@@ -172,7 +172,7 @@ impl Verdict {
                 }
             };
             if values.iter().all(|&value| breach(quantity, value, limit).is_none()) {
-                self.met.push(format!("{name} of every host is within {}", quantity.show(limit)));
+                self.met.push(format!("{name} of every host is {}", allowed(quantity, limit)));
             }
             for host in self.hosts.values_mut() {
                 host.faults.extend(host.figures.get(name).and_then(|&value| breach(quantity, value, limit)));
@@ -213,6 +213,10 @@ impl Verdict {
     pub fn is_partial(&self) -> bool {
         !self.unjudged.is_empty()
     }
+}
+
+fn allowed(quantity: Quantity, limit: f64) -> String {
+    format!("at {} {}", if quantity.is_rate() { "least" } else { "most" }, quantity.show(limit))
 }
 
 fn breach(quantity: Quantity, value: f64, limit: f64) -> Option<String> {
