@@ -29,6 +29,7 @@ static double jacobi(long width) {
     int up = rank ? rank - 1 : MPI_PROC_NULL, down = rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL;
     double change = 1, spent = 0;
     for (long at = 0; at < width; at++) grid[at] = next[at] = rank == 0;
+    MPI_Barrier(WORLD);
     for (; change > 1e-4; iterations++) {
         change = 0;
         for (long row = 1; row <= rows; row++)
@@ -48,6 +49,7 @@ static double jacobi(long width) {
         MPI_Waitall(4, pending, no_statuses);
         spent += now_ns() - started;
     }
+    free(grid), free(next);
     return spent / iterations;
 }
 
@@ -130,7 +132,12 @@ static double repeat(void (*work)(void), long rounds) {
 
 /* Negative if there is no such application. */
 static double time_application(const char *name, long rounds, long words) {
-    if (!strcmp(name, "jacobi")) return jacobi(words);
+    if (!strcmp(name, "jacobi")) {
+        double spent = 0;
+        jacobi(words);
+        for (long round = 0; round < rounds; round++) spent += jacobi(words);
+        return spent / rounds;
+    }
     if (strcmp(name, "sample_sort") && strcmp(name, "breadth_first") && strcmp(name, "histogram")) return -1;
     long room = ranks * (words + BLOCK * DEGREE) * sizeof(uint64_t);
     sent = calloc(4 * ranks, sizeof *sent), sent_at = sent + ranks;

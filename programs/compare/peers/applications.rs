@@ -38,10 +38,17 @@ pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Opti
     };
     match name {
         "jacobi" => {
-            _ = jacobi::solve(jacobi::band(world, words - 2), words, |grid, change| {
-                let start = Instant::now();
-                jacobi::settle(world, grid, words, change).inspect(|_| samples.add(start.elapsed(), 1))
-            })?
+            for round in 0..=rounds {
+                world.barrier()?;
+                jacobi::solve(jacobi::band(world, words - 2), words, |grid, change| {
+                    let start = Instant::now();
+                    jacobi::settle(world, grid, words, change).inspect(|_| {
+                        if round > 0 {
+                            samples.add(start.elapsed(), 1)
+                        }
+                    })
+                })?;
+            }
         }
         "sample_sort" => {
             let (mut keys, mut run) = (Vec::from_iter(keys), Vec::new());
