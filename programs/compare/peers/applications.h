@@ -29,7 +29,6 @@ static double jacobi(long width) {
     int up = rank ? rank - 1 : MPI_PROC_NULL, down = rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL;
     double change = 1, spent = 0;
     for (long at = 0; at < width; at++) grid[at] = next[at] = rank == 0;
-    MPI_Barrier(WORLD);
     for (; change > 1e-4; iterations++) {
         change = 0;
         for (long row = 1; row <= rows; row++)
@@ -38,6 +37,8 @@ static double jacobi(long width) {
                 double moved = __builtin_fabs(next[at] - grid[at]);
                 change = moved > change ? moved : change;
             }
+        /* Or the wait for the slower rank's computing would count. */
+        MPI_Barrier(WORLD);
         double *old = grid, started = now_ns();
         MPI_Request pending[4];
         grid = next, next = old;

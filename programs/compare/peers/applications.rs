@@ -39,8 +39,9 @@ pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Opti
     match name {
         "jacobi" => {
             for round in 0..=rounds {
-                world.barrier()?;
                 jacobi::solve(jacobi::band(world, words - 2), words, |grid, change| {
+                    // Or the wait for the slower rank's computing would count.
+                    world.barrier()?;
                     let start = Instant::now();
                     jacobi::settle(world, grid, words, change).inspect(|_| {
                         if round > 0 {

@@ -67,7 +67,7 @@ impl<T: Pod> Outbox<T> {
     #[inline]
     pub fn push(&mut self, rank: usize, item: T) {
         let Some(bucket) = self.by_rank.get_mut(rank) else { return self.push_routed(rank, item) };
-        let is_last = bucket.len() + 1 == self.capacity;
+        let is_last = bucket.len() + 1 >= self.capacity;
         bucket.push(item);
         if is_last {
             self.is_full = true;
@@ -78,10 +78,10 @@ impl<T: Pod> Outbox<T> {
     #[inline(always)]
     fn draw(&mut self, items: &mut impl Iterator<Item = (usize, T)>) {
         while !self.is_full {
-            // Locals, which stay in registers while the buckets are written.
-            let (buckets, capacity) = (&mut self.by_rank[..], self.capacity);
+            // Only the last place of an allocation needs the general path, so a bucket may fill that far.
+            let buckets = &mut self.by_rank[..];
             let stop = items.try_for_each(|(rank, item)| match buckets.get_mut(rank) {
-                Some(bucket) if bucket.len() + 1 < capacity.min(bucket.capacity()) => {
+                Some(bucket) if bucket.len() + 1 < bucket.capacity() => {
                     bucket.push(item);
                     Ok(())
                 }

@@ -212,15 +212,17 @@ impl<'a> Executor<'a> {
     }
 
     #[inline(never)]
-    fn stream(&mut self, mut out: Flow, mut cut: Cut, mut from: Flow, merge: Merge) {
-        let both_ways = out.rest.len.min(from.rest.len);
-        if self.combiner.is_none() && self.runtime.engine().swaps_by_reading(out.peer, both_ways) {
-            cut.piece = out.rest.len;
-        }
+    fn stream(&mut self, mut out: Flow, cut: Cut, mut from: Flow, merge: Merge) {
         if out.rest.overlaps(from.rest) {
             while out.is_ready() && self.push(&mut out, cut) {}
             let aside = grown(&mut self.scratch.aside, out.rest.len);
             self.copy(std::mem::replace(&mut out.rest, aside), aside);
+        }
+        let both_ways = out.rest.len.min(from.rest.len);
+        if self.combiner.is_none() && self.runtime.engine().swaps_by_reading(out.peer, both_ways) {
+            let block = std::mem::replace(&mut out.rest, Span::EMPTY);
+            // SAFETY: the promise made to `run`; the step ends after the send.
+            out.op = Some(unsafe { self.runtime.engine().offer(out.peer, self.tag, block) });
         }
         let oversubscribed = self.runtime.engine().is_oversubscribed();
         let by_ring =

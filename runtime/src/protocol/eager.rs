@@ -83,16 +83,26 @@ impl Engine {
             return None;
         }
         // In a scope the sender may be away when the receive matches.
-        let is_offered =
-            scope.is_some() || (context == Context::COLLECTIVE && self.swaps_by_reading(to, data.len));
-        let id = self.ops.insert(Op {
+        let op = Op {
             context,
             tag,
-            is_offered,
+            is_offered: scope.is_some(),
             ..Op::new(Action::Send, Step::Announce, to, data, scope)
-        });
+        };
+        let id = self.ops.insert(op);
         self.submit(id);
         Some(id)
+    }
+
+    /// Sends a block of a collective for its receiver to read. See [`Self::swaps_by_reading`].
+    ///
+    /// # Safety
+    /// See the module.
+    pub unsafe fn offer(&mut self, to: usize, tag: u64, data: Span) -> OpId {
+        let op = Op::new(Action::Send, Step::Announce, to, data, None);
+        let id = self.ops.insert(Op { context: Context::COLLECTIVE, tag, is_offered: true, ..op });
+        self.submit(id);
+        id
     }
 
     /// Sends a message's first packet, if the link has room.
