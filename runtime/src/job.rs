@@ -83,7 +83,7 @@ pub fn abort(cause: impl Display) -> ! {
 pub struct AbortOnUnwind(pub &'static str);
 
 impl AbortOnUnwind {
-    #[inline]
+    #[inline(always)]
     pub fn around<R>(self, body: impl FnOnce() -> R) -> R {
         let result = body();
         std::mem::forget(self);

@@ -92,8 +92,14 @@ impl Engine {
             _ if !self.backlog.is_empty() => {}
             Some((source, _)) if !self.mailboxes.of(context).is_quiet(source) => {}
             Some((_, Route::Rdma)) => {
+                // A plain loop, which keeps the poll inlined and the event in registers.
                 let nic = self.links.nic();
-                event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| nic.poll());
+                for _ in 0..if oversubscribed { 1 } else { POLLS } {
+                    event = nic.poll();
+                    if event.is_some() {
+                        break;
+                    }
+                }
             }
             Some((_, Route::Mpi)) => {
                 event =
