@@ -101,11 +101,22 @@ fn buffers_cross_threads(cx: &Context) -> Result<()> {
     std::thread::scope(|threads| _ = threads.spawn(|| buffer[3] = 7));
     std::thread::scope(|threads| _ = threads.spawn(|| assert_eq!(format!("{buffer:?}"), "[0, 0, 0, 7]")));
     std::thread::scope(|threads| _ = threads.spawn(move || drop(buffer)));
-    let is_mapped =
-        || std::fs::read_to_string("/proc/self/maps").unwrap().contains(&format!("{:x}-", start as usize));
+    // Neighbouring mappings may have merged into one line.
+    let is_mapped = || {
+        let holds_start = |line: &str| {
+            let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
+            (ends.next().unwrap()..ends.next().unwrap()).contains(&(start as usize))
+        };
+        std::fs::read_to_string("/proc/self/maps")
+            .unwrap()
+            .lines()
+            .filter(|line| line.contains("memfd:spmd"))
+            .any(holds_start)
+    };
     assert!(is_mapped(), "another thread used the runtime");
-    let next = cx.world.buffer::<u64>(4)?;
-    assert!(next.as_ptr() == start || !is_mapped(), "the buffer was never freed");
+    // This frees it, and maps nothing that could take its place.
+    assert!(cx.world.buffer::<u8>(1 << 50).is_err());
+    assert!(!is_mapped(), "the buffer was never freed");
     Ok(())
 }
 
