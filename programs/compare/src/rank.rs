@@ -42,8 +42,7 @@ pub enum Duty {
 }
 
 pub fn perform(duty: Duty) -> Result<()> {
-    // Slurm's comes last: under mpirun it numbers the daemons.
-    let names = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"];
+    let names = spmd::LAUNCHER_VARIABLES.map(|(rank, _, _)| rank);
     let rank = names.iter().find_map(|name| env::var(name).ok()?.parse::<usize>().ok());
     let rank = rank.ok_or(format!("the launcher set none of {}", names.join(", ")))?;
     match duty {
