@@ -56,7 +56,7 @@ impl World {
         value: u64,
         queue: impl FnOnce(&mut Engine, usize, RemoteAddress) -> OpId,
     ) -> Result<DoneOr<OpId>> {
-        let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
+        let add = Atomic::add(value);
         let started =
             self.on_cpu_or(at, add, false, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
         Ok(started.inspect_err(|_| self.count_queued()))

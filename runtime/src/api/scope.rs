@@ -11,7 +11,7 @@ use crate::error::Located;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Atomic, AtomicKind, Awaited, Context, Element, Engine, OpId, ScopeId, Status, Tag};
+use crate::protocol::{Atomic, Awaited, Context, Element, Engine, OpId, ScopeId, Status, Tag};
 use crate::{Error, Number, Reduction, Remote, Result, World};
 
 /// The handles that `wait_any` looks at between two polls.
@@ -152,8 +152,8 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
-        let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
-        let queue = |engine: &mut Engine, to, remote| engine.atomic(to, remote, add, Some(self.id));
+        let queue =
+            |engine: &mut Engine, to, remote| engine.atomic(to, remote, Atomic::add(value), Some(self.id));
         match self.world.start_add(at, value, queue) {
             Ok(Ok(old)) => self.pending(Ok(None), (NOTHING.0, old as usize), |(_, old), _| old as u64),
             Ok(Err(id)) => {

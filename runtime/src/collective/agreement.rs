@@ -36,8 +36,9 @@ impl Collective<'_> {
         journal.record(call.words()) << 8 | (call.kind as u64) << 1 | 1
     }
 
+    /// Returns the tag of the call's messages.
     #[inline(always)]
-    pub(super) fn enter(&mut self, call: Call) -> u64 {
+    pub fn enter(&mut self, call: Call) -> u64 {
         self.runtime.flush_puts(None);
         let tag = self.record(call);
         let lead = if call.synchronises() { 0 } else { self.team.lead.get() + 1 };

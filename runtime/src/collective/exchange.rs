@@ -2,15 +2,10 @@
 
 use super::execute::Executor;
 use super::steps::{Merge, Steps};
-use super::{Call, CallKind, Collective};
+use super::{CallKind, Collective};
 use crate::memory::Span;
 
 impl Collective<'_> {
-    /// Returns the tag of its messages.
-    pub fn enter_exchange(&mut self, call: Call) -> u64 {
-        self.enter(call)
-    }
-
     /// Sends `told[index]` to the rank `index * stride` ahead, and hears from the one as far behind.
     pub fn swap_words(&mut self, tag: u64, stride: usize, told: &[u64], heard: &mut [u64]) {
         let group = self.team.group();

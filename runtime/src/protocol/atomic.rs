@@ -37,6 +37,11 @@ pub struct Atomic {
 }
 
 impl Atomic {
+    #[inline(always)]
+    pub fn add(value: u64) -> Self {
+        Self { kind: AtomicKind::Add, operands: [value, 0] }
+    }
+
     /// # Safety
     /// `word` points at a live, aligned `u64` that no reference uses.
     #[inline]
@@ -105,12 +110,7 @@ impl Engine {
     /// An add whose old value nobody wants. Where a CPU serves it, it shares a packet with others.
     pub fn add(&mut self, to: usize, remote: RemoteAddress, value: u64, scope: ScopeId) -> OpId {
         if self.links.nic_atomics() {
-            return self.atomic(
-                to,
-                remote,
-                Atomic { kind: AtomicKind::Add, operands: [value, 0] },
-                Some(scope),
-            );
+            return self.atomic(to, remote, Atomic::add(value), Some(scope));
         }
         let op = Op::new(Action::Atomic, Step::Waiting, to, Span::EMPTY, Some(scope));
         let id = self.ops.insert(Op { remote, tag: value, ..op });
@@ -143,7 +143,7 @@ impl Engine {
         for index in 0..count {
             // SAFETY: the add lies inside the payload.
             let [address, value] = unsafe { payload.start.cast::<Add>().add(index).read_unaligned() };
-            self.serve_atomic(address, Atomic { kind: AtomicKind::Add, operands: [value, 0] })?;
+            self.serve_atomic(address, Atomic::add(value))?;
         }
         self.control(source, Control::PutsDone { count });
         Some(())

@@ -82,16 +82,8 @@ impl Engine {
         if is_short && unsafe { self.try_send_packet(context, to, tag, data) } {
             return None;
         }
-        // In a scope the sender may be away when the receive matches.
-        let op = Op {
-            context,
-            tag,
-            is_offered: scope.is_some(),
-            ..Op::new(Action::Send, Step::Announce, to, data, scope)
-        };
-        let id = self.ops.insert(op);
-        self.submit(id);
-        Some(id)
+        // SAFETY: the caller's promise. In a scope the sender may be away when the receive matches.
+        Some(unsafe { self.submit_send(context, (to, tag), data, scope, scope.is_some()) })
     }
 
     /// Sends a block of a collective for its receiver to read. See [`Self::swaps_by_reading`].
@@ -99,8 +91,21 @@ impl Engine {
     /// # Safety
     /// See the module.
     pub unsafe fn offer(&mut self, to: usize, tag: u64, data: Span) -> OpId {
-        let op = Op::new(Action::Send, Step::Announce, to, data, None);
-        let id = self.ops.insert(Op { context: Context::COLLECTIVE, tag, is_offered: true, ..op });
+        // SAFETY: the caller's promise.
+        unsafe { self.submit_send(Context::COLLECTIVE, (to, tag), data, None, true) }
+    }
+
+    #[inline(always)]
+    unsafe fn submit_send(
+        &mut self,
+        context: Context,
+        (to, tag): (usize, u64),
+        data: Span,
+        scope: Option<ScopeId>,
+        is_offered: bool,
+    ) -> OpId {
+        let op = Op::new(Action::Send, Step::Announce, to, data, scope);
+        let id = self.ops.insert(Op { context, tag, is_offered, ..op });
         self.submit(id);
         id
     }
