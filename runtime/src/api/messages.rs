@@ -42,12 +42,15 @@ impl Ranks {
     ) -> Result<Status> {
         let (world, pattern) = (self.world(), self.pattern(from.into(), tag.into())?);
         let element = world.count_message().then_some(Element::of::<T>());
-        let status = world.enter(|runtime| {
-            // SAFETY: the receive finishes before the borrow ends.
-            let status = unsafe { runtime.receive(element, self.context(), pattern, Span::of_mut(into)) };
-            runtime.send_replies();
-            status
-        });
+        let status = world.enter(
+            #[inline(always)]
+            |runtime| {
+                // SAFETY: the receive finishes before the borrow ends.
+                let status = unsafe { runtime.receive(element, self.context(), pattern, Span::of_mut(into)) };
+                runtime.send_replies();
+                status
+            },
+        );
         status.map(|status| self.renumbered(status)).located()
     }
 

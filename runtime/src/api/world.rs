@@ -29,6 +29,16 @@ fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// An [`AbortOnUnwind`] that takes no instructions to set up.
+struct Inside;
+
+impl Drop for Inside {
+    #[cold]
+    fn drop(&mut self) {
+        drop(AbortOnUnwind("the runtime"));
+    }
+}
+
 /// This rank's handle on the job. It stays on the thread that [`run`](crate::run) gave it to.
 pub struct World {
     runtime: RefCell<Runtime>,
@@ -81,7 +91,10 @@ impl World {
     pub(super) fn enter<R>(&self, work: impl FnOnce(&mut Runtime) -> R) -> R {
         // The borrow fails only in a forked child, and in the one closure that runs in here.
         let mut runtime = self.runtime.try_borrow_mut().unwrap_or_else(|_| crate::job::refuse_call());
-        AbortOnUnwind("the runtime").around(|| work(&mut runtime))
+        let guard = Inside;
+        let result = work(&mut runtime);
+        std::mem::forget(guard);
+        result
     }
 
     #[inline(always)]
@@ -290,7 +303,10 @@ impl World {
                 Target::Mapped(memory) => memory.store_release(data),
                 Target::Network(_, _) if data.len == 0 => {}
                 Target::Network(rank, remote) => {
-                    return Ok(Some(self.enter(|runtime| runtime.engine().put(rank, remote, data, scope))));
+                    return Ok(Some(self.enter(
+                        #[inline(always)]
+                        |runtime| runtime.engine().put(rank, remote, data, scope),
+                    )));
                 }
             }
         }

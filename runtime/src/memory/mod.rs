@@ -64,7 +64,7 @@ impl Span {
     ///
     /// # Safety
     /// Both spans are still valid, and this one may be written.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn fill_from(self, source: Span) {
         // SAFETY: the length fits both, and the caller vouches for the rest.
         unsafe { copy(source.start, self.start, self.len.min(source.len)) }

@@ -160,7 +160,10 @@ impl Runtime {
                 None => self.engine.receive_at_once(context, pattern, into),
             }
         };
-        started.or_else(|id| self.complete(id))
+        Ok(match started {
+            Ok(status) => status,
+            Err(id) => self.complete(id)?,
+        })
     }
 
     /// A message of the program's. `element` is there, as for a receive, if types are checked.

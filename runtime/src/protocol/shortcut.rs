@@ -65,6 +65,12 @@ impl Engine {
         self.liveness.oversubscribed
     }
 
+    /// How often to look before a receive is posted. On a shared core, looking keeps the sender waiting.
+    #[inline(always)]
+    fn patience(&self, most: usize) -> usize {
+        if self.liveness.oversubscribed { 1 } else { most }
+    }
+
     /// Watches briefly for a short message. If none comes, the receive is posted, and is the error.
     ///
     /// # Safety
@@ -76,11 +82,10 @@ impl Engine {
         pattern: Pattern,
         into: Span,
     ) -> Result<Status, OpId> {
-        let oversubscribed = self.liveness.oversubscribed;
         let mut event = None;
         match pattern.source.map(|source| (source, self.links.route(source))) {
             Some((source, Route::Shm(_))) => {
-                let peeks = if oversubscribed { 1 } else { PEEKS };
+                let peeks = self.patience(PEEKS);
                 // SAFETY: the caller's promise.
                 let take = |payload| unsafe { into.fill_from(payload) };
                 if let Watched::Taken(tag, bytes) =
@@ -91,22 +96,34 @@ impl Engine {
             }
             _ if !self.backlog.is_empty() => {}
             Some((source, _)) if !self.mailboxes.of(context).is_quiet(source) => {}
-            Some((_, Route::Rdma)) => {
-                // A plain loop, which keeps the poll inlined and the event in registers.
+            Some((source, Route::Rdma)) => {
+                // The poll stays inlined, and the packet in registers.
                 let nic = self.links.nic();
-                for _ in 0..if oversubscribed { 1 } else { POLLS } {
-                    event = nic.poll();
-                    if event.is_some() {
-                        break;
+                for left in (0..POLLS).rev() {
+                    match nic.poll() {
+                        None if left > 0 && !self.liveness.oversubscribed => continue,
+                        Some(Event::Packet(packet @ Packet { header, payload, .. })) => {
+                            if packet.source == source
+                                && let Some(tag) = fitting(header, payload, context, pattern.tag, into.len)
+                            {
+                                // SAFETY: the caller's promise; the payload is released only afterwards.
+                                unsafe { into.fill_from(payload) };
+                                nic.release(source);
+                                self.note_taken(source, payload.len);
+                                return Ok(Status { source, tag: tag as Tag, bytes: payload.len });
+                            }
+                            event = Some(Event::Packet(packet));
+                        }
+                        other => event = other,
                     }
+                    break;
                 }
             }
             Some((_, Route::Mpi)) => {
-                event =
-                    (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| self.links.poll_for_mpi_route());
+                event = (0..self.patience(POLLS)).find_map(|_| self.links.poll_for_mpi_route());
             }
             None if !self.mailboxes.of(context).has_no_messages() => {}
-            _ => event = (0..if oversubscribed { 1 } else { POLLS }).find_map(|_| self.links.poll()),
+            _ => event = (0..self.patience(POLLS)).find_map(|_| self.links.poll()),
         }
         if let Some(Event::Packet(packet @ Packet { source, header, payload })) = event
             && pattern

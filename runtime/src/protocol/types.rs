@@ -15,7 +15,7 @@ type Name = [u64; 4];
 /// The element type of a call.
 #[derive(Clone, Copy)]
 pub struct Element {
-    name: &'static str,
+    name: fn() -> &'static str,
     call: &'static Location<'static>,
 }
 
@@ -23,11 +23,11 @@ impl Element {
     #[inline(always)]
     #[track_caller]
     pub fn of<T>() -> Self {
-        Self { name: std::any::type_name::<T>(), call: Location::caller() }
+        Self { name: std::any::type_name::<T>, call: Location::caller() }
     }
 
     pub fn announcement(self, context: Context, tag: Tag) -> Control {
-        let [first, second, third, fourth] = shortened(self.name);
+        let [first, second, third, fourth] = shortened((self.name)());
         Control::Typed { message: (context, tag), first, second, third, fourth }
     }
 }
@@ -93,7 +93,7 @@ impl Engine {
     /// Ends the job if the receive has matched a message of another type. Bytes match any.
     #[cold]
     pub(super) fn check_type(&mut self, id: OpId) -> Option<()> {
-        let Element { name, call } = self.take_type(id)?;
+        let (name, call) = self.take_type(id).map(|element| ((element.name)(), element.call))?;
         let (op, types) = (&self.ops[id], self.types.as_mut()?);
         let key @ (source, _, tag) = (op.peer as usize, op.context, op.tag as Tag);
         let sent = types.sent.get_mut(&key)?.pop_front()?;

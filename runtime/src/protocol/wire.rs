@@ -54,7 +54,10 @@ impl Eager {
     pub fn whole(header: Header, payload: Span, context: Context) -> Option<u64> {
         let is_team = context.0 >= Context::FIRST_TEAM.0;
         let tag = if is_team { (header.word as Tag).into() } else { header.word };
-        (header == Self { context, tag, len: payload.len as u32 }.header()).then_some(tag)
+        // Two words take fewer instructions to compare than four fields.
+        let words = bytemuck::cast::<Header, [u64; 2]>;
+        let [found, expected] = [header, Self { context, tag, len: payload.len as u32 }.header()].map(words);
+        (found[0] == expected[0] && found[1] == expected[1]).then_some(tag)
     }
 }
 

@@ -187,7 +187,7 @@ impl Links {
                 (event, _) => return Some(event),
             };
             nic.greet(&packet);
-            mpi.release(&packet);
+            mpi.release(packet.source);
         }
     }
 
@@ -195,8 +195,8 @@ impl Links {
     pub fn release(&mut self, packet: &Packet) {
         match self.routes[packet.source] {
             Route::Shm(neighbour) => self.shm.release(neighbour as usize, packet.payload),
-            Route::Rdma => self.nic().release(packet),
-            Route::Mpi => self.mpi().release(packet),
+            Route::Rdma => self.nic().release(packet.source),
+            Route::Mpi => self.mpi().release(packet.source),
         }
     }
 

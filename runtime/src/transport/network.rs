@@ -41,7 +41,7 @@ pub trait Network {
     unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool;
     /// A packet must be released before the next poll.
     fn poll(&mut self) -> Option<Event>;
-    fn release(&mut self, packet: &Packet);
+    fn release(&mut self, source: usize);
 
     /// Posts the first part of a transfer and tells how many bytes that is. If it is all of
     /// `local`, the completion will carry `token`.

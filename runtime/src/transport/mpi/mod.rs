@@ -209,11 +209,11 @@ impl MpiLink {
     }
 
     #[inline]
-    pub fn release(&mut self, packet: &Packet) {
-        let owed = &mut self.peers[packet.source].owed;
+    pub fn release(&mut self, source: usize) {
+        let owed = &mut self.peers[source].owed;
         *owed = (*owed + 1) % (WINDOW / 2);
         if *owed == 0 {
-            self.post_send(packet.source, 0);
+            self.post_send(source, 0);
         }
     }
 

@@ -11,7 +11,7 @@ use super::signalled::Outcome;
 use super::slots::SLOT;
 use crate::job;
 use crate::memory::Span;
-use crate::transport::{Event, Packet};
+use crate::transport::{Event, Header, Packet};
 
 /// Marks the id of a receive, whose other bits are its slot. A send's id is its peer.
 const RECEIVE: u64 = 1 << 63;
@@ -77,8 +77,7 @@ impl Verbs {
                 }
             }
             self.polled.next += 1;
-            let (packet, is_marked) = self.arrived(id as u16, len as usize);
-            if !(is_marked && self.consumes(packet)) {
+            if let Some(packet) = self.arrived(id as u16, len as usize) {
                 return Some(Event::Packet(packet));
             }
         }
@@ -95,27 +94,36 @@ impl Verbs {
     }
 
     #[cold]
-    fn consumes(&mut self, packet: Packet) -> bool {
-        self.on_marked(&packet).then(|| self.release(&packet)).is_some()
+    fn consumes(&mut self, source: usize, header: Header) -> bool {
+        self.on_marked(source, header).then(|| self.release(source)).is_some()
     }
 
+    /// `None` if the packet is about credits alone.
     #[inline(always)]
-    fn arrived(&mut self, slot: u16, len: usize) -> (Packet, bool) {
+    fn arrived(&mut self, slot: u16, len: usize) -> Option<Packet> {
         self.polled.held = slot;
         let start = self.slots.slot(slot).start;
         // SAFETY: every packet starts with a prefix, and the NIC is done with the slot.
-        let prefix = unsafe { start.cast::<Prefix>().read() };
+        let read = || unsafe { start.cast::<Prefix>().read() };
+        let prefix = read();
         let (source, len) = (prefix.source(), len.wrapping_sub(PREFIX));
         let connection = self.connections.get_mut(source).and_then(Option::as_mut);
         let is_next =
             |connection: &&mut Box<Connection>| connection.packets_received.wrapping_add(1) == prefix.number;
         let Some(connection) = connection.filter(is_next).filter(|_| len <= SLOT - PREFIX) else {
-            self.faulty(format_args!("repeated or lost a packet from rank {source} on a reliable connection"))
+            self.out_of_order(source)
         };
         connection.credits.in_hand += prefix.credits();
         connection.packets_received = prefix.number;
-        let payload = Span { start: start.wrapping_add(PREFIX), len };
-        (Packet { source, header: prefix.header, payload }, prefix.is_marked())
+        if prefix.is_marked() && self.consumes(source, read().header) {
+            return None;
+        }
+        // Read again, or the header would be saved across that rare call.
+        Some(Packet {
+            source,
+            header: read().header,
+            payload: Span { start: start.wrapping_add(PREFIX), len },
+        })
     }
 
     /// Retires one request. The completion stays until the request that asked for it is reached.
@@ -146,13 +154,18 @@ impl Verbs {
     }
 
     #[inline(always)]
-    pub(super) fn release(&mut self, packet: &Packet) {
+    pub(super) fn release(&mut self, source: usize) {
         self.post_receive(self.polled.held);
-        let credits = &mut self.connection(packet.source).credits;
+        let credits = &mut self.connection(source).credits;
         credits.owed += 1;
         if credits.owed >= credits.due {
-            self.return_credits(packet.source);
+            self.return_credits(source);
         }
+    }
+
+    #[cold]
+    fn out_of_order(&self, source: usize) -> ! {
+        self.faulty(format_args!("repeated or lost a packet from rank {source} on a reliable connection"))
     }
 
     /// Going on would corrupt memory.

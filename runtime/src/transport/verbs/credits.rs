@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::Verbs;
 use crate::memory::Span;
-use crate::transport::{Header, Packet, RemoteAddress};
+use crate::transport::{Header, RemoteAddress};
 
 /// With one more than it uses, a ping-pong returns all credits on its replies.
 const SMALLEST_WINDOW: u32 = 2;
@@ -108,13 +108,12 @@ impl Verbs {
 
     /// Acts on a packet that is marked as being about credits. Tells whether that is all it is.
     #[cold]
-    pub(super) fn on_marked(&mut self, packet: &Packet) -> bool {
-        let peer = packet.source;
+    pub(super) fn on_marked(&mut self, peer: usize, header: Header) -> bool {
         let credits = &mut self.connections[peer].as_mut().expect("it has sent").credits;
-        match packet.header.kind {
+        match header.kind {
             RECALL => self.surrender(peer),
-            SURRENDER if packet.header.id <= credits.window - self.pool.floor => {
-                self.pool.take_back(peer, credits, packet.header.id)
+            SURRENDER if header.id <= credits.window - self.pool.floor => {
+                self.pool.take_back(peer, credits, header.id)
             }
             _ => {
                 let before = credits.window;

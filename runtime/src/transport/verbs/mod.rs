@@ -133,7 +133,7 @@ impl Network for Verbs {
         fn greet(self: &mut Self, greeting: &Packet);
         unsafe fn try_send(self: &mut Self, to: usize, header: Header, payload: Span) -> bool;
         fn poll(self: &mut Self) -> Option<Event>;
-        fn release(self: &mut Self, packet: &Packet);
+        fn release(self: &mut Self, source: usize);
         unsafe fn try_rdma(self: &mut Self, peer: usize, kind: Rdma, local: Span, mr: Option<&MemoryRegion>, remote: RemoteAddress, token: u32) -> Option<usize>;
         unsafe fn try_inline_put(self: &mut Self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool;
         fn start_chain(self: &mut Self, peer: usize);
