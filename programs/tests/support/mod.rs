@@ -126,7 +126,8 @@ pub fn unrecorded(job: Job) -> Outcome {
 /// Runs a job that must stop with `code`, say `message` once, and leave nothing.
 #[track_caller]
 pub fn assert_refused(job: Job, code: i32, message: &str) {
-    let outcome = unrecorded(job);
+    // The ranks end by themselves, yet Open MPI would sleep a second before each signal to them.
+    let outcome = unrecorded(job.under(["env", "OMPI_MCA_odls_base_sigkill_timeout=0"]));
     assert_stopped(&outcome, code, message);
     assert_eq!(outcome.stdout, "");
 }
