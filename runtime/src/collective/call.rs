@@ -17,7 +17,9 @@ macro_rules! kinds {
         impl CallKind {
             #[inline]
             pub fn name(self) -> &'static str {
-                [$($name,)*][self as usize]
+                match self {
+                    $(Self::$kind => $name,)*
+                }
             }
         }
     };
