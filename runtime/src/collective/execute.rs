@@ -9,7 +9,7 @@ use super::steps::{Merge, Steps, whole_elements};
 use crate::job;
 use crate::memory::Span;
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, Pattern, Watched};
+use crate::protocol::{Awaited, Context, OpId, Pattern, Status, Watched};
 use crate::transport::Route;
 
 /// A step looks into its ring so often between two tries to send.
@@ -64,6 +64,12 @@ struct Cut {
     piece: usize,
     /// The most that one packet holds.
     packet: usize,
+}
+
+/// The length of one of the runtime's own messages, which always fit.
+#[inline(always)]
+pub fn length_of(outcome: crate::error::Result<Status>) -> usize {
+    outcome.unwrap_or_else(|error| job::abort(error)).bytes
 }
 
 fn grown(memory: &mut Vec<u8>, len: usize) -> Span {
@@ -169,9 +175,8 @@ impl<'a> Executor<'a> {
         unsafe { self.runtime.engine().send(Context::COLLECTIVE, to, self.tag, data, None) }
     }
 
-    /// The length of one of the runtime's own messages, which always fit.
     fn complete(&mut self, op: OpId) -> usize {
-        self.runtime.complete(op).unwrap_or_else(|error| job::abort(error)).bytes
+        length_of(self.runtime.complete(op))
     }
 
     /// Moves a piece in at least one direction by the general path, during which all peers are served.
@@ -181,8 +186,13 @@ impl<'a> Executor<'a> {
         let landing = combining.map_or(from.rest, |Combiner { element, .. }| {
             grown(&mut self.scratch.landing, from.rest.len.min(NETWORK_SEGMENT.max(element)))
         });
+        let pattern = Pattern::exact(from.peer, self.tag);
+        if from.is_ready() && out.is_done() {
+            // SAFETY: the promise made to `run`.
+            let received = unsafe { self.runtime.receive(None, Context::COLLECTIVE, pattern, landing) };
+            return self.landed(from, landing.part(0, length_of(received)), merge);
+        }
         if from.is_ready() {
-            let pattern = Pattern::exact(from.peer, self.tag);
             // SAFETY: the promise made to `run`; the step ends after the receive.
             from.op =
                 Some(unsafe { self.runtime.engine().receive(Context::COLLECTIVE, pattern, landing, None) });
@@ -204,11 +214,16 @@ impl<'a> Executor<'a> {
         }
         if let Some(receive) = from.op.take_if(|&mut op| self.runtime.ops().is_finished(op)) {
             let len = self.complete(receive);
-            if combining.is_some() {
-                self.merge(landing.part(0, len), from.rest, merge);
-            }
-            self.arrived(from, len);
+            self.landed(from, landing.part(0, len), merge);
         }
+    }
+
+    #[inline(always)]
+    fn landed(&mut self, from: &mut Flow, piece: Span, merge: Merge) {
+        if piece.start != from.rest.start {
+            self.merge(piece, from.rest, merge);
+        }
+        self.arrived(from, piece.len);
     }
 
     #[inline(never)]

@@ -120,7 +120,12 @@ impl Engine {
                 }
             }
             Some((_, Route::Mpi)) => {
-                event = (0..self.patience(POLLS)).find_map(|_| self.links.poll_for_mpi_route());
+                for _ in 0..self.patience(POLLS) {
+                    event = self.links.poll_for_mpi_route();
+                    if event.is_some() {
+                        break;
+                    }
+                }
             }
             None if !self.mailboxes.of(context).has_no_messages() => {}
             _ => event = (0..self.patience(POLLS)).find_map(|_| self.links.poll()),
