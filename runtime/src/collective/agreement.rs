@@ -3,11 +3,14 @@
 //! No rank waits to hear what the others call. The tag of the data stands for every call so far,
 //! so ranks that differ can't receive each other's, and the journal names the difference.
 
-use super::execute::{Combiner, Executor};
+use std::iter::successors;
+
+use super::execute::{Combiner, Executor, length_of};
 use super::steps::{Group, Merge, Steps};
 use super::{Call, CallKind, Collective};
+
 use crate::memory::Span;
-use crate::protocol::Journal;
+use crate::protocol::{CallWords, Context, Journal, Pattern};
 
 const OVERSUBSCRIBED_RADIX: usize = 8;
 /// No rank runs further ahead of another, so both still remember the call in which they differ.
@@ -15,15 +18,21 @@ const LONGEST_LEAD: usize = Journal::LEN / 2;
 
 /// Dissemination: each round tells the ranks so far ahead, and hears from those as far behind.
 #[inline(always)]
-pub fn barrier(steps: &mut impl Steps, group: Group, message: Span) {
+fn rounds(group: Group) -> impl Iterator<Item = impl Iterator<Item = (usize, usize)> + Clone> {
     let radix = if group.shape.oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 };
-    let mut step = 1;
-    while step < group.size() {
-        let distances = (1..radix).map(|multiple| multiple * step).take_while(|&far| far < group.size());
-        distances.clone().for_each(|distance| steps.post(group.members[group.ahead(distance)], message));
-        distances
-            .for_each(|distance| steps.receive(group.members[group.behind(distance)], message, Merge::After));
-        step *= radix;
+    let steps =
+        successors(Some(1), move |step| Some(step * radix)).take_while(move |&step| step < group.size());
+    steps.map(move |step| {
+        let distances = (1..radix).map(move |multiple| multiple * step);
+        let peers = move |far| (group.members[group.ahead(far)], group.members[group.behind(far)]);
+        distances.take_while(move |&far| far < group.size()).map(peers)
+    })
+}
+
+pub fn barrier(steps: &mut impl Steps, group: Group, message: Span) {
+    for round in rounds(group) {
+        round.clone().for_each(|(to, _)| steps.post(to, message));
+        round.for_each(|(_, from)| steps.receive(from, message, Merge::After));
     }
 }
 
@@ -44,7 +53,7 @@ impl Collective<'_> {
         let lead = if call.synchronises() { 0 } else { self.team.lead.get() + 1 };
         self.team.lead.set(lead % LONGEST_LEAD);
         if lead == LONGEST_LEAD {
-            self.meet(call, tag ^ 1 << 7);
+            self.meet(call.words(), tag ^ 1 << 7);
         }
         tag
     }
@@ -72,36 +81,43 @@ impl Collective<'_> {
         // A rank that is still in a collective finds the mismatch while this one waits.
         let tag = self.enter(end);
         self.runtime.finish_publishing();
-        self.meet(end, tag);
+        self.meet(end.words(), tag);
     }
 
+    #[inline(always)]
     pub fn barrier(&mut self, call: Call) {
         self.runtime.complete_puts();
         let tag = self.enter(call);
-        self.meet(call, tag);
+        self.meet(call.words(), tag);
         self.runtime.engine().unmap_freed();
     }
 
     /// Safety of memory rests on barriers, so they compare the whole call, and not just its digest.
-    pub(super) fn meet(&mut self, call: Call, tag: u64) {
-        let (team, [first, second, third]) = (self.team, call.words());
-        let (number, me) = (team.journal().calls(), team.member(team.rank()));
-        let ours = [first, second, third, number, me as u64];
-        let compare = |message: Span, _, _| {
-            let mut theirs = [0u64; 5];
-            // SAFETY: the executor passes a valid span.
-            unsafe { Span::of_mut(&mut theirs).fill_from(message) };
-            let [first, second, third, _, peer] = theirs;
-            if theirs[..4] != ours[..4] {
-                team.journal().mismatch(number, (me, call.words()), (peer as usize, [first, second, third]));
+    /// The messages are plain ones: an executor would add half to the time.
+    fn meet(&mut self, call: CallWords, tag: u64) {
+        let (Self { runtime, team, scratch }, context) = (self, Context::COLLECTIVE);
+        let (ours, mut theirs) = ([call[0], call[1], call[2], team.journal().calls()], [0u64; 4]);
+        for round in rounds(team.group()) {
+            for (to, _) in round.clone() {
+                // SAFETY: the send finishes below, before `ours` goes.
+                scratch
+                    .posted
+                    .extend(unsafe { runtime.engine().send(context, to, tag, Span::of(&ours), None) });
             }
-        };
-        let combiner = Combiner { element: size_of_val(&ours), combine: &compare };
-        // SAFETY: `ours` outlives the call, and this combiner writes nothing.
-        unsafe {
-            Executor::run(self.runtime, self.scratch, tag, Some(combiner), |steps| {
-                barrier(steps, team.group(), Span::of(&ours))
-            })
+            for (_, from) in round {
+                // SAFETY: `theirs` is borrowed for the call.
+                length_of(unsafe {
+                    runtime.receive(None, context, Pattern::exact(from, tag), Span::of_mut(&mut theirs))
+                });
+                if theirs != ours {
+                    let ([theirs @ .., _], me) = (theirs, team.member(team.rank()));
+                    team.journal().mismatch(ours[3], (me, call), (from, theirs));
+                }
+            }
         }
+        while let Some(send) = scratch.posted.pop() {
+            length_of(runtime.complete(send));
+        }
+        runtime.send_replies();
     }
 }
