@@ -148,6 +148,10 @@ impl Shm {
                 }
                 ring.header(cell).write(header);
             }
+            #[cfg(target_arch = "x86_64")]
+            if Ring::cells_for(payload.len) == 1 {
+                ring.prefetch_after(cell);
+            }
         })
     }
 
