@@ -8,7 +8,6 @@ use std::iter::successors;
 use super::execute::{Combiner, Executor, length_of};
 use super::steps::{Group, Merge, Steps};
 use super::{Call, CallKind, Collective};
-
 use crate::memory::Span;
 use crate::protocol::{CallWords, Context, Journal, Pattern};
 
@@ -100,9 +99,8 @@ impl Collective<'_> {
         for round in rounds(team.group()) {
             for (to, _) in round.clone() {
                 // SAFETY: the send finishes below, before `ours` goes.
-                scratch
-                    .posted
-                    .extend(unsafe { runtime.engine().send(context, to, tag, Span::of(&ours), None) });
+                let send = unsafe { runtime.engine().send(context, to, tag, Span::of(&ours), None) };
+                scratch.posted.extend(send);
             }
             for (_, from) in round {
                 // SAFETY: `theirs` is borrowed for the call.
