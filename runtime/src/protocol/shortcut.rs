@@ -119,14 +119,7 @@ impl Engine {
                     break;
                 }
             }
-            Some((_, Route::Mpi)) => {
-                for _ in 0..self.patience(POLLS) {
-                    event = self.links.poll_for_mpi_route();
-                    if event.is_some() {
-                        break;
-                    }
-                }
-            }
+            Some((_, Route::Mpi)) => event = self.poll_mpi_briefly(),
             None if !self.mailboxes.of(context).has_no_messages() => {}
             _ => event = (0..self.patience(POLLS)).find_map(|_| self.links.poll()),
         }
@@ -144,6 +137,17 @@ impl Engine {
         }
         // SAFETY: the caller's promise.
         Err(unsafe { self.post_then_dispatch(context, pattern, into, event) })
+    }
+
+    /// Inlined, this loop would take registers from the other routes.
+    #[inline(never)]
+    fn poll_mpi_briefly(&mut self) -> Option<Event> {
+        for _ in 0..self.patience(POLLS) {
+            if let Some(event) = self.links.poll_for_mpi_route() {
+                return Some(event);
+            }
+        }
+        None
     }
 
     /// In this order, so that the start of a long message is not first set aside.
