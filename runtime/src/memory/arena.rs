@@ -8,10 +8,9 @@ use std::fs::File;
 
 use rustc_hash::FxHashMap;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
-use rustix::mm::MapFlags;
 use rustix::process::Resource;
 
-use super::mapping::Mapping;
+use super::mapping::{Mapping, Pages};
 use super::window::{FreeLog, LARGEST_FILE, Window};
 use super::{ByteCount, Span, explain_descriptor, page_size, resource_limit};
 
@@ -65,15 +64,15 @@ impl Arena {
 
     /// Zeroed whole pages, taken from the system now.
     pub fn allocate(&mut self, len: usize) -> Result<Span, String> {
-        self.map(len, MapFlags::POPULATE)
+        self.map(len, Pages::Now)
     }
 
     /// Zeroed whole pages that cost nothing until they are touched.
     pub fn allocate_untouched(&mut self, len: usize) -> Result<Span, String> {
-        self.map(len, MapFlags::empty())
+        self.map(len, Pages::OnFirstTouch)
     }
 
-    fn map(&mut self, len: usize, flags: MapFlags) -> Result<Span, String> {
+    fn map(&mut self, len: usize, pages: Pages) -> Result<Span, String> {
         let len = len.max(1).next_multiple_of(page_size());
         let room = len.next_power_of_two() as u64;
         let reused = self.vacant.get(&room).and_then(|offsets| offsets.last().copied());
@@ -82,7 +81,7 @@ impl Arena {
             lengthen(&self.file, offset + len as u64)?;
             self.file_len = offset + len as u64;
         }
-        let mapping = Mapping::new(&self.file, offset, len, flags)?;
+        let mapping = Mapping::new(&self.file, offset, len, pages)?;
         self.occupy(offset, room);
         let (span, window) = (mapping.span(), Window::around_block(offset, len));
         *self.blocks_in.entry(window).or_default() += 1;
@@ -108,6 +107,8 @@ impl Arena {
             return;
         };
         let len = mapping.span().len as u64;
+        // First, because MPI sees the mapping go but would not see its pages being replaced.
+        drop(mapping);
         if fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len).is_ok()
         {
             self.vacant.entry(len.next_power_of_two()).or_default().push(offset);

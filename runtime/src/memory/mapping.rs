@@ -1,12 +1,14 @@
 //! A range of a shared file in this process's address space, and why there can't be one.
+//!
+//! Every change to the address space goes through libc. MPI libraries patch its functions to learn
+//! that memory has gone, and after a raw system call their NIC would go on using the old pages.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rustix::io::Errno;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::Resource;
 
 use super::{ByteCount, Span, resource_limit};
@@ -20,23 +22,36 @@ static MOST_MAPPINGS: LazyLock<usize> = LazyLock::new(|| {
     setting.and_then(|text| text.trim().parse().ok()).unwrap_or(usize::MAX)
 });
 
+/// When a mapping gets its pages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pages {
+    Now,
+    OnFirstTouch,
+}
+
 /// A forked child does not inherit it.
 pub struct Mapping(Span);
 
 impl Mapping {
-    pub fn new(file: &File, offset: u64, len: usize, flags: MapFlags) -> Result<Self, String> {
+    pub fn new(file: &File, offset: u64, len: usize, pages: Pages) -> Result<Self, String> {
         let refuse = |cause| format!("cannot map {} of shared memory: {cause}", ByteCount(len as u64));
         if MAPPINGS.load(Ordering::Relaxed) + SPARE_MAPPINGS > *MOST_MAPPINGS {
             return Err(refuse(too_many_mappings()));
         }
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | flags);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_SHARED | if pages == Pages::Now { libc::MAP_POPULATE } else { 0 };
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
-        let start = unsafe { mmap(std::ptr::null_mut(), len, access, flags, file, offset) };
-        let start = start.map_err(|cause| refuse(explain(cause)))?;
+        let start =
+            unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, file.as_raw_fd(), offset as i64) };
+        if start == libc::MAP_FAILED {
+            return Err(refuse(explain(io::Error::last_os_error())));
+        }
         MAPPINGS.fetch_add(1, Ordering::Relaxed);
         let mapping = Self(Span { start: start.cast(), len });
         // SAFETY: the range is this mapping's own, and the advice changes nothing in this process.
-        unsafe { madvise(start, len, Advice::LinuxDontFork) }.map_err(|cause| refuse(explain(cause)))?;
+        if unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) } != 0 {
+            return Err(refuse(explain(io::Error::last_os_error())));
+        }
         Ok(mapping)
     }
 
@@ -49,7 +64,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping's own, and its users are gone.
-        if unsafe { munmap(self.0.start.cast(), self.0.len) }.is_ok() {
+        if unsafe { libc::munmap(self.0.start.cast(), self.0.len) } == 0 {
             MAPPINGS.fetch_sub(1, Ordering::Relaxed);
         }
     }
@@ -64,11 +79,11 @@ fn too_many_mappings() -> String {
 }
 
 /// The kernel gives one error for two limits.
-fn explain(cause: Errno) -> String {
+fn explain(cause: io::Error) -> String {
     let in_use = || File::open("/proc/self/maps").map_or(0, |maps| BufReader::new(maps).split(b'\n').count());
-    match (cause, resource_limit(Resource::As)) {
-        (Errno::NOMEM, _) if in_use() >= *MOST_MAPPINGS => too_many_mappings(),
-        (Errno::NOMEM, limit) if limit != u64::MAX => {
+    match (cause.raw_os_error(), resource_limit(Resource::As)) {
+        (Some(libc::ENOMEM), _) if in_use() >= *MOST_MAPPINGS => too_many_mappings(),
+        (Some(libc::ENOMEM), limit) if limit != u64::MAX => {
             format!("the address space is limited to {}. Raise `ulimit -v`.", ByteCount(limit))
         }
         _ => format!("{cause}."),

@@ -4,10 +4,9 @@ use std::collections::hash_map::Entry;
 use std::fs::File;
 
 use rustc_hash::FxHashMap;
-use rustix::mm::MapFlags;
 
 use super::Span;
-use super::mapping::Mapping;
+use super::mapping::{Mapping, Pages};
 use super::window::{FreeLog, Window};
 
 struct View {
@@ -62,7 +61,7 @@ impl PeerArena {
         let view = match self.views.entry(window) {
             Entry::Occupied(view) => view.into_mut(),
             Entry::Vacant(vacancy) => {
-                let mapping = Mapping::new(&self.file, window.offset(), window.len(), MapFlags::empty())?;
+                let mapping = Mapping::new(&self.file, window.offset(), window.len(), Pages::OnFirstTouch)?;
                 vacancy.insert(View { mapping, attached: 0 })
             }
         };

@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use rustix::mm::MapFlags;
-
-use super::mapping::Mapping;
+use super::mapping::{Mapping, Pages};
 use super::page_size;
 
 /// Smaller blocks share a window, since a process may have only so many mappings.
@@ -67,7 +65,7 @@ pub struct FreeLog(Mapping);
 
 impl FreeLog {
     pub fn map(file: &File) -> Result<Self, String> {
-        Mapping::new(file, 0, page_size(), MapFlags::empty()).map(Self)
+        Mapping::new(file, 0, page_size(), Pages::OnFirstTouch).map(Self)
     }
 
     #[inline]
