@@ -92,7 +92,7 @@ impl Running {
                 Step::Post(to, data) => self.posted.extend(send((to, data))),
                 Step::Settle => self.awaited.append(&mut self.posted),
                 Step::Merge(from, into, Merge::Replace) => into.fill_from(from),
-                Step::Merge(from, into, merge) => (self.combine)(from, into, merge),
+                Step::Merge(from, into, _) => (self.combine)(from, into),
             }
         }
     }
@@ -131,7 +131,7 @@ impl Collective<'_> {
         let mut schedule = Schedule::default();
         let message = schedule.scratch(1);
         agreement::barrier(&mut schedule, self.team.group(), message);
-        self.start(Call::new(CallKind::ScopeBarrier, 0, 0), schedule, |_, _, _| (), scope)
+        self.start(Call::new(CallKind::ScopeBarrier, 0, 0), schedule, |_, _| (), scope)
     }
 
     /// # Safety

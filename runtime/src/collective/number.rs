@@ -7,7 +7,7 @@ use crate::memory::Span;
 use crate::{Error, ErrorKind, Result};
 
 /// How [`World::allreduce`](crate::World::allreduce) and its like combine values. Integers wrap. A NaN
-/// on any rank gives the type's own `NAN`.
+/// on any rank gives the type's own `NAN`, and -0 is less than +0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -58,20 +58,22 @@ impl Reduction {
 pub trait Number: Pod + sealed::Arithmetic {}
 
 mod sealed {
-    pub trait Arithmetic: PartialOrd + Sized {
+    pub trait Arithmetic: Sized {
         /// The type's name in at most eight bytes, for ranks to compare.
         const NAME: &str;
         const IS_INTEGER: bool;
         const IDENTITIES: [Self; 5];
         fn plus(self, other: Self) -> Self;
         fn times(self, other: Self) -> Self;
+        fn least(self, other: Self) -> Self;
+        fn greatest(self, other: Self) -> Self;
         /// Which NaN an operation yields depends on the CPU and on the compiler's order of operands.
         fn canonical(self) -> Self;
     }
 }
 
 macro_rules! numbers {
-    ($is_integer:literal, $identities:expr, $plus:path, $times:path, $canonical:expr; $($number:ty)*) => {$(
+    ($is_integer:literal, $identities:expr, $plus:path, $times:path, $least:expr, $greatest:expr, $canonical:expr; $($number:ty)*) => {$(
         impl Number for $number {}
         impl sealed::Arithmetic for $number {
             const NAME: &str = stringify!($number);
@@ -86,6 +88,14 @@ macro_rules! numbers {
                 $times(self, other)
             }
             #[inline(always)]
+            fn least(self, other: Self) -> Self {
+                ($least)(self, other)
+            }
+            #[inline(always)]
+            fn greatest(self, other: Self) -> Self {
+                ($greatest)(self, other)
+            }
+            #[inline(always)]
             fn canonical(self) -> Self {
                 ($canonical)(self)
             }
@@ -93,36 +103,33 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(true, [0, 1, Self::MAX, Self::MIN, !0], Self::wrapping_add, Self::wrapping_mul, std::convert::identity;
-    u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+numbers!(true, [0, 1, Self::MAX, Self::MIN, !0], Self::wrapping_add, Self::wrapping_mul,
+    Ord::min, Ord::max, std::convert::identity; u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
 numbers!(false, [0.0, 1.0, Self::INFINITY, Self::NEG_INFINITY, 0.0], std::ops::Add::add, std::ops::Mul::mul,
+    // Where neither is less, the two choices differ. Their joint bits keep a NaN, and the sign of -0.
+    |a: Self, b: Self| Self::from_bits(if a < b { a } else { b }.to_bits() | if b < a { b } else { a }.to_bits()),
+    |a: Self, b: Self| -(-a).least(-b),
     |x: Self| if x.is_nan() { Self::NAN } else { x }; f32 f64);
 
-/// Combines new elements into old ones.
+/// Combines new elements into old ones. With one NaN every reduction commutes, to the bit.
 ///
 /// # Safety
 /// The spans are valid, equally long and apart. Nothing else uses them meanwhile.
-pub type Kernel = unsafe fn(Span, Span, Merge);
+pub type Kernel = unsafe fn(Span, Span);
 
 /// The operator is chosen here, outside a loop that vectorises.
 #[inline(always)]
 pub fn kernel<T: Number>(reduction: Reduction) -> Kernel {
-    #[inline(always)]
-    fn extreme<T: Number>(first: T, second: T, first_wins: bool) -> T {
-        let is_nan = first.partial_cmp(&first).is_none();
-        if first_wins | is_nan { first } else { second }.canonical()
-    }
     // SAFETY: a kernel's conditions are those of the loop.
     unsafe {
         match reduction {
-            // With one NaN these commute, to the bit.
-            Reduction::Sum => |new, old, _| combine(new, old, |a: T, b| a.plus(b).canonical()),
-            Reduction::Product => |new, old, _| combine(new, old, |a: T, b| a.times(b).canonical()),
-            Reduction::Min => |new, old, merge| in_order(new, old, merge, |a: T, b| extreme(a, b, a <= b)),
-            Reduction::Max => |new, old, merge| in_order(new, old, merge, |a: T, b| extreme(a, b, a >= b)),
-            Reduction::And => |new, old, _| combine(new, old, |a: u8, b| a & b),
-            Reduction::Or => |new, old, _| combine(new, old, |a: u8, b| a | b),
-            Reduction::Xor => |new, old, _| combine(new, old, |a: u8, b| a ^ b),
+            Reduction::Sum => |new, old| combine(new, old, |a: T, b| a.plus(b).canonical()),
+            Reduction::Product => |new, old| combine(new, old, |a: T, b| a.times(b).canonical()),
+            Reduction::Min => |new, old| combine(new, old, |a: T, b| a.least(b).canonical()),
+            Reduction::Max => |new, old| combine(new, old, |a: T, b| a.greatest(b).canonical()),
+            Reduction::And => |new, old| combine(new, old, |a: u8, b| a & b),
+            Reduction::Or => |new, old| combine(new, old, |a: u8, b| a | b),
+            Reduction::Xor => |new, old| combine(new, old, |a: u8, b| a ^ b),
         }
     }
 }

@@ -274,8 +274,7 @@ impl Collective<'_> {
         let kernel = kernel::<T>(reduction);
         // SAFETY: a combiner is given what a kernel needs; the rest is the caller's promise.
         unsafe {
-            let combiner =
-                Combiner { element: size_of::<T>(), combine: &|new, old, merge| kernel(new, old, merge) };
+            let combiner = Combiner { element: size_of::<T>(), combine: &|new, old, _| kernel(new, old) };
             self.run(call.reducing::<T>(reduction), Some(combiner), |steps| {
                 algorithm(steps, Operands::of::<T>())
             })

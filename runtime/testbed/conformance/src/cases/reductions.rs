@@ -6,8 +6,13 @@ use super::{Case, case};
 use crate::context::Context;
 use crate::pattern::assert_same;
 
-pub const CASES: &[Case] =
-    &[case!(integers), case!(floats_agree_to_the_bit), case!(nans_agree_to_the_bit), case!(gathers)];
+pub const CASES: &[Case] = &[
+    case!(integers),
+    case!(floats_agree_to_the_bit),
+    case!(nans_agree_to_the_bit),
+    case!(negative_zero_is_the_lesser),
+    case!(gathers),
+];
 
 fn integers(cx: &Context) -> Result<()> {
     type Combine = fn(i64, i64) -> i64;
@@ -51,6 +56,19 @@ fn nans_agree_to_the_bit(cx: &Context) -> Result<()> {
         let mut nans = [nan; 37];
         cx.world.allreduce(reduction, &mut nans)?;
         assert_eq!(nans.map(f64::to_bits), [f64::NAN.to_bits(); 37], "{reduction:?}");
+    }
+    Ok(())
+}
+
+fn negative_zero_is_the_lesser(cx: &Context) -> Result<()> {
+    for (reduction, winner) in [(Reduction::Min, -0.0f32), (Reduction::Max, 0.0)] {
+        // Each rank holds the winner in some places, and there are enough for the vector loop.
+        let zero = |index: usize| if index % cx.size == cx.me { winner } else { -winner };
+        let mut zeros = Vec::from_iter((0..100).map(zero));
+        cx.world.allreduce(reduction, &mut zeros)?;
+        assert!(zeros.iter().all(|zero| zero.to_bits() == winner.to_bits()), "{reduction:?}: {zeros:?}");
+        let found = cx.world.allreduce_one(reduction, f64::from(zero(cx.last)))?;
+        assert_eq!(found.to_bits(), f64::from(winner).to_bits(), "{reduction:?}");
     }
     Ok(())
 }
