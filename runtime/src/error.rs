@@ -20,6 +20,8 @@ pub enum ErrorKind {
     OutOfBounds,
     /// The message was longer than the receive. Its first part was stored and the rest dropped.
     Truncated,
+    /// The message has another element type than the receive. It was dropped, and nothing was stored.
+    WrongType,
     /// Memory could not be allocated or registered.
     Memory,
     /// Any other argument that makes no sense.

@@ -41,6 +41,7 @@ pub use bootstrap::Config;
 #[doc(hidden)]
 pub use bootstrap::LAUNCHER_VARIABLES;
 
+pub use bytemuck::{cast_slice, cast_slice_mut};
 pub use collective::{Number, Reduction};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Shared, available_memory};

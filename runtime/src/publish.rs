@@ -7,12 +7,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use crate::memory::{ByteCount, Span, check_room};
 use crate::placement::Hosts;
-use crate::protocol::{Control, Engine, Stage};
+use crate::protocol::{Control, Element, Engine, Stage, plain_name, wrong_type};
 use crate::relay::{Plan, Relay, Topology, Tree};
 use crate::{Error, ErrorKind, Result, job};
 
@@ -35,9 +36,16 @@ fn origin_of(key: Key) -> usize {
 pub struct Published {
     key: Key,
     bytes: Vec<u8>,
+    element: Element,
+    /// Known once the data has come.
+    element_name: Arc<str>,
 }
 
 impl Published {
+    fn new(key: Key, bytes: Vec<u8>, element: Element) -> Self {
+        Self { key, bytes, element, element_name: Arc::default() }
+    }
+
     fn charge(&self) -> usize {
         self.bytes.len() + OVERHEAD
     }
@@ -52,9 +60,14 @@ impl Published {
         &self.bytes
     }
 
-    /// A copy of the message as elements, if its length is a whole number of them.
+    /// A copy of the message as elements, if it has their type and a whole number of them.
+    #[track_caller]
     pub fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
-        let (len, size) = (self.bytes.len(), size_of::<T>());
+        let (len, size, taken) = (self.bytes.len(), size_of::<T>(), plain_name::<T>());
+        if !self.element.matches(Element::named(&taken)) {
+            let message = format_args!("the message that rank {} published", self.origin());
+            return Err(wrong_type(message, &self.element_name, &taken));
+        }
         if len.checked_rem(size) != Some(0) {
             let message = format!("a message of {len} bytes does not divide into elements of {size}");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
@@ -127,10 +140,10 @@ impl Publisher {
         has_room
     }
 
-    pub fn publish(&mut self, engine: &mut Engine, data: &[u8], plan: Plan) {
+    pub fn publish(&mut self, engine: &mut Engine, data: &[u8], element: Element, plan: Plan) {
         self.published += 1;
         let key = (engine.rank() as Key) << SEQUENCE_BITS | self.published;
-        self.start(engine, Published { key, bytes: data.into() }, plan);
+        self.start(engine, Published::new(key, data.into(), element), plan);
     }
 
     /// Whether all ranks have taken this rank's messages.
@@ -147,7 +160,7 @@ impl Publisher {
     fn work(&mut self, engine: &mut Engine) -> bool {
         let mut worked = !engine.notices().is_empty();
         while let Some(notice) = engine.notices().pop_front() {
-            let Control::Published { key, topology, len, chunk } = notice else {
+            let Control::Published { key, topology, len, chunk, element } = notice else {
                 if let Control::Taken { key } = notice {
                     self.release(engine, key);
                 }
@@ -157,12 +170,13 @@ impl Publisher {
                 job::abort(format_args!("for a message that rank {} published: {error}", origin_of(key)));
             }
             let plan = Plan::new(Topology::ALL[topology]).chunk(chunk);
-            self.start(engine, Published { key, bytes: vec![0; len] }, plan);
+            self.start(engine, Published::new(key, vec![0; len], element), plan);
         }
         for _ in 0..self.relays.len().min(RELAYS_PER_POLL) {
-            let Some((mut relay, message)) = self.relays.pop_front() else { break };
+            let Some((mut relay, mut message)) = self.relays.pop_front() else { break };
             worked |= relay.advance(engine);
             if relay.is_done() {
+                message.element_name = engine.elements().name_of(message.element);
                 self.deliver(engine.rank(), message);
                 worked = true;
             } else {
@@ -174,7 +188,7 @@ impl Publisher {
     }
 
     fn start(&mut self, engine: &mut Engine, mut message: Published, plan: Plan) {
-        let (key, len) = (message.key, message.bytes.len());
+        let (key, len, element) = (message.key, message.bytes.len(), message.element);
         let tree = Tree::new(&self.hosts, origin_of(key), len, plan);
         // SAFETY: the bytes stay on the heap beside the relay, untouched until it is done. The tag
         // is even and not zero, unlike any collective's.
@@ -184,10 +198,12 @@ impl Publisher {
                 tree.chunk(),
                 Span { start: message.bytes.as_mut_ptr(), len },
                 key << 1,
+                Element::BYTES,
             )
         };
         let (parent, children) = (relay.family.parent, &relay.family.children);
-        let notice = Control::Published { key, topology: plan.topology as usize, len, chunk: tree.chunk() };
+        let notice =
+            Control::Published { key, topology: plan.topology as usize, len, chunk: tree.chunk(), element };
         children.iter().for_each(|&child| engine.control(child, notice));
         let holders = children.len() + usize::from(parent.is_some());
         if holders > 0 {

@@ -9,8 +9,8 @@ use crate::collective::{Call, CallKind, Collective, Counts, Number, Reduction, R
 use crate::error::Located;
 use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 
-/// All ranks must make the same collective calls, with the same arguments and lengths, in the same
-/// order. If they don't, the job ends with a message that names both calls. That takes a rank
+/// All ranks must make the same collective calls, with the same arguments, lengths and element types,
+/// in the same order. If they don't, the job ends with a message that names both calls. That takes a rank
 /// which waits in one of the two: ranks that wait in different teams are simply deadlocked. Only
 /// `barrier` is sure to hold the ranks together.
 ///
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 impl<'w> Ranks {
     #[inline(always)]
     pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
-        self.world().collectively_in(self.team(), work)
+        self.world().collectively_in(self.team(), |job| work(job.of::<u8>()))
     }
 
     /// Makes a team of the ranks that give the same `colour`, ordered by `key` and then by rank.
@@ -52,7 +52,7 @@ impl<'w> Ranks {
     #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.broadcast_tree(root, size_of_val(data), plan)?;
-        self.collectively(|job| job.broadcast(&tree, cast_slice_mut(data)));
+        self.collectively(|job| job.of::<T>().broadcast(&tree, cast_slice_mut(data)));
         Ok(())
     }
 
@@ -87,7 +87,7 @@ impl<'w> Ranks {
     /// [`allreduce`](Self::allreduce) with an operation of your own. It must be associative, and gets
     /// its operands in rank order. If it panics or calls the runtime, the job ends.
     pub fn allreduce_with<T: Pod>(&self, data: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
-        self.collectively(|job| job.allreduce_with(data, combine));
+        self.collectively(|job| job.of::<T>().allreduce_with(data, combine));
         Ok(())
     }
 
@@ -142,7 +142,7 @@ impl<'w> Ranks {
         if self.rank() == root {
             self.check_gathered(mine, all)?;
         }
-        self.collectively(|job| job.gather(root, cast_slice(mine), cast_slice_mut(all)));
+        self.collectively(|job| job.of::<T>().gather(root, cast_slice(mine), cast_slice_mut(all)));
         Ok(())
     }
 
@@ -150,7 +150,9 @@ impl<'w> Ranks {
     #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.check_gathered(mine, all)?;
-        self.collectively(|job| job.allgather(CallKind::Allgather, cast_slice(mine), cast_slice_mut(all)));
+        self.collectively(|job| {
+            job.of::<T>().allgather(CallKind::Allgather, cast_slice(mine), cast_slice_mut(all))
+        });
         Ok(())
     }
 
@@ -162,7 +164,7 @@ impl<'w> Ranks {
         let fits =
             if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
         let all = fits.is_ok().then(|| cast_slice(all));
-        let outcome = self.collectively(|job| job.scatter(root, all, cast_slice_mut(mine)));
+        let outcome = self.collectively(|job| job.of::<T>().scatter(root, all, cast_slice_mut(mine)));
         fits.and_then(|()| self.unless_refused("scatter", outcome)).located()
     }
 
@@ -178,7 +180,7 @@ impl<'w> Ranks {
             recv.len(),
         ));
         let slices = fits.is_ok().then(|| (cast_slice(send), cast_slice_mut(recv)));
-        let outcome = self.collectively(|job| job.alltoall(each * size_of::<T>(), slices));
+        let outcome = self.collectively(|job| job.of::<T>().alltoall(each * size_of::<T>(), slices));
         fits.and_then(|()| self.unless_refused("alltoall", outcome)).located()
     }
 
@@ -189,7 +191,8 @@ impl<'w> Ranks {
         let (starts, size) = (Counts::new::<T>(counts), self.size());
         let total = starts.total();
         let fits = counts.len() == size && total == send.len() && total < usize::MAX;
-        let outcome = self.collectively(|job| job.alltoallv(send, fits.then_some((counts, starts)), recv));
+        let outcome =
+            self.collectively(|job| job.of::<T>().alltoallv(send, fits.then_some((counts, starts)), recv));
         outcome.map_err(|refuser| match fits {
             true => self.refusal(format_args!(
                 "the counts that rank {refuser} gave to alltoallv do not fit its data"
@@ -205,7 +208,7 @@ impl<'w> Ranks {
     /// [`allgather`](Self::allgather) of any number of elements from each rank. It sizes `all`, and
     /// returns how many came from each.
     pub fn allgatherv<T: Pod>(&self, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
-        Ok(self.collectively(|job| job.allgatherv(mine, all)))
+        Ok(self.collectively(|job| job.of::<T>().allgatherv(mine, all)))
     }
 
     /// [`allgatherv`](Self::allgatherv) for `root` alone. On other ranks `all` is left alone, and no
@@ -213,7 +216,7 @@ impl<'w> Ranks {
     #[track_caller]
     pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
         self.check_rank(root)?;
-        Ok(self.collectively(|job| job.gatherv(root, mine, all)))
+        Ok(self.collectively(|job| job.of::<T>().gatherv(root, mine, all)))
     }
 
     #[inline]

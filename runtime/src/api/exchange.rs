@@ -172,7 +172,7 @@ fn exchange<T: Pod>(
 ) -> Option<usize> {
     let (me, size, mut items) = (team.rank(), team.size(), items.fuse());
     let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
-    let tag = world.collectively_in(team, |job| job.enter(call));
+    let tag = world.collectively_in(team, |job| job.of::<T>().enter(call));
     let mut outbox = Outbox::new(me, size, size <= world.one_hop_up_to);
 
     if outbox.by_row.is_empty() {

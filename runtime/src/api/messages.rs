@@ -6,7 +6,7 @@ use duplicate::duplicate_item;
 use crate::error::Located;
 use crate::memory::Span;
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Element, Pattern, Status, Tag};
+use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
 use crate::{Error, ErrorKind, Result, Team, World};
 
 #[duplicate_item(Ranks; [World]; [Team<'_>])]
@@ -17,11 +17,11 @@ impl Ranks {
     #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
         let (world, to) = (self.world(), self.member(to)?);
-        let element = world.count_message().then_some(Element::of::<T>());
+        world.count(0);
         world.enter(|runtime| {
+            let envelope = self.envelope::<T>(runtime, tag);
             // SAFETY: the send finishes before the borrow ends.
-            let send =
-                unsafe { runtime.start_send(element, self.context(), (to, tag), Span::of(data), None) };
+            let send = unsafe { runtime.start_send(to, envelope, Span::of(data), None) };
             if let Some(id) = send {
                 runtime.complete(id)?;
             }
@@ -32,6 +32,9 @@ impl Ranks {
 
     /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
     /// from one rank that match arrive in the order sent.
+    ///
+    /// A message that was sent as another element type is an error. An array counts as its element,
+    /// `usize` matches `u64`, and `u8` matches any type.
     #[inline]
     #[track_caller]
     pub fn recv<T: Pod>(
@@ -41,12 +44,13 @@ impl Ranks {
         into: &mut [T],
     ) -> Result<Status> {
         let (world, pattern) = (self.world(), self.pattern(from.into(), tag.into())?);
-        let element = world.count_message().then_some(Element::of::<T>());
+        world.count(0);
         let status = world.enter(
             #[inline(always)]
             |runtime| {
+                let element = runtime.element::<T>();
                 // SAFETY: the receive finishes before the borrow ends.
-                let status = unsafe { runtime.receive(element, self.context(), pattern, Span::of_mut(into)) };
+                let status = unsafe { runtime.receive(self.context(), pattern, element, Span::of_mut(into)) };
                 runtime.send_replies();
                 status
             },
@@ -66,12 +70,13 @@ impl Ranks {
         tag: Tag,
     ) -> Result<Status> {
         let (world, to, pattern) = (self.world(), self.member(to)?, self.pattern(Some(from), Some(tag))?);
-        let element = world.count_message().then_some(Element::of::<T>());
+        world.count(0);
         let status = world.enter(|runtime| {
+            let envelope = self.envelope::<T>(runtime, tag);
             // SAFETY: both finish before the borrows end.
             let (send, status) = unsafe {
-                let send = runtime.start_send(element, self.context(), (to, tag), Span::of(data), None);
-                (send, runtime.receive(element, self.context(), pattern, Span::of_mut(into)))
+                let send = runtime.start_send(to, envelope, Span::of(data), None);
+                (send, runtime.receive(self.context(), pattern, envelope.element, Span::of_mut(into)))
             };
             send.map(|id| runtime.complete(id)).transpose()?;
             runtime.send_replies();
@@ -88,7 +93,11 @@ impl Ranks {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<(Status, Vec<T>)> {
-        let (Status { source, tag, bytes }, size) = (self.probe(from, tag)?, size_of::<T>());
+        let (Status { source, tag, bytes, element }, size) = (self.probe(from, tag)?, size_of::<T>());
+        if !self.world().enter(|runtime| runtime.element::<T>()).matches(element) {
+            // The receive has the error, and needs no memory for it.
+            return Ok((self.recv::<T>(source, tag, &mut [])?, Vec::new()));
+        }
         if !bytes.is_multiple_of(size) {
             let message = format_args!(
                 "the message from rank {source} with tag {tag} has {bytes} bytes, which do not divide into \
@@ -119,6 +128,11 @@ impl Ranks {
         let pattern = self.pattern(from.into(), tag.into())?;
         let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
         Ok(self.world().enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))
+    }
+
+    #[inline(always)]
+    pub(super) fn envelope<T: Pod>(&self, runtime: &mut Runtime, tag: Tag) -> Envelope {
+        Envelope { context: self.context(), tag: tag.into(), element: runtime.element::<T>() }
     }
 
     #[inline(always)]

@@ -26,7 +26,11 @@ impl World {
     #[track_caller]
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
-        self.enter(|runtime| runtime.publish(cast_slice(data), plan)).located()
+        self.enter(|runtime| {
+            let element = runtime.element::<T>();
+            runtime.publish(cast_slice(data), element, plan)
+        })
+        .located()
     }
 
     /// Waits for a published message. Those of one origin come in order, those of several in any.

@@ -65,8 +65,8 @@ impl World {
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
         self.free_dropped_buffers();
-        let call = Call::new(CallKind::Region, 0, bytes).of_elements::<T>();
-        let made = self.collectively(|job| job.make_region(call, self.host_ranks().len()));
+        let call = Call::new(CallKind::Region, 0, bytes);
+        let made = self.collectively(|job| job.of::<T>().make_region(call, self.host_ranks().len()));
         let parts = match made {
             Ok(parts) => parts,
             Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),

@@ -11,7 +11,7 @@ use crate::error::Located;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Atomic, Awaited, Context, Element, Engine, OpId, ScopeId, Status, Tag};
+use crate::protocol::{Atomic, Awaited, Context, Engine, OpId, ScopeId, Status, Tag};
 use crate::{Error, Number, Reduction, Remote, Result, World};
 
 /// The handles that `wait_any` looks at between two polls.
@@ -221,12 +221,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// `data` is borrowed for `'s`.
     #[inline(always)]
     #[track_caller]
-    unsafe fn start_send<T>(&self, to: usize, tag: Tag, data: Span) -> Result<Option<OpId>> {
+    unsafe fn start_send<T: Pod>(&self, to: usize, tag: Tag, data: Span) -> Result<Option<OpId>> {
         self.world.check_rank(to)?;
-        let element = self.world.count_message().then_some(Element::of::<T>());
-        // SAFETY: the caller's promise.
-        Ok(self.world.enter(|runtime| unsafe {
-            runtime.start_send(element, Context::WORLD, (to, tag), data, Some(self.id))
+        self.world.count(0);
+        Ok(self.world.enter(|runtime| {
+            let envelope = self.world.envelope::<T>(runtime, tag);
+            // SAFETY: the caller's promise.
+            unsafe { runtime.start_send(to, envelope, data, Some(self.id)) }
         }))
     }
 
@@ -240,16 +241,11 @@ impl<'s, 'env> Scope<'s, 'env> {
         into: &'s mut [T],
     ) -> Pending<'s, (Status, &'s mut [T])> {
         let (len, into) = (into.len(), Span::of_mut(into));
-        let element = self.world.checks_types.then_some(Element::of::<T>());
         let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
-            // SAFETY: see `put`.
-            Some(self.world.enter(|runtime| unsafe {
-                match element {
-                    Some(element) => {
-                        runtime.engine().receive_as(element, Context::WORLD, pattern, into, Some(self.id))
-                    }
-                    None => runtime.engine().receive(Context::WORLD, pattern, into, Some(self.id)),
-                }
+            Some(self.world.enter(|runtime| {
+                let element = runtime.element::<T>();
+                // SAFETY: see `put`.
+                unsafe { runtime.engine().receive(Context::WORLD, pattern, element, into, Some(self.id)) }
             }))
         });
         // SAFETY: the output is made once, after the receive has finished.

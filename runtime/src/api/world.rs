@@ -49,7 +49,6 @@ pub struct World {
     rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
     pub(super) one_hop_up_to: usize,
-    pub(super) checks_types: bool,
     pub(super) dropped: Dropped,
     pub(super) kept_buckets: Cell<Option<Box<dyn Any>>>,
     pub(super) regions_made: Cell<usize>,
@@ -59,9 +58,8 @@ pub struct World {
 
 impl World {
     pub(super) fn new(started: Started, mpi_library: String) -> Self {
-        let Started { runtime, team, placement, rdma_port, one_hop_up_to, checks_types } = started;
-        let (runtime, until_poll) =
-            (runtime.into(), Cell::new(if checks_types { 0 } else { BYTES_PER_POLL }));
+        let Started { runtime, team, placement, rdma_port, one_hop_up_to } = started;
+        let (runtime, until_poll) = (runtime.into(), Cell::new(BYTES_PER_POLL));
         let (scratch, dropped, kept_buckets, regions_made, peer_error_at) = Default::default();
         Self {
             runtime,
@@ -72,7 +70,6 @@ impl World {
             rdma_port,
             until_poll,
             one_hop_up_to,
-            checks_types,
             dropped,
             kept_buckets,
             regions_made,
@@ -228,7 +225,7 @@ impl World {
 
     #[cold]
     fn poll(&self) {
-        self.until_poll.set(if self.checks_types { 0 } else { BYTES_PER_POLL });
+        self.until_poll.set(BYTES_PER_POLL);
         self.enter(|runtime| {
             runtime.engine().note_work();
             runtime.catch_up();
@@ -238,20 +235,11 @@ impl World {
     }
 
     #[inline(always)]
-    pub(super) fn count(&self, bytes: usize) -> bool {
+    pub(super) fn count(&self, bytes: usize) {
         self.until_poll.set(self.until_poll.get() - BYTES_PER_CALL - bytes as isize);
-        let polls = self.until_poll.get() < 0;
-        if polls {
+        if self.until_poll.get() < 0 {
             self.poll();
         }
-        polls
-    }
-
-    /// Counts a call, and tells whether its type is to be checked. A job that checks polls in every
-    /// call, so that the others pay nothing for the question.
-    #[inline(always)]
-    pub(super) fn count_message(&self) -> bool {
-        self.count(0) && self.checks_types
     }
 
     /// Counts an atomic that has been queued. Only a poll sends it, and frees its descriptor.

@@ -32,7 +32,6 @@ pub struct Started {
     pub placement: Placement,
     pub rdma_port: Option<RdmaPort>,
     pub one_hop_up_to: usize,
-    pub checks_types: bool,
 }
 
 /// Starting and ending take a while on a large machine, however short the timeout.
@@ -88,14 +87,10 @@ pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
     let rdma_port = nic.as_ref().map(|nic| nic.port().clone());
     let links = Links::new(routes, shm, nic, session.communicator(), listens, nic_atomics);
     let mut runtime = Runtime::new(Engine::new(&placement, links, arena, settings.timeout), &placement);
-    let Settings { one_hop_up_to, checks_types, .. } = settings;
-    if checks_types {
-        runtime.engine().check_types();
-    }
     let team = Team::whole_job(runtime.engine(), placement.hosts().clone());
     runtime.await_connections();
     runtime.send_replies();
-    Ok(Started { runtime, team, placement, rdma_port, one_hop_up_to, checks_types })
+    Ok(Started { runtime, team, placement, rdma_port, one_hop_up_to: settings.one_hop_up_to })
 }
 
 /// Returns the NIC, or why there is none if one was wanted.

@@ -17,11 +17,10 @@ enum Key {
     Partition,
     RelaxedOrdering,
     ExchangeHops,
-    CheckTypes,
 }
 
 /// The variable behind each [`Key`] and the values it takes.
-const SETTINGS: [(&str, &str); 11] = [
+const SETTINGS: [(&str, &str); 10] = [
     ("SPMD_TRANSPORT", "auto, shm, verbs or mpi"),
     ("SPMD_DEVICE", "NAME or NAME:PORT, such as mlx5_0:1"),
     ("SPMD_GID_INDEX", "a number from 0 to 255"),
@@ -32,7 +31,6 @@ const SETTINGS: [(&str, &str); 11] = [
     ("SPMD_PKEY", "a partition key in hexadecimal, such as 0x8001"),
     ("SPMD_RELAXED_ORDERING", "on or off"),
     ("SPMD_EXCHANGE_HOPS", "auto, 1 or 2"),
-    ("SPMD_CHECK_TYPES", "on or off"),
 ];
 
 /// `SPMD_CONNECT=auto` connects jobs of up to this many ranks at start-up.
@@ -57,7 +55,6 @@ pub struct Config {
     partition_key: Option<u16>,
     relaxed_ordering: Option<bool>,
     exchange_hops: Option<Option<u8>>,
-    check_types: Option<bool>,
     default_timeout: Duration,
 }
 
@@ -131,12 +128,6 @@ impl Config {
         Self { exchange_hops: Some(hops.into()), ..self }
     }
 
-    /// Ends the job when a message is received as another type than it was sent as. It is slow.
-    #[must_use]
-    pub fn check_types(self, check: bool) -> Self {
-        Self { check_types: Some(check), ..self }
-    }
-
     /// The timeout when neither [`timeout`](Self::timeout) nor `SPMD_TIMEOUT` gives one.
     #[must_use]
     pub fn default_timeout(mut self, timeout: Duration) -> Self {
@@ -168,7 +159,6 @@ impl Config {
             self.partition_key.map(|key| format!("{key:#x}")),
             self.relaxed_ordering.map(switch),
             self.exchange_hops.map(|hops| number(hops).unwrap_or("auto".into())),
-            self.check_types.map(switch),
         ];
         let variable = |name| std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().into();
         let values =
@@ -245,7 +235,6 @@ impl Values {
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
             eager_up_to,
             one_hop_up_to: self.read(Key::ExchangeHops, one_hop_up_to)?.unwrap_or(ONE_HOP_RANKS),
-            checks_types: self.read(Key::CheckTypes, switch)?.unwrap_or(false),
             nic: NicSettings {
                 device: self.read(Key::Device, device)?,
                 gid_index: self.read(Key::GidIndex, plain)?,
@@ -265,7 +254,6 @@ pub(super) struct Settings {
     pub timeout: Option<Duration>,
     pub eager_up_to: usize,
     pub one_hop_up_to: usize,
-    pub checks_types: bool,
     pub nic: NicSettings,
 }
 

@@ -5,11 +5,11 @@
 
 use std::iter::successors;
 
-use super::execute::{Combiner, Executor, length_of};
+use super::execute::{Combiner, Executor, status_of};
 use super::steps::{Group, Merge, Steps};
 use super::{Call, CallKind, Collective};
 use crate::memory::Span;
-use crate::protocol::{CallWords, Context, Journal, Pattern};
+use crate::protocol::{CallWords, Context, Element, Envelope, Journal, Pattern};
 
 const OVERSUBSCRIBED_RADIX: usize = 8;
 /// No rank runs further ahead of another, so both still remember the call in which they differ.
@@ -94,18 +94,24 @@ impl Collective<'_> {
     /// Safety of memory rests on barriers, so they compare the whole call, and not just its digest.
     /// The messages are plain ones: an executor would add half to the time.
     fn meet(&mut self, call: CallWords, tag: u64) {
-        let (Self { runtime, team, scratch }, context) = (self, Context::COLLECTIVE);
+        let (Self { runtime, team, scratch }, envelope) =
+            (self, Envelope::of_collective(tag, Element::BYTES));
         let (ours, mut theirs) = ([call[0], call[1], call[2], team.journal().calls()], [0u64; 4]);
         for round in rounds(team.group()) {
             for (to, _) in round.clone() {
                 // SAFETY: the send finishes below, before `ours` goes.
-                let send = unsafe { runtime.engine().send(context, to, tag, Span::of(&ours), None) };
+                let send = unsafe { runtime.engine().send(to, envelope, Span::of(&ours), None) };
                 scratch.posted.extend(send);
             }
             for (_, from) in round {
                 // SAFETY: `theirs` is borrowed for the call.
-                length_of(unsafe {
-                    runtime.receive(None, context, Pattern::exact(from, tag), Span::of_mut(&mut theirs))
+                status_of(unsafe {
+                    runtime.receive(
+                        Context::COLLECTIVE,
+                        Pattern::exact(from, tag),
+                        Element::BYTES,
+                        Span::of_mut(&mut theirs),
+                    )
                 });
                 if theirs != ours {
                     let ([theirs @ .., _], me) = (theirs, team.member(team.rank()));
@@ -114,7 +120,7 @@ impl Collective<'_> {
             }
         }
         while let Some(send) = scratch.posted.pop() {
-            length_of(runtime.complete(send));
+            status_of(runtime.complete(send));
         }
         runtime.send_replies();
     }

@@ -7,12 +7,35 @@ use super::execute::Refused;
 use super::select::{Algorithm, Kind, POSTED_BLOCK, select};
 use super::steps::{Blocks, Group, Merge, Start, Steps, doublings, even};
 use super::{Call, CallKind, Collective};
+use crate::job;
 use crate::memory::Span;
 
 /// Short blocks in flight from a rank.
 const WINDOW: usize = 16;
 /// In place of a count, from a rank whose own do not fit.
 const REFUSAL: usize = usize::MAX;
+
+/// Counts travel in bytes, so that ranks whose elements differ in size can take part together.
+#[inline]
+pub fn in_bytes<T>(count: usize) -> usize {
+    count * size_of::<T>().max(1)
+}
+
+/// Undoes [`in_bytes`] for the count of each rank.
+#[inline]
+pub fn into_elements<T>(counts: &mut [usize], group: Group, kind: CallKind) {
+    let size = in_bytes::<T>(1);
+    for (count, rank) in counts.iter_mut().zip(group.members) {
+        if !count.is_multiple_of(size) {
+            job::abort(format_args!(
+                "in {}, rank {rank} sends {count} bytes, which do not divide into elements of {size}. Use \
+                 one element type on all ranks.",
+                kind.name()
+            ));
+        }
+        *count /= size;
+    }
+}
 
 /// Where uneven blocks start.
 pub struct Counts {
@@ -136,13 +159,15 @@ impl Collective<'_> {
         into: &mut Vec<T>,
     ) -> Result<Vec<usize>, usize> {
         let (group, word) = (self.team.group(), size_of::<usize>());
-        let refusal = if counts.is_none() { vec![REFUSAL; group.size()] } else { Vec::new() };
-        let (counts, starts) = counts.unwrap_or_else(|| (&refusal, Counts::new::<T>(&vec![0; group.size()])));
+        let (counts, starts): (SmallVec<[usize; WINDOW]>, _) = match counts {
+            Some((counts, starts)) => (counts.iter().map(|&count| in_bytes::<T>(count)).collect(), starts),
+            None => (SmallVec::from_elem(REFUSAL, group.size()), Counts::new::<T>(&vec![0; group.size()])),
+        };
         let (send, mut coming) = (starts.blocks(Span::of(send)), vec![0; group.size()]);
-        let (told, heard) = (even(Span::of(counts), word), even(Span::of_mut(&mut coming), word));
+        let (told, heard) = (even(Span::of(&counts), word), even(Span::of_mut(&mut coming), word));
         // SAFETY: as for `alltoall`; the vectors are not touched while a step uses them.
         let refuser = unsafe {
-            self.run(Call::new(CallKind::Alltoallv, 0, 0).of_elements::<T>(), None, |steps| {
+            self.run(Call::new(CallKind::Alltoallv, 0, 0).counting::<T>(), None, |steps| {
                 // Among few ranks, short blocks follow their counts at once, which saves a latency.
                 let (is_early, others) =
                     (select(Kind::Alltoall, word, group.shape) != Algorithm::Doubling, 1..group.size());
@@ -158,6 +183,7 @@ impl Collective<'_> {
                 }
                 let refuser = coming.iter().position(|&count| count == REFUSAL);
                 coming.iter_mut().filter(|count| **count == REFUSAL).for_each(|count| *count = 0);
+                into_elements::<T>(&mut coming, group, CallKind::Alltoallv);
                 let starts = Counts::new::<T>(&coming);
                 let receive = starts.blocks(starts.resized(into));
                 if is_early {

@@ -7,7 +7,7 @@ use super::steps::{Merge, Steps};
 use super::{Call, CallKind, Collective, Number, Reduction, agreement, reduce};
 use crate::memory::Span;
 use crate::progress::Task;
-use crate::protocol::{Context, Engine, OpId, Pattern, ScopeId};
+use crate::protocol::{Element, Engine, Envelope, OpId, Pattern, ScopeId};
 
 #[derive(Clone, Copy)]
 pub enum Step {
@@ -76,17 +76,23 @@ struct Running {
 
 impl Running {
     fn take(&mut self, engine: &mut Engine, step: Step) {
-        let (context, tag) = (Context::COLLECTIVE, self.tag);
+        // A reduction's type is part of its call, and so of the tag.
+        let envelope @ Envelope { context, tag, element } = Envelope::of_collective(self.tag, Element::BYTES);
         // SAFETY: the spans lie in the schedule's own memory, or in what is lent until `handle` finishes.
         unsafe {
-            let mut send = |(to, data): (usize, Span)| {
-                (data.len > 0).then(|| engine.send(context, to, tag, data, None))?
-            };
+            let mut send =
+                |(to, data): (usize, Span)| (data.len > 0).then(|| engine.send(to, envelope, data, None))?;
             match step {
                 Step::Transfer { send: out, receive: (from, into) } => {
                     self.awaited.extend(send(out));
                     if into.len > 0 {
-                        self.awaited.push(engine.receive(context, Pattern::exact(from, tag), into, None));
+                        self.awaited.push(engine.receive(
+                            context,
+                            Pattern::exact(from, tag),
+                            element,
+                            into,
+                            None,
+                        ));
                     }
                 }
                 Step::Post(to, data) => self.posted.extend(send((to, data))),

@@ -46,7 +46,7 @@ impl Collective<'_> {
     unsafe fn relay(&mut self, tree: &Tree, family: Family, data: Span, tag: u64) {
         let stage = tree.has_hub.then(|| self.stage_for(&family, data, tree.chunk().min(data.len))).flatten();
         // SAFETY: the relay is done before this returns.
-        let mut relay = unsafe { Relay::new(family, tree.chunk(), data, tag) };
+        let mut relay = unsafe { Relay::new(family, tree.chunk(), data, tag, self.scratch.element) };
         relay.stage = stage;
         while !relay.is_done() {
             if !relay.advance(self.runtime.engine())

@@ -3,7 +3,7 @@
 use bytemuck::Contiguous;
 
 use super::{Number, Reduction};
-use crate::protocol::CallWords;
+use crate::protocol::{CallWords, with_fixed_width};
 use crate::relay::Topology;
 
 macro_rules! kinds {
@@ -80,10 +80,17 @@ impl Call {
         self.with(0, size_of::<T>())
     }
 
+    /// For counts that travel as bytes, which elements without a size have none of.
+    #[inline]
+    pub fn counting<T>(self) -> Self {
+        self.with(0, (size_of::<T>() == 0).into())
+    }
+
+    /// Bytes match any type when they are moved, but not when they are combined.
     #[inline]
     pub fn reducing<T: Number>(self, reduction: Reduction) -> Self {
-        let mut name = [0; 8];
-        name[..T::NAME.len()].copy_from_slice(T::NAME.as_bytes());
+        let (mut name, number) = ([0; 8], with_fixed_width(T::NAME));
+        name[..number.len()].copy_from_slice(number.as_bytes());
         Self { variant: reduction as u8, detail: u64::from_le_bytes(name), ..self }
     }
 
@@ -109,11 +116,14 @@ impl Call {
         let (variant, subject, name) = (usize::from((first >> 8) as u8), first >> 16, kind.name());
         let number = String::from_utf8_lossy(&detail.to_le_bytes()).replace('\0', "");
         let reduction = || format!("{:?} of {number}", Reduction::ALL[variant]);
+        let empty = if detail == 0 { "" } else { " of elements without a size" };
         let details = match kind {
             Barrier | ScopeBarrier | End | Split | ExactSum => return name.into(),
-            Gatherv => return format!("{name} (root {subject}, elements of {detail})"),
-            Allgatherv | Alltoallv | Exchange => return format!("{name} (elements of {detail})"),
-            Region | AllreduceWith => format!("elements of {detail}"),
+            Gatherv => return format!("{name} (root {subject}){empty}"),
+            Allgatherv | Alltoallv => return format!("{name}{empty}"),
+            Exchange => return format!("{name} (elements of {detail})"),
+            Region => "on each rank".into(),
+            AllreduceWith => format!("elements of {detail}"),
             Free | EnterExclusive | LeaveExclusive => format!("region {subject}"),
             Broadcast => format!("root {subject}, {}, chunk {detail}", Topology::ALL[variant]),
             Allreduce | ScopeAllreduce | ReduceScatter | Scan | Exscan => reduction(),

@@ -9,7 +9,7 @@ use super::steps::{Merge, Steps, whole_elements};
 use crate::job;
 use crate::memory::Span;
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, OpId, Pattern, Status, Watched};
+use crate::protocol::{Awaited, Context, Envelope, OpId, Pattern, Status, Wanted, Watched};
 use crate::transport::Route;
 
 /// A step looks into its ring so often between two tries to send.
@@ -66,10 +66,10 @@ struct Cut {
     packet: usize,
 }
 
-/// The length of one of the runtime's own messages, which always fit.
+/// The status of one of the runtime's own messages, which always fit.
 #[inline(always)]
-pub fn length_of(outcome: crate::error::Result<Status>) -> usize {
-    outcome.unwrap_or_else(|error| job::abort(error)).bytes
+pub fn status_of(outcome: crate::error::Result<Status>) -> Status {
+    outcome.unwrap_or_else(|error| job::abort(error))
 }
 
 fn grown(memory: &mut Vec<u8>, len: usize) -> Span {
@@ -124,6 +124,11 @@ impl<'a> Executor<'a> {
     }
 
     #[inline(always)]
+    fn envelope(&self) -> Envelope {
+        Envelope::of_collective(self.tag, self.scratch.element)
+    }
+
+    #[inline(always)]
     fn cut(&mut self, to: usize, data: Span) -> Cut {
         let engine = self.runtime.engine();
         let (packet, by_ring) = (engine.fragment(to, data.len), matches!(engine.route(to), Route::Shm(_)));
@@ -141,10 +146,10 @@ impl<'a> Executor<'a> {
     /// Sends the next piece, if it is one packet and can go now.
     #[inline(always)]
     fn push(&mut self, out: &mut Flow, cut: Cut) -> bool {
-        let (piece, engine) = (out.rest.part(0, cut.piece), self.runtime.engine());
+        let (piece, envelope) = (out.rest.part(0, cut.piece), self.envelope());
         // SAFETY: the promise made to `run`, and the piece fits.
         let sent = piece.len <= cut.packet
-            && unsafe { engine.try_send_packet(Context::COLLECTIVE, out.peer, self.tag, piece) };
+            && unsafe { self.runtime.engine().try_send_packet(out.peer, envelope, piece) };
         if sent {
             out.rest = out.rest.after(piece.len);
         }
@@ -156,8 +161,9 @@ impl<'a> Executor<'a> {
         let (combiner, into) = (self.combiner, from.rest);
         // SAFETY: the promise made to `run`; a packet holds still until it is released.
         let take = |piece| unsafe { merge_with(combiner, piece, into, merge) };
-        let sender = (from.peer, Some(self.tag));
-        let watched = self.runtime.engine().watch(Context::COLLECTIVE, sender, into.len, peeks, take);
+        let Envelope { context, tag, element } = self.envelope();
+        let wanted = Wanted { context, tag: Some(tag), element, room: into.len };
+        let watched = self.runtime.engine().watch(from.peer, wanted, peeks, take);
         if let Watched::Taken(_, len) = watched {
             self.arrived(from, len);
         }
@@ -171,12 +177,13 @@ impl<'a> Executor<'a> {
     }
 
     fn start_send(&mut self, to: usize, data: Span) -> Option<OpId> {
+        let envelope = self.envelope();
         // SAFETY: the promise made to `run`, which waits for the send.
-        unsafe { self.runtime.engine().send(Context::COLLECTIVE, to, self.tag, data, None) }
+        unsafe { self.runtime.engine().send(to, envelope, data, None) }
     }
 
-    fn complete(&mut self, op: OpId) -> usize {
-        length_of(self.runtime.complete(op))
+    fn complete(&mut self, op: OpId) -> Status {
+        status_of(self.runtime.complete(op))
     }
 
     /// Moves a piece in at least one direction by the general path, during which all peers are served.
@@ -186,16 +193,17 @@ impl<'a> Executor<'a> {
         let landing = combining.map_or(from.rest, |Combiner { element, .. }| {
             grown(&mut self.scratch.landing, from.rest.len.min(NETWORK_SEGMENT.max(element)))
         });
-        let pattern = Pattern::exact(from.peer, self.tag);
+        let (pattern, element) = (Pattern::exact(from.peer, self.tag), self.scratch.element);
         if from.is_ready() && out.is_done() {
             // SAFETY: the promise made to `run`.
-            let received = unsafe { self.runtime.receive(None, Context::COLLECTIVE, pattern, landing) };
-            return self.landed(from, landing.part(0, length_of(received)), merge);
+            let received = unsafe { self.runtime.receive(Context::COLLECTIVE, pattern, element, landing) };
+            return self.landed(from, landing, status_of(received), merge);
         }
         if from.is_ready() {
             // SAFETY: the promise made to `run`; the step ends after the receive.
-            from.op =
-                Some(unsafe { self.runtime.engine().receive(Context::COLLECTIVE, pattern, landing, None) });
+            from.op = Some(unsafe {
+                self.runtime.engine().receive(Context::COLLECTIVE, pattern, element, landing, None)
+            });
         }
         if out.is_ready() {
             out.op = self.start_send(out.peer, out.rest.part(0, cut.piece));
@@ -213,13 +221,15 @@ impl<'a> Executor<'a> {
             self.complete(send);
         }
         if let Some(receive) = from.op.take_if(|&mut op| self.runtime.ops().is_finished(op)) {
-            let len = self.complete(receive);
-            self.landed(from, landing.part(0, len), merge);
+            let status = self.complete(receive);
+            self.landed(from, landing, status, merge);
         }
     }
 
     #[inline(always)]
-    fn landed(&mut self, from: &mut Flow, piece: Span, merge: Merge) {
+    fn landed(&mut self, from: &mut Flow, landing: Span, status: Status, merge: Merge) {
+        self.scratch.element = self.scratch.element.or(status.element);
+        let piece = landing.part(0, status.bytes);
         if piece.start != from.rest.start {
             self.merge(piece, from.rest, merge);
         }
@@ -235,9 +245,9 @@ impl<'a> Executor<'a> {
         }
         let both_ways = out.rest.len.min(from.rest.len);
         if self.combiner.is_none() && self.runtime.engine().swaps_by_reading(out.peer, both_ways) {
-            let block = std::mem::replace(&mut out.rest, Span::EMPTY);
+            let (block, envelope) = (std::mem::replace(&mut out.rest, Span::EMPTY), self.envelope());
             // SAFETY: the promise made to `run`; the step ends after the send.
-            out.op = Some(unsafe { self.runtime.engine().offer(out.peer, self.tag, block) });
+            out.op = Some(unsafe { self.runtime.engine().offer(out.peer, envelope, block) });
         }
         let oversubscribed = self.runtime.engine().is_oversubscribed();
         let by_ring =

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::alltoall::Counts;
+use super::alltoall::{Counts, in_bytes, into_elements};
 use super::execute::Refused;
 use super::select::{Algorithm, Kind, select};
 use super::steps::{Blocks, Group, Merge, Start, Steps, doublings, even};
@@ -186,13 +186,14 @@ impl Collective<'_> {
     }
 
     pub fn allgatherv<T: Pod>(&mut self, mine: &[T], all: &mut Vec<T>) -> Vec<usize> {
-        let (team, count, mut counts) = (self.team, [mine.len()], vec![0; self.team.size()]);
+        let (team, count, mut counts) = (self.team, [in_bytes::<T>(mine.len())], vec![0; self.team.size()]);
         // SAFETY: as above; the vectors are not touched while a step uses them.
         unsafe {
-            self.run(Call::new(CallKind::Allgatherv, 0, 0).of_elements::<T>(), None, |steps| {
+            self.run(Call::new(CallKind::Allgatherv, 0, 0).counting::<T>(), None, |steps| {
                 let (count, word) = (Span::of(&count), size_of::<usize>());
                 allgather(steps, team, count, even(Span::of_mut(&mut counts), word), word);
                 steps.settle();
+                into_elements::<T>(&mut counts, team.group(), CallKind::Allgatherv);
                 let starts = Counts::new::<T>(&counts);
                 let all = starts.blocks(starts.resized(all));
                 allgather(steps, team, Span::of(mine), all, all.all.len / team.size());
@@ -202,12 +203,13 @@ impl Collective<'_> {
     }
 
     pub fn gatherv<T: Pod>(&mut self, root: usize, mine: &[T], all: &mut Vec<T>) -> Vec<usize> {
-        let (group, count) = (self.team.group(), [mine.len()]);
+        let (group, count) = (self.team.group(), [in_bytes::<T>(mine.len())]);
         let mut counts = vec![0; if group.me == root { group.size() } else { 0 }];
         // SAFETY: as for `allgatherv`.
         unsafe {
-            self.run(Call::new(CallKind::Gatherv, root, 0).of_elements::<T>(), None, |steps| {
+            self.run(Call::new(CallKind::Gatherv, root, 0).counting::<T>(), None, |steps| {
                 rooted(steps, group, root, Span::of(&count), Span::of_mut(&mut counts), true);
+                into_elements::<T>(&mut counts, group, CallKind::Gatherv);
                 let starts = Counts::new::<T>(&counts);
                 let all = if group.me == root { starts.resized(all) } else { Span::EMPTY };
                 directly(steps, group, root, Span::of(mine), starts.blocks(all), true);

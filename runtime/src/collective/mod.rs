@@ -31,7 +31,7 @@ pub use team::Team;
 
 use crate::memory::Span;
 use crate::progress::Runtime;
-use crate::protocol::OpId;
+use crate::protocol::{Element, OpId};
 
 /// Memory that a rank keeps between collectives: fresh pages would cost more than they save.
 #[derive(Default)]
@@ -44,6 +44,8 @@ pub struct Scratch {
     landing: Vec<u8>,
     aside: Vec<u8>,
     posted: Vec<OpId>,
+    /// What the current collective moves. It is no part of the digest, since bytes match any type.
+    element: Element,
     /// No team of this rank has had a higher context.
     latest_team: u32,
 }
@@ -59,5 +61,12 @@ impl<'a> Collective<'a> {
     #[inline(always)]
     pub fn new(runtime: &'a mut Runtime, team: &'a Team, scratch: &'a mut Scratch) -> Self {
         Self { runtime, team, scratch }
+    }
+
+    /// Has the messages from here on carry this element type, and be checked for it.
+    #[inline(always)]
+    pub fn of<T: 'static>(&mut self) -> &mut Self {
+        self.scratch.element = self.runtime.element::<T>();
+        self
     }
 }

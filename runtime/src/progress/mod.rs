@@ -9,8 +9,8 @@ use crate::Result;
 use crate::memory::{Span, check_room};
 use crate::placement::Placement;
 use crate::protocol::{
-    Atomic, AtomicKind, Awaited, Backoff, Context, Element, Engine, OpId, Ops, Pattern, ScopeId, Stage,
-    Status, Tag,
+    Atomic, AtomicKind, Awaited, Backoff, Context, Element, Engine, Envelope, OpId, Ops, Pattern, ScopeId,
+    Stage, Status,
 };
 use crate::publish::{Published, Publisher};
 use crate::relay::Plan;
@@ -44,6 +44,11 @@ impl Runtime {
     #[inline(always)]
     pub fn ops(&mut self) -> &mut Ops {
         self.engine.ops()
+    }
+
+    #[inline(always)]
+    pub fn element<T: 'static>(&mut self) -> Element {
+        self.engine.elements().of::<T>()
     }
 
     #[inline(always)]
@@ -148,45 +153,34 @@ impl Runtime {
     #[inline(always)]
     pub unsafe fn receive(
         &mut self,
-        element: Option<Element>,
         context: Context,
         pattern: Pattern,
+        element: Element,
         into: Span,
     ) -> Result<Status> {
         // SAFETY: the receive finishes during the call.
-        let started = unsafe {
-            match element {
-                Some(element) => Err(self.engine.receive_as(element, context, pattern, into, None)),
-                None => self.engine.receive_at_once(context, pattern, into),
-            }
-        };
+        let started = unsafe { self.engine.receive_at_once(context, pattern, element, into) };
         Ok(match started {
             Ok(status) => status,
             Err(id) => self.complete(id)?,
         })
     }
 
-    /// A message of the program's. `element` is there, as for a receive, if types are checked.
+    /// A message of the program's.
     ///
     /// # Safety
     /// `data` stays valid until the operation finishes.
     #[inline(always)]
     pub unsafe fn start_send(
         &mut self,
-        element: Option<Element>,
-        context: Context,
-        (to, tag): (usize, Tag),
+        to: usize,
+        envelope: Envelope,
         data: Span,
         scope: Option<ScopeId>,
     ) -> Option<OpId> {
-        if let Some(element) = element {
-            self.engine.control(to, element.announcement(context, tag));
-            // The message must not overtake it.
-            self.send_replies();
-        }
         self.flush_before_packet(to);
         // SAFETY: the caller's promise.
-        unsafe { self.engine.send(context, to, tag.into(), data, scope) }
+        unsafe { self.engine.send(to, envelope, data, scope) }
     }
 
     /// Called before a message call returns, so that no peer depends on this rank's next call.
@@ -239,13 +233,13 @@ impl Runtime {
         }
     }
 
-    pub fn publish(&mut self, data: &[u8], plan: Plan) -> Result<()> {
+    pub fn publish(&mut self, data: &[u8], element: Element, plan: Plan) -> Result<()> {
         self.publisher.check_backlog()?;
         let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
         self.wait_until(awaited, |runtime| runtime.publisher.has_room(&mut runtime.engine, data.len()));
         check_room(data.len(), 1)?;
         self.flush_puts(None);
-        self.publisher.publish(&mut self.engine, data, plan);
+        self.publisher.publish(&mut self.engine, data, element, plan);
         self.catch_up();
         Ok(())
     }

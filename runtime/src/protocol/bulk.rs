@@ -2,9 +2,9 @@
 
 use super::ops::{Action, Holder, Op, OpId, Step, Token};
 use super::outbox::try_send_control;
-use super::receive::Unexpected;
+use super::receive::{Message, Unexpected};
 use super::wire::Control;
-use super::{Context, Engine};
+use super::{Engine, Envelope};
 use crate::memory::Span;
 use crate::transport::Lane;
 
@@ -23,7 +23,10 @@ impl Engine {
         let (to, len) = (op.peer as usize, op.local.len);
         let (packet, lane) = match op.action {
             Action::Put => (Control::BulkPut { put: token, address: op.remote.address, len }, Lane::Prompt),
-            _ => (Control::Bulk { context: op.context, tag: op.tag, send: token, len }, token.lane()),
+            _ => (
+                Control::Bulk { holds: (op.context, op.element), tag: op.tag, send: token, len },
+                token.lane(),
+            ),
         };
         if !try_send_control(&mut self.links, to, packet) {
             return false;
@@ -44,17 +47,17 @@ impl Engine {
         op.events = unsafe { self.links.bulk().receive(op.peer as usize, lane, op.local.part(0, len), id) };
     }
 
-    pub(super) fn on_bulk(&mut self, source: usize, context: Context, tag: u64, send: Token, len: usize) {
+    pub(super) fn on_bulk(&mut self, source: usize, envelope: Envelope, send: Token, len: usize) {
         self.land_early(Some(source));
-        let message = Unexpected::Bulk(send, len);
+        let (Envelope { context, tag, element }, body) = (envelope, Unexpected::Bulk(send, len));
         match self.mailboxes.of(context).take_receive(source, tag) {
-            Some(id) => self.deliver(id, source, tag, message),
+            Some(id) => self.deliver(id, source, tag, Message { element, body }),
             None if send.lane() == Lane::Prompt => {
                 let landing = self.new_landing(source, send, len);
                 self.early.push(landing);
-                self.keep(source, context, tag, Unexpected::Landing(landing, len))
+                self.keep(source, envelope, Unexpected::Landing(landing, len))
             }
-            None => self.keep(source, context, tag, message),
+            None => self.keep(source, envelope, body),
         }
     }
 

@@ -11,7 +11,7 @@ const DESCRIPTOR: usize = 64;
 
 /// One kind of credit between this rank and a peer, in both directions.
 struct Account {
-    /// What this rank may still send. Messages to itself overdraw it.
+    /// What this rank may still send.
     available: isize,
     /// What this rank may still receive before it tells the peer.
     until_refund: isize,
@@ -39,6 +39,12 @@ impl Credits {
     pub fn new(ranks: usize) -> Self {
         let budget = (JOB_BUDGET / ranks).clamp(16 << 10, 1 << 20);
         Self { bytes: Account::new(budget), tiny: Account::new(budget / DESCRIPTOR) }
+    }
+
+    /// For this rank itself, whose messages take no link.
+    pub fn none() -> Self {
+        let closed = || Account { available: 0, ..Account::new(isize::MAX as usize) };
+        Self { bytes: closed(), tiny: closed() }
     }
 
     /// The account that a message of `len` bytes is charged to, and the charge.

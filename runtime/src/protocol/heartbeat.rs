@@ -12,7 +12,6 @@ use super::wire::Control;
 use super::{Context, Engine};
 use crate::job;
 use crate::placement::Hosts;
-use crate::transport::Route;
 
 /// How far a rank's program has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, bytemuck::Contiguous)]
@@ -168,10 +167,7 @@ impl Engine {
             return;
         }
         let (what, peer, needs_program) = self.describe(awaited);
-        if needs_program.is_none()
-            || !(peer == Some(self.rank) || self.size == 1)
-            || self.has_mail_for_itself()
-        {
+        if needs_program.is_none() || !(peer == Some(self.rank) || self.size == 1) {
             return;
         }
         if !self.awaited_op(awaited).is_some_and(|id| self.fail_hopeless(id, &what)) {
@@ -179,11 +175,6 @@ impl Engine {
                 "{what} waits for this rank itself, and so can never end. Start the other side first."
             ));
         }
-    }
-
-    fn has_mail_for_itself(&mut self) -> bool {
-        let Route::Shm(own) = self.links.route(self.rank) else { return false };
-        self.links.shm().incoming(own as usize).peek().is_some() || self.backlog.contains(&self.rank)
     }
 
     /// The nearest rank behind this one that is not known to have reached `stage`: if there is
@@ -214,7 +205,7 @@ impl Engine {
             )),
             (Some(stage), None) => match self.first_before(stage) {
                 Some(rank) => self.ping(rank),
-                None if self.is_transferring() || self.has_mail_for_itself() => {}
+                None if self.is_transferring() => {}
                 None => job::abort(format_args!(
                     "{what} waits for {who}, but the programs of all other ranks have ended. Wait only \
                      for what some rank sends."

@@ -9,6 +9,7 @@ mod backoff;
 mod bulk;
 mod credit;
 mod eager;
+mod element;
 mod heartbeat;
 mod journal;
 mod matching;
@@ -18,7 +19,6 @@ mod receive;
 mod rendezvous;
 mod rma;
 mod shortcut;
-mod types;
 mod wire;
 
 use std::collections::VecDeque;
@@ -26,26 +26,26 @@ use std::time::Duration;
 
 pub use atomic::{ADDS_PER_PACKET, Atomic, AtomicKind};
 pub use backoff::Backoff;
+pub use element::{Element, plain_name, with_fixed_width, wrong_type};
 pub use heartbeat::{Awaited, Stage};
 pub use journal::{CallWords, Journal};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
 use rustc_hash::FxHashMap;
-pub use shortcut::Watched;
-pub use types::Element;
+pub use shortcut::{Wanted, Watched};
 pub use wire::Control;
 
 use self::atomic::Operands;
 use self::bulk::Landing;
 use self::credit::Credits;
+use self::element::Elements;
 use self::heartbeat::{Heartbeat, Liveness};
 use self::journal::Journals;
 use self::matching::Mailboxes;
 use self::ops::{Action, Step};
 use self::outbox::Outbox;
-use self::receive::{Assembly, Spare, Unexpected};
+use self::receive::{Assembly, Message, Spare, Unexpected};
 use self::rendezvous::{Origin, Rendezvous};
-use self::types::Types;
 use self::wire::{Eager, Fragment};
 use crate::memory::Arena;
 use crate::placement::Placement;
@@ -65,6 +65,8 @@ pub struct Status {
     pub tag: Tag,
     /// Its length in bytes.
     pub bytes: usize,
+    /// What it was sent as.
+    pub(crate) element: Element,
 }
 
 /// Messages of different contexts never match each other. Each team has one for its users' messages.
@@ -78,6 +80,21 @@ impl Context {
     pub const FIRST_TEAM: Self = Self(2);
 }
 
+/// What a message says of itself, beside its length.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Envelope {
+    pub context: Context,
+    pub tag: u64,
+    pub element: Element,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub fn of_collective(tag: u64, element: Element) -> Self {
+        Self { context: Context::COLLECTIVE, tag, element }
+    }
+}
+
 /// Payloads up to this size fit a descriptor, so they are counted and not weighed.
 const TINY: usize = 40;
 
@@ -88,6 +105,21 @@ struct Peer {
     /// Puts and adds that went as packets, oldest first, until the peer says that they have landed.
     puts: VecDeque<OpId>,
     heartbeat: Heartbeat,
+    /// How many names of element types it has been sent.
+    names_sent: usize,
+}
+
+impl Peer {
+    fn new(credits: Credits) -> Box<Self> {
+        Box::new(Self {
+            outbox: Outbox::default(),
+            credits,
+            assembly: Assembly::default(),
+            puts: VecDeque::new(),
+            heartbeat: Heartbeat::default(),
+            names_sent: 0,
+        })
+    }
 }
 
 /// The peers that this rank has dealt with.
@@ -98,8 +130,7 @@ impl Peers {
     fn get(&mut self, rank: usize) -> &mut Peer {
         #[cold]
         fn new(size: usize) -> Box<Peer> {
-            let (outbox, assembly, puts, heartbeat) = Default::default();
-            Box::new(Peer { outbox, credits: Credits::new(size), assembly, puts, heartbeat })
+            Peer::new(Credits::new(size))
         }
         let size = self.0.len();
         self.0[rank].get_or_insert_with(|| new(size))
@@ -116,15 +147,14 @@ pub struct Engine {
     liveness: Liveness,
     /// `Published` and `Taken` packets, for the layer above.
     notices: VecDeque<Control>,
-    mailboxes: Mailboxes<Unexpected>,
+    mailboxes: Mailboxes<Message>,
     spare: Spare,
     landings: FxHashMap<OpId, Landing>,
     /// The landings that have not been started.
     early: Vec<OpId>,
     journals: Journals,
     operands: Operands,
-    /// There only if types are checked.
-    types: Option<Box<Types>>,
+    elements: Elements,
     peers: Peers,
     /// Peers with something in their outbox.
     backlog: Vec<usize>,
@@ -149,8 +179,8 @@ impl Engine {
             early: Vec::new(),
             journals: Journals::default(),
             operands: Operands::default(),
-            types: None,
-            peers: Peers((0..size).map(|_| None).collect()),
+            elements: Elements::default(),
+            peers: Peers((0..size).map(|peer| (peer == rank).then(|| Peer::new(Credits::none()))).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
         }
@@ -261,6 +291,7 @@ impl Engine {
                 Some(Fragment::Data(token)) => self.on_data(source, token, payload)?,
                 Some(Fragment::Put { address, is_last }) => self.on_put(source, address, is_last, payload)?,
                 Some(Fragment::Adds) => self.on_adds(source, payload)?,
+                Some(Fragment::Name(element)) => self.on_name(element, payload),
                 None => return self.on_control(source, Control::decode(header, payload)?),
             }
         }
@@ -269,22 +300,21 @@ impl Engine {
 
     fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
         match control {
-            Control::ReadyToSend { context, tag, send, len, offset } => {
-                let origin = offset.map_or(Origin::Hidden, Origin::Arena);
+            Control::ReadyToSend { holds: (context, element), tag, send, len, offset } => {
+                let rendezvous =
+                    Rendezvous { send, len, origin: offset.map_or(Origin::Hidden, Origin::Arena) };
                 self.deliver_or_queue(
                     source,
-                    context,
-                    tag,
-                    Unexpected::Rendezvous(Rendezvous { send, len, origin }),
+                    Envelope { context, tag, element },
+                    Unexpected::Rendezvous(rendezvous),
                 )
             }
-            Control::ReadyToRead { context, tag, send, len, address } => {
-                let origin = Origin::Process(address);
+            Control::ReadyToRead { holds: (context, element), tag, send, len, address } => {
+                let rendezvous = Rendezvous { send, len, origin: Origin::Process(address) };
                 self.deliver_or_queue(
                     source,
-                    context,
-                    tag,
-                    Unexpected::Rendezvous(Rendezvous { send, len, origin }),
+                    Envelope { context, tag, element },
+                    Unexpected::Rendezvous(rendezvous),
                 )
             }
             Control::Offer { send, receive, len, place, ticket } => {
@@ -295,9 +325,6 @@ impl Engine {
                         None => self.stream(id),
                     }
                 }
-            }
-            Control::Typed { message, first, second, third, fourth } => {
-                self.on_typed(source, message, [first, second, third, fourth])?
             }
             Control::Stream { send, receive, len } => {
                 let id = self.accepted(source, send, receive, len)?;
@@ -316,7 +343,9 @@ impl Engine {
                 self.ops[id].step = Step::Waiting;
                 self.ops.count_event(id)
             }
-            Control::Bulk { context, tag, send, len } => self.on_bulk(source, context, tag, send, len),
+            Control::Bulk { holds: (context, element), tag, send, len } => {
+                self.on_bulk(source, Envelope { context, tag, element }, send, len)
+            }
             Control::BulkPut { put, address, len } => self.on_bulk_put(source, put, address, len)?,
             Control::BulkGet { address, len } => self.on_bulk_get(source, address, len)?,
             Control::PutsDone { count } => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::{Context, Pattern, Status, Tag};
+use super::{Context, Element, Envelope, Pattern, Status, Tag};
 use crate::memory::Span;
 use crate::transport::{Lane, MemoryRegion, Rdma, RemoteAddress};
 use crate::{Error, ErrorKind, Result, job};
@@ -83,11 +83,15 @@ pub struct Op {
     pub action: Action,
     pub step: Step,
     pub context: Context,
+    /// Once a receive has matched, its message's.
+    pub element: Element,
     pub holder: Holder,
     pub watched_at: u32,
     /// Zero until a [`Token`] is made.
     pub serial: u32,
     pub any_tag: bool,
+    /// It will fail, other than by truncation.
+    pub has_error: bool,
     /// A send that its receiver may read out of this process.
     pub is_offered: bool,
     /// The pieces and packets that a bulk transfer still awaits.
@@ -115,10 +119,12 @@ impl Op {
             action,
             step,
             context: Context::WORLD,
+            element: Element::BYTES,
             holder: Holder::Handle,
             watched_at: 0,
             serial: 0,
             any_tag: false,
+            has_error: false,
             is_offered: false,
             events: 0,
             peer: peer as u32,
@@ -139,6 +145,10 @@ impl Op {
         self.local.part(self.moved, usize::MAX)
     }
 
+    pub fn envelope(&self) -> Envelope {
+        Envelope { context: self.context, tag: self.tag, element: self.element }
+    }
+
     /// What a receive that is still unmatched accepts.
     pub fn pattern(&self) -> Pattern {
         Pattern {
@@ -149,12 +159,12 @@ impl Op {
 
     #[inline]
     fn has_failed(&self) -> bool {
-        self.total > self.local.len
+        self.has_error || self.total > self.local.len
     }
 }
 
 #[cold]
-fn truncated(Status { source, tag, bytes }: Status, room: usize) -> Error {
+fn truncated(Status { source, tag, bytes, .. }: Status, room: usize) -> Error {
     let message = format!(
         "the message from rank {source} with tag {tag} has {bytes} bytes, but the receive has room \
          for {room}. Use a longer buffer; `probe` tells the length."
@@ -240,11 +250,16 @@ impl Ops {
         }
     }
 
+    /// Makes this the operation's outcome, once it finishes.
+    pub fn set_error(&mut self, id: OpId, error: Error) {
+        self[id].has_error = true;
+        self.errors.insert(id, error);
+    }
+
     /// Finishes an operation with an error.
     #[cold]
     pub fn fail(&mut self, id: OpId, error: Error) {
-        self[id].total = usize::MAX;
-        self.errors.insert(id, error);
+        self.set_error(id, error);
         self.finish(id);
     }
 
@@ -267,7 +282,8 @@ impl Ops {
     pub fn take(&mut self, id: OpId) -> Result<Status> {
         self.vacate(id);
         let op = &self[id];
-        let status = Status { source: op.peer as usize, tag: op.tag as Tag, bytes: op.total };
+        let status =
+            Status { source: op.peer as usize, tag: op.tag as Tag, bytes: op.total, element: op.element };
         if op.has_failed() { Err(self.error_of(id, status)) } else { Ok(status) }
     }
 

@@ -3,11 +3,17 @@
 use super::ops::{Action, Holder, NOBODY, Op, OpId, ScopeId, Step, Token};
 use super::rendezvous::Rendezvous;
 use super::wire::Eager;
-use super::{Context, Engine, Pattern, Status, TINY, Tag};
+use super::{Context, Element, Engine, Envelope, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::{Error, ErrorKind};
 
 /// A message that no receive has matched yet.
+pub struct Message {
+    pub element: Element,
+    pub body: Unexpected,
+}
+
+/// Its bytes, or how to get them.
 pub enum Unexpected {
     Tiny(u8, [u8; TINY]),
     Whole(Vec<u8>),
@@ -76,6 +82,7 @@ impl Engine {
         &mut self,
         context: Context,
         pattern: Pattern,
+        element: Element,
         into: Span,
         scope: Option<ScopeId>,
     ) -> OpId {
@@ -83,6 +90,7 @@ impl Engine {
         let (tag, any_tag) = (pattern.tag.unwrap_or(0), pattern.tag.is_none());
         let id = self.ops.insert(Op {
             context,
+            element,
             tag,
             any_tag,
             ..Op::new(Action::Receive, Step::Unmatched, peer, into, scope)
@@ -105,7 +113,12 @@ impl Engine {
 
     pub fn probe(&mut self, context: Context, pattern: Pattern) -> Option<Status> {
         let (source, entry) = self.mailboxes.of(context).peek_message(pattern)?;
-        Some(Status { source, tag: entry.tag as Tag, bytes: entry.value.len() })
+        Some(Status {
+            source,
+            tag: entry.tag as Tag,
+            bytes: entry.value.body.len(),
+            element: entry.value.element,
+        })
     }
 
     /// Drops a team's unreceived messages, and gives their senders the credit back.
@@ -135,26 +148,25 @@ impl Engine {
         let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
         if unmatched {
             self.mailboxes.of(op.context).withdraw(op.pattern(), op.order);
-            self.take_type(id);
         }
         unmatched
     }
 
     #[inline]
-    fn bind(&mut self, id: OpId, source: usize, tag: u64, total: usize) {
+    fn bind(&mut self, id: OpId, source: usize, tag: u64, element: Element, total: usize) {
         let op = &mut self.ops[id];
         (op.step, op.peer, op.tag, op.total) = (Step::Waiting, source as u32, tag, total);
-        if self.types.is_some() {
-            self.check_type(id);
+        if op.element != element {
+            self.compare_elements(id, element);
         }
     }
 
     #[inline(never)]
-    pub(super) fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Unexpected) {
-        self.bind(id, source, tag, message.len());
+    pub(super) fn deliver(&mut self, id: OpId, source: usize, tag: u64, message: Message) {
+        self.bind(id, source, tag, message.element, message.body.len());
         // SAFETY: the unexpected bytes are alive for the call.
         unsafe {
-            match message {
+            match message.body {
                 Unexpected::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(len)])),
                 Unexpected::Whole(bytes) => {
                     self.store_eager(id, Span::of(&bytes));
@@ -167,22 +179,18 @@ impl Engine {
         }
     }
 
-    pub(super) fn deliver_or_queue(
-        &mut self,
-        source: usize,
-        context: Context,
-        tag: u64,
-        message: Unexpected,
-    ) {
+    pub(super) fn deliver_or_queue(&mut self, source: usize, envelope: Envelope, body: Unexpected) {
+        let Envelope { context, tag, element } = envelope;
         match self.mailboxes.of(context).take_receive(source, tag) {
-            Some(id) => self.deliver(id, source, tag, message),
-            None => self.keep(source, context, tag, message),
+            Some(id) => self.deliver(id, source, tag, Message { element, body }),
+            None => self.keep(source, envelope, body),
         }
     }
 
     #[inline]
-    pub(super) fn keep(&mut self, source: usize, context: Context, tag: u64, message: Unexpected) {
-        self.mailboxes.of(context).push_unexpected(source, tag, message);
+    pub(super) fn keep(&mut self, source: usize, envelope: Envelope, body: Unexpected) {
+        let Envelope { context, tag, element } = envelope;
+        self.mailboxes.of(context).push_unexpected(source, tag, Message { element, body });
         if self.journals.is_closed(context) {
             self.discard_mailbox(context);
         }
@@ -209,11 +217,12 @@ impl Engine {
     /// The payload is valid, here and in the other handlers.
     #[inline(always)]
     pub(super) unsafe fn on_eager(&mut self, source: usize, eager: Eager, payload: Span) {
+        let Envelope { context, tag, element } = eager.envelope;
         // SAFETY: the caller's promise.
         unsafe {
-            match self.mailboxes.of(eager.context).take_receive(source, eager.tag) {
+            match self.mailboxes.of(context).take_receive(source, tag) {
                 Some(id) => {
-                    self.bind(id, source, eager.tag, eager.len as usize);
+                    self.bind(id, source, tag, element, eager.len);
                     self.store_eager(id, payload);
                 }
                 None => self.queue_unexpected(source, eager, payload),
@@ -223,13 +232,13 @@ impl Engine {
 
     #[inline(never)]
     unsafe fn queue_unexpected(&mut self, source: usize, eager: Eager, payload: Span) {
-        let total = eager.len as usize;
+        let total = eager.len;
         // SAFETY: the caller's promise.
         unsafe {
             if total <= TINY {
                 let mut bytes = [0; TINY];
                 Span::of_mut(&mut bytes).fill_from(payload);
-                self.keep(source, eager.context, eager.tag, Unexpected::Tiny(total as u8, bytes));
+                self.keep(source, eager.envelope, Unexpected::Tiny(total as u8, bytes));
             } else {
                 self.peers.get(source).assembly = Assembly::Aside(eager, self.spare.take(total));
                 self.on_more(source, payload);
@@ -246,10 +255,10 @@ impl Engine {
             Assembly::Aside(eager, mut bytes) => {
                 // SAFETY: the caller's promise.
                 unsafe { append(&mut bytes, payload) };
-                if bytes.len() < eager.len as usize {
+                if bytes.len() < eager.len {
                     *assembly = Assembly::Aside(eager, bytes);
                 } else {
-                    self.deliver_or_queue(source, eager.context, eager.tag, Unexpected::Whole(bytes));
+                    self.deliver_or_queue(source, eager.envelope, Unexpected::Whole(bytes));
                 }
             }
         }

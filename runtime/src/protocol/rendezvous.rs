@@ -59,7 +59,7 @@ impl Engine {
         }
         let op = &mut self.ops[id];
         let direct = match self.links.route(source) {
-            _ if into.len < WRITE_FROM || source == self.rank => None,
+            _ if into.len < WRITE_FROM => None,
             Route::Shm(_) => self.arena.offset_of(into).map(|offset| (offset, 0)),
             Route::Rdma => {
                 op.mr = self.links.nic().register_lent(into, Access::RemoteWrite, op.scope);

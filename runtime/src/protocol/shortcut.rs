@@ -3,7 +3,7 @@
 
 use super::ops::OpId;
 use super::wire::Eager;
-use super::{Context, Engine, Pattern, Status, TINY, Tag};
+use super::{Context, Element, Engine, Pattern, Status, TINY, Tag};
 use crate::memory::Span;
 use crate::transport::{Event, Header, Network, Packet, Route};
 
@@ -22,32 +22,37 @@ pub enum Watched {
     Other,
 }
 
-/// The tag of a packet that is a whole message, and one that the receive accepts.
-#[inline(always)]
-fn fitting(header: Header, payload: Span, context: Context, tag: Option<u64>, room: usize) -> Option<u64> {
-    let found = Eager::whole(header, payload, context)?;
-    (tag.is_none_or(|tag| tag == found) && payload.len <= room).then_some(found)
+/// What a receive accepts of its source.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub context: Context,
+    pub tag: Option<u64>,
+    pub element: Element,
+    /// In bytes.
+    pub room: usize,
+}
+
+impl Wanted {
+    /// The tag of a packet that is a whole message, and one that the receive accepts.
+    #[inline(always)]
+    fn tag_of(self, header: Header, payload: Span) -> Option<u64> {
+        let found = Eager::whole(header, payload, self.context, self.element)?;
+        (self.tag.is_none_or(|tag| tag == found) && payload.len <= self.room).then_some(found)
+    }
 }
 
 impl Engine {
     /// Looks into a ring up to `peeks` times for a message of one packet that no other receive could
     /// claim, and shows it to `take` where it lies. No receive is posted at all.
     #[inline(always)]
-    pub fn watch(
-        &mut self,
-        context: Context,
-        (source, tag): (usize, Option<u64>),
-        room: usize,
-        peeks: usize,
-        take: impl FnOnce(Span),
-    ) -> Watched {
+    pub fn watch(&mut self, source: usize, wanted: Wanted, peeks: usize, take: impl FnOnce(Span)) -> Watched {
         let Route::Shm(neighbour) = self.links.route(source) else { return Watched::Other };
-        if !(self.backlog.is_empty() && self.mailboxes.of(context).is_quiet(source)) {
+        if !(self.backlog.is_empty() && self.mailboxes.of(wanted.context).is_quiet(source)) {
             return Watched::Other;
         }
         let mut ring = self.links.shm().incoming(neighbour as usize);
         let Some((header, payload)) = (0..peeks).find_map(|_| ring.peek()) else { return Watched::Nothing };
-        let Some(tag) = fitting(header, payload, context, tag, room) else { return Watched::Other };
+        let Some(tag) = wanted.tag_of(header, payload) else { return Watched::Other };
         take(payload);
         ring.release(payload);
         self.note_taken(source, payload.len);
@@ -80,18 +85,17 @@ impl Engine {
         &mut self,
         context: Context,
         pattern: Pattern,
+        element: Element,
         into: Span,
     ) -> Result<Status, OpId> {
-        let mut event = None;
+        let (wanted, mut event) = (Wanted { context, tag: pattern.tag, element, room: into.len }, None);
         match pattern.source.map(|source| (source, self.links.route(source))) {
             Some((source, Route::Shm(_))) => {
                 let peeks = self.patience(PEEKS);
                 // SAFETY: the caller's promise.
                 let take = |payload| unsafe { into.fill_from(payload) };
-                if let Watched::Taken(tag, bytes) =
-                    self.watch(context, (source, pattern.tag), into.len, peeks, take)
-                {
-                    return Ok(Status { source, tag: tag as Tag, bytes });
+                if let Watched::Taken(tag, bytes) = self.watch(source, wanted, peeks, take) {
+                    return Ok(Status { source, tag: tag as Tag, bytes, element });
                 }
             }
             _ if !self.backlog.is_empty() => {}
@@ -104,13 +108,13 @@ impl Engine {
                         None if left > 0 && !self.liveness.oversubscribed => continue,
                         Some(Event::Packet(packet @ Packet { header, payload, .. })) => {
                             if packet.source == source
-                                && let Some(tag) = fitting(header, payload, context, pattern.tag, into.len)
+                                && let Some(tag) = wanted.tag_of(header, payload)
                             {
                                 // SAFETY: the caller's promise; the payload is released only afterwards.
                                 unsafe { into.fill_from(payload) };
                                 nic.release(source);
                                 self.note_taken(source, payload.len);
-                                return Ok(Status { source, tag: tag as Tag, bytes: payload.len });
+                                return Ok(Status { source, tag: tag as Tag, bytes: payload.len, element });
                             }
                             event = Some(Event::Packet(packet));
                         }
@@ -126,17 +130,17 @@ impl Engine {
         if let Some(Event::Packet(packet @ Packet { source, header, payload })) = event
             && pattern
                 .source
-                .map_or_else(|| self.mailboxes.of(context).is_quiet(source), |wanted| wanted == source)
-            && let Some(tag) = fitting(header, payload, context, pattern.tag, into.len)
+                .map_or_else(|| self.mailboxes.of(context).is_quiet(source), |named| named == source)
+            && let Some(tag) = wanted.tag_of(header, payload)
         {
             // SAFETY: the caller's promise; the payload is released only afterwards.
             unsafe { into.fill_from(payload) };
             self.links.release(&packet);
             self.note_taken(source, payload.len);
-            return Ok(Status { source, tag: tag as Tag, bytes: payload.len });
+            return Ok(Status { source, tag: tag as Tag, bytes: payload.len, element });
         }
         // SAFETY: the caller's promise.
-        Err(unsafe { self.post_then_dispatch(context, pattern, into, event) })
+        Err(unsafe { self.post_then_dispatch(context, pattern, element, into, event) })
     }
 
     /// Inlined, this loop would take registers from the other routes.
@@ -156,11 +160,12 @@ impl Engine {
         &mut self,
         context: Context,
         pattern: Pattern,
+        element: Element,
         into: Span,
         event: Option<Event>,
     ) -> OpId {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.receive(context, pattern, into, None) };
+        let id = unsafe { self.receive(context, pattern, element, into, None) };
         self.liveness.worked |= event.is_some_and(|event| self.dispatch(event));
         id
     }
@@ -168,22 +173,21 @@ impl Engine {
     /// Takes the run of tiny messages at the head of a ring that meet their receives in order.
     #[inline(never)]
     pub(super) fn receive_run(&mut self, source: usize, neighbour: usize) {
-        let receives = self.mailboxes.of(Context::WORLD).sole_receives(source);
-        let Some(receives) = receives.filter(|_| self.types.is_none()) else { return };
+        let Some(receives) = self.mailboxes.of(Context::WORLD).sole_receives(source) else { return };
         let mut ring = self.links.shm().incoming(neighbour);
         let mut count = 0;
-        while !receives.is_empty()
+        while let Some(receive) = receives.front()
             && let Some((header, payload)) = ring.peek()
-            && let Some(tag) = Eager::whole(header, payload, Context::WORLD)
+            && let (id, op) = (receive.value, &mut self.ops[receive.value])
+            && Eager::whole(header, payload, Context::WORLD, op.element) == Some(receive.tag)
             && payload.len <= TINY
-            && let Some(receive) = receives.take_front(tag)
         {
-            let op = &mut self.ops[receive.value];
             op.total = payload.len;
             // SAFETY: the receive's memory is lent until it finishes.
             unsafe { op.local.fill_from(payload) };
             ring.release(payload);
-            self.ops.finish(receive.value);
+            receives.take_front(receive.tag);
+            self.ops.finish(id);
             count += 1;
         }
         self.repay(source, TINY, count);

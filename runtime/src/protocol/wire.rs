@@ -7,61 +7,65 @@
 use super::atomic::AtomicKind;
 use super::heartbeat::Stage;
 use super::ops::Token;
-use super::{Context, Tag};
+use super::{Context, Element, Envelope, Tag};
 use crate::memory::Span;
 use crate::transport::Header;
 
-const EAGER: u16 = 0;
-const MORE: u16 = 1;
-const DATA: u16 = 2;
-const PUT: u16 = 3;
-const ADDS: u16 = 4;
-const FIRST_CONTROL: u16 = 5;
+/// The lowest byte of an eager packet's kind is its context, up to that of the first team.
+const LAST_EAGER: u32 = Context::FIRST_TEAM.0;
+const MORE: u32 = 3;
+const DATA: u32 = 4;
+const PUT: u32 = 5;
+const ADDS: u32 = 6;
+const NAME: u32 = 7;
+const FIRST_CONTROL: u32 = 8;
 
 /// The start of an eager message. The payload is its first bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Eager {
-    pub context: Context,
-    pub tag: u64,
-    pub len: u32,
+    pub envelope: Envelope,
+    pub len: usize,
 }
 
 impl Eager {
+    /// The length has the upper three bytes of the header's kind.
+    pub const LONGEST: usize = (1 << 24) - 1;
+
     #[inline(always)]
     pub fn header(self) -> Header {
+        let Envelope { context, tag, element } = self.envelope;
         // A user's tag leaves half of the word for a team's context.
-        let (context, word) = match self.context {
-            Context::WORLD | Context::COLLECTIVE => (self.context, self.tag),
-            Context(team) => (Context::FIRST_TEAM, u64::from(team) << Tag::BITS | self.tag),
+        let (context, word) = match context {
+            Context::WORLD | Context::COLLECTIVE => (context, tag),
+            Context(team) => (Context::FIRST_TEAM, u64::from(team) << Tag::BITS | tag),
         };
-        Header { kind: EAGER, context: context.0 as u16, id: self.len, word }
+        Header { kind: (self.len as u32) << 8 | context.0, id: element.0, word }
     }
 
     #[inline(always)]
     pub fn decode(header: Header) -> Option<Self> {
-        let (context, tag) = match (header.kind, Context(header.context.into())) {
-            (EAGER, context @ (Context::WORLD | Context::COLLECTIVE)) => (context, header.word),
-            (EAGER, Context::FIRST_TEAM) => {
-                (Context((header.word >> Tag::BITS) as u32), (header.word as Tag).into())
-            }
+        let (context, tag) = match header.kind & 0xff {
+            context @ 0..LAST_EAGER => (Context(context), header.word),
+            LAST_EAGER => (Context((header.word >> Tag::BITS) as u32), (header.word as Tag).into()),
             _ => return None,
         };
-        Some(Self { context, tag, len: header.id })
+        let envelope = Envelope { context, tag, element: Element(header.id) };
+        Some(Self { envelope, len: header.kind as usize >> 8 })
     }
 
-    /// The tag, if the packet holds a whole message of this context.
+    /// The tag, if the packet holds a whole message of this context and element.
     #[inline(always)]
-    pub fn whole(header: Header, payload: Span, context: Context) -> Option<u64> {
+    pub fn whole(header: Header, payload: Span, context: Context, element: Element) -> Option<u64> {
         let is_team = context.0 >= Context::FIRST_TEAM.0;
         let tag = if is_team { (header.word as Tag).into() } else { header.word };
+        let expected = Self { envelope: Envelope { context, tag, element }, len: payload.len }.header();
         // Two words take fewer instructions to compare than four fields.
-        let words = bytemuck::cast::<Header, [u64; 2]>;
-        let [found, expected] = [header, Self { context, tag, len: payload.len as u32 }.header()].map(words);
+        let [found, expected] = [header, expected].map(bytemuck::cast::<Header, [u64; 2]>);
         (found[0] == expected[0] && found[1] == expected[1]).then_some(tag)
     }
 }
 
-/// Any other packet whose payload is user data.
+/// Any other packet with a payload of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fragment {
     /// The next bytes of the latest eager message.
@@ -72,6 +76,8 @@ pub enum Fragment {
     Put { address: u64, is_last: bool },
     /// Pairs of an address and a value. Answered with `PutsDone`.
     Adds,
+    /// The name of an element type.
+    Name(Element),
 }
 
 impl Fragment {
@@ -82,8 +88,9 @@ impl Fragment {
             Self::Data(token) => (DATA, 0, token.to_word()),
             Self::Put { address, is_last } => (PUT, is_last.into(), address),
             Self::Adds => (ADDS, 0, 0),
+            Self::Name(element) => (NAME, element.0, 0),
         };
-        Header { kind, context: 0, id, word }
+        Header { kind, id, word }
     }
 
     #[inline]
@@ -91,6 +98,7 @@ impl Fragment {
         match header.kind {
             MORE => Some(Self::More),
             ADDS => Some(Self::Adds),
+            NAME => Some(Self::Name(Element(header.id))),
             DATA => Token::from_word(header.word).map(Self::Data),
             PUT => Some(Self::Put { address: header.word, is_last: header.id != 0 }),
             _ => None,
@@ -138,7 +146,7 @@ macro_rules! controls {
                 // SAFETY: the caller's promise.
                 unsafe { Span::of_mut(&mut words).fill_from(payload) };
                 let mut fields = words.get(..payload.len / size_of::<u64>())?.iter();
-                $(if header.kind == FIRST_CONTROL + Kind::$name as u16 {
+                $(if header.kind == FIRST_CONTROL + Kind::$name as u32 {
                     let packet = Self::$name { $($field: Word::from_word(*fields.next()?)?),* };
                     return fields.next().is_none().then_some(packet);
                 })*
@@ -152,19 +160,17 @@ macro_rules! controls {
 fn pack(kind: Kind, fields: &[u64]) -> Encoded {
     let mut words = [0; 5];
     words[..fields.len()].copy_from_slice(fields);
-    let header = Header { kind: FIRST_CONTROL + kind as u16, context: 0, id: fields.len() as u32, word: 0 };
+    let header = Header { kind: FIRST_CONTROL + kind as u32, id: fields.len() as u32, word: 0 };
     Encoded { header, words }
 }
 
 controls! {
     /// `offset` is the message's place in the sender's arena, if it lies there.
-    ReadyToSend { context: Context, tag: u64, send: Token, len: usize, offset: Option<u64> },
+    ReadyToSend { holds: (Context, Element), tag: u64, send: Token, len: usize, offset: Option<u64> },
     /// The same for a scope's message, which the receiver may read out of the sender's process.
-    ReadyToRead { context: Context, tag: u64, send: Token, len: usize, address: u64 },
+    ReadyToRead { holds: (Context, Element), tag: u64, send: Token, len: usize, address: u64 },
     /// The receiver will do so, unless the sender claims the ticket first. `place` is as in `WriteTo`.
     Offer { send: Token, receive: Token, len: usize, place: Option<u64>, ticket: u64 },
-    /// The end of the name of a message's element type. It goes first, if types are checked.
-    Typed { message: (Context, Tag), first: u64, second: u64, third: u64, fourth: u64 },
     /// Asks for `len` bytes in `Data` packets.
     Stream { send: Token, receive: Token, len: usize },
     /// Asks for a direct write, to an address or to an offset in the receiver's arena.
@@ -172,7 +178,7 @@ controls! {
     /// Leaves half of the copying to whoever claims the ticket first.
     Share { send: Token, receive: Token, len: usize, offset: u64, ticket: u64 },
     /// A message that comes as an MPI message of its own. Unless it is eager, `Done` answers it.
-    Bulk { context: Context, tag: u64, send: Token, len: usize },
+    Bulk { holds: (Context, Element), tag: u64, send: Token, len: usize },
     BulkPut { put: Token, address: u64, len: usize },
     BulkGet { address: u64, len: usize },
     /// The other end of the operation has finished.
@@ -186,7 +192,7 @@ controls! {
     Atomic { atomic: Token, address: u64, kind: AtomicKind, first: u64, second: u64 },
     AtomicDone { atomic: Token, old: u64 },
     /// Runs down the tree of a published message, ahead of its data.
-    Published { key: u64, topology: usize, len: usize, chunk: usize },
+    Published { key: u64, topology: usize, len: usize, chunk: usize, element: Element },
     /// The sender and all ranks below it have taken the published message.
     Taken { key: u64 },
     /// Asks for a team's collective with this number, or its latest if that is earlier.
@@ -242,6 +248,9 @@ words! {
     Context: |context| context.0.into(), |word| word.try_into().ok().map(Context);
     (Context, u32): |pair| pair.0.to_word() << 32 | pair.1.to_word(),
         |word| Some((Context((word >> 32) as u32), word as u32));
+    Element: |element| element.0.into(), |word| word.try_into().ok().map(Element);
+    (Context, Element): |pair| (pair.0, pair.1.0).to_word(),
+        |word| Some((Context((word >> 32) as u32), Element(word as u32)));
     AtomicKind: |kind| kind as u64, |word| variant(word);
     Stage: |stage| stage as u64, |word| variant(word);
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 pub use tree::{Family, HUB_CHUNK, Plan, Topology, Tree};
 
 use crate::memory::Span;
-use crate::protocol::{Context, Engine, OpId, Pattern};
+use crate::protocol::{Element, Engine, Envelope, OpId, Pattern};
 
 /// Chunks in flight on each edge. They live in the message itself and cost only a descriptor.
 pub const WINDOW: usize = 8;
@@ -17,7 +17,7 @@ pub struct Relay {
     data: Span,
     /// Shared memory for a window of chunks. Each is copied there once, and the children fetch it.
     pub stage: Option<Span>,
-    tag: u64,
+    envelope: Envelope,
     chunk: usize,
     /// Byte counts, each at most the one before.
     requested: usize,
@@ -37,7 +37,7 @@ fn retire(engine: &mut Engine, ops: &mut VecDeque<OpId>) -> usize {
 impl Relay {
     /// # Safety
     /// `data` stays valid, and no reference uses it, until the relay is done.
-    pub unsafe fn new(family: Family, chunk: usize, data: Span, tag: u64) -> Self {
+    pub unsafe fn new(family: Family, chunk: usize, data: Span, tag: u64, element: Element) -> Self {
         let held = if family.parent.is_none() { data.len } else { 0 };
         let (receives, sends) = Default::default();
         let chunk = chunk.min(data.len);
@@ -45,7 +45,7 @@ impl Relay {
             family,
             data,
             stage: None,
-            tag,
+            envelope: Envelope::of_collective(tag, element),
             chunk,
             requested: held,
             arrived: held,
@@ -76,6 +76,9 @@ impl Relay {
     /// Tells whether anything changed.
     pub fn advance(&mut self, engine: &mut Engine) -> bool {
         let before = (self.requested, self.arrived, self.forwarded);
+        if let Some(&receive) = self.receives.front() {
+            self.envelope.element = self.envelope.element.or(engine.ops()[receive].element);
+        }
         self.arrived = self.data.len.min(self.arrived + self.chunk * retire(engine, &mut self.receives));
         let sent = retire(engine, &mut self.sends);
         // Each call forwards at most a window, so that the rank keeps listening.
@@ -87,7 +90,7 @@ impl Relay {
             let chunk = self.next_to_forward();
             for &child in &self.family.children {
                 // SAFETY: the promise made to `new`; this chunk has arrived.
-                self.sends.extend(unsafe { engine.send(Context::COLLECTIVE, child, self.tag, chunk, None) });
+                self.sends.extend(unsafe { engine.send(child, self.envelope, chunk, None) });
             }
             self.forwarded += chunk.len;
         }
@@ -95,10 +98,10 @@ impl Relay {
             && self.requested < self.data.len
             && self.receives.len() < WINDOW
         {
-            let (chunk, pattern) =
-                (self.data.part(self.requested, self.chunk), Pattern::exact(parent, self.tag));
+            let Envelope { context, tag, element } = self.envelope;
+            let (chunk, pattern) = (self.data.part(self.requested, self.chunk), Pattern::exact(parent, tag));
             // SAFETY: the promise made to `new`; nothing reads this chunk until it has arrived.
-            self.receives.push_back(unsafe { engine.receive(Context::COLLECTIVE, pattern, chunk, None) });
+            self.receives.push_back(unsafe { engine.receive(context, pattern, element, chunk, None) });
             self.requested += chunk.len;
         }
         sent > 0 || before != (self.requested, self.arrived, self.forwarded)

@@ -95,15 +95,14 @@ pub struct RdmaSurvey {
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    pub kind: u16,
-    pub context: u16,
+    pub kind: u32,
     pub id: u32,
     pub word: u64,
 }
 
 impl Header {
     /// Marks the packets that set up a verbs connection.
-    pub const GREETING: Self = Self { kind: u16::MAX, context: 0, id: 0, word: 0 };
+    pub const GREETING: Self = Self { kind: u32::MAX, id: 0, word: 0 };
 }
 
 /// The payload is valid until the packet is released.

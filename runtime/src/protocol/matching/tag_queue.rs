@@ -44,11 +44,16 @@ impl<T> TagQueue<T> {
         self.recent.push_back(entry);
     }
 
-    /// Takes the oldest entry if it is at hand and has this tag: the usual case.
+    /// The oldest entry, if it is at hand.
+    #[inline]
+    pub fn front(&self) -> Option<&Entry<T>> {
+        if self.passed.is_empty() { self.recent.front() } else { None }
+    }
+
+    /// Takes that entry if it has this tag: the usual case.
     #[inline]
     pub fn take_front(&mut self, tag: u64) -> Option<Entry<T>> {
-        let is_next = self.passed.is_empty() && self.recent.front()?.tag == tag;
-        if is_next { self.recent.pop_front() } else { None }
+        if self.front()?.tag == tag { self.recent.pop_front() } else { None }
     }
 
     /// The oldest entry with this tag, or with any.

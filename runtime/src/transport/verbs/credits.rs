@@ -20,9 +20,9 @@ const GROWTH: u32 = 4;
 const REFUSALS_PER_RECALL: u32 = 16;
 const RECALLED_AT_ONCE: usize = 4;
 
-const RECALL: u16 = Header::GREETING.kind - 1;
+const RECALL: u32 = Header::GREETING.kind - 1;
 /// Its `id` counts the credits.
-const SURRENDER: u16 = Header::GREETING.kind - 2;
+const SURRENDER: u32 = Header::GREETING.kind - 2;
 
 /// The credits of one connection, in both directions.
 #[derive(Default)]
@@ -160,9 +160,9 @@ impl Verbs {
         }
     }
 
-    fn tell(&mut self, peer: usize, kind: u16, id: u32) -> bool {
+    fn tell(&mut self, peer: usize, kind: u32, id: u32) -> bool {
         // SAFETY: there is no payload.
-        unsafe { self.try_staged_send(peer, Header { kind, context: 0, id, word: 0 }, Span::EMPTY, true) }
+        unsafe { self.try_staged_send(peer, Header { kind, id, word: 0 }, Span::EMPTY, true) }
     }
 
     #[cold]

@@ -83,3 +83,14 @@ pub fn contents(view: Shared<'_, u8>) -> Vec<u8> {
     view.read(&mut bytes);
     bytes
 }
+
+/// Whether the address lies in the runtime's shared memory.
+pub fn is_mapped<T>(address: *const T) -> bool {
+    // Neighbouring mappings may have merged into one line.
+    let holds_address = |line: &str| {
+        let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
+        (ends.next().unwrap()..ends.next().unwrap()).contains(&address.addr())
+    };
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines().filter(|line| line.contains("memfd:spmd")).any(holds_address)
+}

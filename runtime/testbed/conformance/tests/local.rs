@@ -122,15 +122,6 @@ fn shm_collectives_of_19_ranks() {
 }
 
 #[test]
-fn checking_types_raises_no_false_alarm() {
-    for route in [Route::Shm, Route::Mpi] {
-        let outcome =
-            conform(route, 3, "--effort brief SPMD_CHECK_TYPES=on conveniences messages scopes teams");
-        assert_passed(&outcome, "conveniences::like_types_pass_the_check");
-    }
-}
-
-#[test]
 fn a_receive_finishes_while_its_sender_sleeps() {
     let outcome = conform(Route::Shm, 2, "passive");
     let is_filtered = !std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0");

@@ -6,6 +6,7 @@ use spmd::{Reduction, Result};
 
 use super::{Case, case};
 use crate::context::Context;
+use crate::memory::is_mapped;
 use crate::sizes::PER_PROTOCOL;
 
 pub const CASES: &[Case] = &[
@@ -13,7 +14,6 @@ pub const CASES: &[Case] = &[
     case!(own_errors_leave_a_scope),
     case!(an_error_names_its_call),
     case!(buffers_cross_threads),
-    case!(like_types_pass_the_check),
 ];
 
 fn a_sent_slice_is_refilled(cx: &Context) -> Result<()> {
@@ -101,39 +101,9 @@ fn buffers_cross_threads(cx: &Context) -> Result<()> {
     std::thread::scope(|threads| _ = threads.spawn(|| buffer[3] = 7));
     std::thread::scope(|threads| _ = threads.spawn(|| assert_eq!(format!("{buffer:?}"), "[0, 0, 0, 7]")));
     std::thread::scope(|threads| _ = threads.spawn(move || drop(buffer)));
-    // Neighbouring mappings may have merged into one line.
-    let is_mapped = || {
-        let holds_start = |line: &str| {
-            let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
-            (ends.next().unwrap()..ends.next().unwrap()).contains(&(start as usize))
-        };
-        std::fs::read_to_string("/proc/self/maps")
-            .unwrap()
-            .lines()
-            .filter(|line| line.contains("memfd:spmd"))
-            .any(holds_start)
-    };
-    assert!(is_mapped(), "another thread used the runtime");
+    assert!(is_mapped(start), "another thread used the runtime");
     // This frees it, and maps nothing that could take its place.
     assert!(cx.world.buffer::<u8>(1 << 50).is_err());
-    assert!(!is_mapped(), "the buffer was never freed");
-    Ok(())
-}
-
-/// For a job with `SPMD_CHECK_TYPES`. The receives finish in another order than they match.
-fn like_types_pass_the_check(cx: &Context) -> Result<()> {
-    let (mut floats, mut words, mut bytes) = (vec![0.0f64; 20_000], [0u32], [0u8; 2]);
-    let many = floats.clone();
-    cx.world.scope(|scope| {
-        scope.recv(None, 9, &mut bytes).cancel()?;
-        scope.recv(cx.previous, 1, &mut floats);
-        scope.recv(None, None, &mut words);
-        scope.send(cx.next, 1, &many);
-        scope.send(cx.next, 1, &[7u32]);
-        scope.send(cx.next, 1, &[7u16]);
-        Ok(())
-    })?;
-    cx.world.recv(cx.previous, 1, &mut bytes)?;
-    assert_eq!((words, bytes), ([7], 7u16.to_ne_bytes()));
+    assert!(!is_mapped(start), "the buffer was never freed");
     Ok(())
 }

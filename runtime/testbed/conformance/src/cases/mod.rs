@@ -27,6 +27,7 @@ mod regions;
 mod routes;
 mod scopes;
 mod teams;
+mod types;
 mod visibility;
 mod waits;
 #[cfg(target_arch = "x86_64")]
@@ -49,6 +50,7 @@ const GROUPS: &[&[Case]] = &[
     matching::CASES,
     scopes::CASES,
     errors::CASES,
+    types::CASES,
     visibility::CASES,
     quiet::CASES,
     waits::CASES,

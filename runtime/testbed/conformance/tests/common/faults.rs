@@ -61,9 +61,6 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
         .args([fault, "--culprit", "1"])
         .args([Path::new("--go"), &go])
         .limit(Duration::from_secs(60));
-    if fault.starts_with("other-type") {
-        job = job.env("SPMD_CHECK_TYPES", "on");
-    }
     if fault == "silence" {
         job = job.env("SPMD_TIMEOUT", "3");
     }

@@ -1,0 +1,229 @@
+//! The element type that every message carries, so that data is never taken as another type.
+//!
+//! A message holds only a hash of the type's name. The name of a program's own type goes to each
+//! peer once, ahead of the next message, so that an error can show it.
+
+use std::any::{TypeId, type_name};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::wire::Fragment;
+use super::{Context, Engine, OpId};
+use crate::memory::Span;
+use crate::{Error, ErrorKind, job};
+
+/// Every rank knows these names without being told.
+const PRIMITIVES: [&str; 12] =
+    ["u8", "u16", "u32", "u64", "u128", "i8", "i16", "i32", "i64", "i128", "f32", "f64"];
+/// So many bytes of a name fit a packet on any link.
+const LONGEST_NAME: usize = 200;
+const CACHED_TYPES: usize = 32;
+
+/// The hash of a [`plain_name`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Element(pub u32);
+
+impl Element {
+    /// `u8`, which matches any type.
+    pub const BYTES: Self = Self(0);
+
+    /// FNV-1a, which is the same whatever compiled the rank.
+    pub fn named(name: &str) -> Self {
+        let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        if name == "u8" { Self::BYTES } else { Self(name.bytes().fold(0x811c_9dc5, mix).max(1)) }
+    }
+
+    #[inline]
+    pub fn matches(self, other: Self) -> bool {
+        self == other || self == Self::BYTES || other == Self::BYTES
+    }
+
+    /// A rank that passes data on as bytes keeps the type that it came with.
+    #[inline]
+    pub fn or(self, received: Self) -> Self {
+        if self == Self::BYTES { received } else { self }
+    }
+}
+
+/// `usize` and `isize` go by the integers that they are.
+#[inline(always)]
+pub fn with_fixed_width(name: &str) -> &str {
+    match (name, usize::BITS) {
+        ("usize", 64) => "u64",
+        ("isize", 64) => "i64",
+        _ => name,
+    }
+}
+
+/// The name of `T`, or of its element if it is an array, without module paths: two programs of one
+/// job may define a type in different places.
+pub fn plain_name<T>() -> String {
+    let mut name = type_name::<T>();
+    while let Some((element, _len)) = name.strip_prefix('[').and_then(|array| array.rsplit_once(';')) {
+        name = element;
+    }
+    // Where the current path starts, within each open bracket.
+    let (mut plain, mut starts) = (String::new(), vec![0]);
+    for piece in name.split_inclusive(['<', '>', '[', ']', '(', ')', ',', ';', ':']) {
+        let word = piece.trim_end_matches(|letter: char| !letter.is_alphanumeric());
+        plain.extend([with_fixed_width(word.trim_start()), &piece[word.len()..]]);
+        match piece.chars().last() {
+            Some(':') => plain.truncate(starts[starts.len() - 1]),
+            Some('<' | '[' | '(') => starts.push(plain.len()),
+            Some('>' | ']' | ')') if starts.len() > 1 => _ = starts.pop(),
+            _ => *starts.last_mut().expect("the outermost stays") = plain.len(),
+        }
+    }
+    plain
+}
+
+/// The error for data that was `sent` as one type and is `taken` as another.
+#[track_caller]
+pub fn wrong_type(message: impl std::fmt::Display, sent: &str, taken: &str) -> Error {
+    let text = format_args!(
+        "{message} was sent as {sent}, but is taken as {taken}. Use one type at both ends, or \
+         spmd::cast_slice to change it on purpose."
+    );
+    Error::new(ErrorKind::WrongType, text)
+}
+
+/// The types that this rank has used or heard of.
+#[derive(Default)]
+pub struct Elements {
+    /// By a hash of the `TypeId`, which the compiler works out.
+    cache: [(u64, Element); CACHED_TYPES],
+    of_type: FxHashMap<TypeId, Element>,
+    /// All but the primitives. Each peer has been sent so many of the first.
+    names: Vec<(Element, Arc<str>)>,
+}
+
+impl Elements {
+    #[inline(always)]
+    pub fn of<T: 'static>(&mut self) -> Element {
+        let key = FxBuildHasher.hash_one(TypeId::of::<T>());
+        match self.cache[key as usize % CACHED_TYPES] {
+            (cached, element) if cached == key => element,
+            _ => self.look_up(TypeId::of::<T>(), plain_name::<T>),
+        }
+    }
+
+    #[cold]
+    fn look_up(&mut self, id: TypeId, name: fn() -> String) -> Element {
+        let element = self.of_type.get(&id).copied().unwrap_or_else(|| {
+            let name = name();
+            let element = Element::named(&name);
+            self.learn(element, &name);
+            self.of_type.insert(id, element);
+            element
+        });
+        let key = FxBuildHasher.hash_one(id);
+        self.cache[key as usize % CACHED_TYPES] = (key, element);
+        element
+    }
+
+    fn learn(&mut self, element: Element, name: &str) {
+        if !PRIMITIVES.contains(&name) && self.names.iter().all(|(known, _)| *known != element) {
+            self.names.push((element, name.into()));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn name_count(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn name_of(&self, element: Element) -> Arc<str> {
+        let own = self.names.iter().find(|(known, _)| *known == element).map(|(_, name)| name.clone());
+        let primitive = || PRIMITIVES.into_iter().find(|name| Element::named(name) == element);
+        own.unwrap_or_else(|| primitive().unwrap_or("another type").into())
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub fn elements(&mut self) -> &mut Elements {
+        &mut self.elements
+    }
+
+    /// Tells whether the peer now has all names, which takes room on the link.
+    pub(super) fn send_names(&mut self, to: usize) -> bool {
+        let sent = &mut self.peers.get(to).names_sent;
+        while let Some((element, name)) = self.elements.names.get(*sent) {
+            let name = Span::of(name.as_bytes()).part(0, LONGEST_NAME);
+            // SAFETY: the name is borrowed for the call, and fits the link.
+            if !unsafe { self.links.try_send(to, Fragment::Name(*element).header(), name) } {
+                return false;
+            }
+            *sent += 1;
+        }
+        true
+    }
+
+    /// # Safety
+    /// `payload` is valid.
+    pub(super) unsafe fn on_name(&mut self, element: Element, payload: Span) {
+        // SAFETY: a packet's payload holds still until it is released.
+        let name = unsafe { std::slice::from_raw_parts(payload.start, payload.len) };
+        self.elements.learn(element, &String::from_utf8_lossy(name));
+    }
+
+    /// For a receive that has matched a message of another element. Unless one of the two is bytes,
+    /// the receive fails and stores nothing.
+    #[inline(never)]
+    pub(super) fn compare_elements(&mut self, id: OpId, sent: Element) {
+        let op = &mut self.ops[id];
+        let taken = std::mem::replace(&mut op.element, sent);
+        if sent.matches(taken) {
+            return;
+        }
+        let (source, sent, taken) = (op.peer, self.elements.name_of(sent), self.elements.name_of(taken));
+        if op.context == Context::COLLECTIVE {
+            let data = format_args!("in {}, the data from rank {source}", self.liveness.collective);
+            job::abort(wrong_type(data, &sent, &taken).message());
+        }
+        op.local.len = 0;
+        let error =
+            wrong_type(format_args!("the message from rank {source} with tag {}", op.tag), &sent, &taken);
+        self.ops.set_error(id, error);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::Wrapping;
+
+    use super::*;
+
+    struct Pair<A, B>(A, B);
+
+    impl<A> Pair<A, u8> {
+        fn name_of_a_local_type() -> String {
+            struct Local;
+            plain_name::<Local>()
+        }
+    }
+
+    #[test]
+    fn a_plain_name_has_no_paths_and_no_outer_arrays() {
+        for (found, expected) in [
+            (plain_name::<f32>(), "f32"),
+            (plain_name::<[[usize; 2]; 3]>(), "u64"),
+            (plain_name::<[Wrapping<isize>; 2]>(), "Wrapping<i64>"),
+            (plain_name::<Pair<[Element; 2], Wrapping<usize>>>(), "Pair<[Element;2],Wrapping<u64>>"),
+            (Pair::<Element, u8>::name_of_a_local_type(), "Local"),
+            (plain_name::<()>(), "()"),
+        ] {
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn only_bytes_match_another_primitive() {
+        for (one, other) in PRIMITIVES.iter().flat_map(|one| PRIMITIVES.map(|other| (*one, other))) {
+            let should_match = one == other || one == "u8" || other == "u8";
+            assert_eq!(Element::named(one).matches(Element::named(other)), should_match, "{one}, {other}");
+        }
+    }
+}
