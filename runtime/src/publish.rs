@@ -251,7 +251,10 @@ impl Publisher {
     /// Once the program has ended nobody will take them, and their origins must not wait for that.
     pub fn drop_if_ended(&mut self, engine: &mut Engine) {
         if engine.stage() >= Stage::Ended {
-            while self.take(engine).is_some() {}
+            while let Some(message) = self.take(engine) {
+                let (bytes, origin) = (message.bytes.len(), message.origin());
+                engine.note_unreceived(format_args!("{bytes} bytes that rank {origin} published"));
+            }
             if self.owed == 0 {
                 engine.set_stage(Stage::Drained);
             }

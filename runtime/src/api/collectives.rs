@@ -10,9 +10,9 @@ use crate::error::Located;
 use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 
 /// All ranks must make the same collective calls, with the same arguments, lengths and element types,
-/// in the same order. If they don't, the job ends with a message that names both calls. That takes a rank
-/// which waits in one of the two: ranks that wait in different teams are simply deadlocked. Only
-/// `barrier` is sure to hold the ranks together.
+/// in the same order. If they don't, the job ends with a message that names both calls: when a rank
+/// waits in one of the two, or else when the team or the job ends. A call that only some ranks refuse
+/// is such a mismatch. Only `barrier` is sure to hold the ranks together.
 ///
 /// Where a rank's slices do not fit the blocks, it gets an error, and so does every rank that
 /// expected data from it. Blocks of different lengths are a mismatch.
@@ -21,7 +21,15 @@ use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 impl<'w> Ranks {
     #[inline(always)]
     pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
+        self.world().refuse_inside_exchange();
         self.world().collectively_in(self.team(), |job| work(job.of::<u8>()))
+    }
+
+    /// Passes on the outcome of a call's checks. A call that fails them still takes its place in the
+    /// order, or this rank's next call would meet the others' current one.
+    #[inline(always)]
+    pub(super) fn accepted<T>(&self, kind: CallKind, checked: Result<T>) -> Result<T> {
+        checked.inspect_err(|_| self.collectively(|job| job.refuse(kind)))
     }
 
     /// Makes a team of the ranks that give the same `colour`, ordered by `key` and then by rank.
@@ -51,7 +59,7 @@ impl<'w> Ranks {
     /// [`broadcast`](Self::broadcast) with a topology and chunk of your choice.
     #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
-        let tree = self.broadcast_tree(root, size_of_val(data), plan)?;
+        let tree = self.accepted(CallKind::Broadcast, self.broadcast_tree(root, size_of_val(data), plan))?;
         self.collectively(|job| job.of::<T>().broadcast(&tree, cast_slice_mut(data)));
         Ok(())
     }
@@ -71,7 +79,7 @@ impl<'w> Ranks {
     #[inline]
     #[track_caller]
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        reduction.check::<T>()?;
+        self.accepted(CallKind::Allreduce, reduction.check::<T>())?;
         self.collectively(|job| job.allreduce(CallKind::Allreduce, reduction, data));
         Ok(())
     }
@@ -95,7 +103,7 @@ impl<'w> Ranks {
     /// ranks' data is unchanged.
     #[track_caller]
     pub fn reduce<T: Number>(&self, root: usize, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        self.check_rank(root).and(reduction.check::<T>())?;
+        self.accepted(CallKind::Reduce, self.check_rank(root).and(reduction.check::<T>()))?;
         self.collectively(|job| job.reduce(root, reduction, data));
         Ok(())
     }
@@ -104,7 +112,7 @@ impl<'w> Ranks {
     /// `all` has one such block for each rank.
     #[track_caller]
     pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
-        reduction.check::<T>()?;
+        self.accepted(CallKind::ReduceScatter, reduction.check::<T>())?;
         let fits = self.check_blocks("reduce_scatter", mine.len(), all.len());
         let outcome =
             self.collectively(|job| job.reduce_scatter(reduction, fits.is_ok().then_some(all), mine));
@@ -114,7 +122,7 @@ impl<'w> Ranks {
     /// Replaces each element by its reduction over the ranks up to this one. Collective.
     #[track_caller]
     pub fn scan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        reduction.check::<T>()?;
+        self.accepted(CallKind::Scan, reduction.check::<T>())?;
         self.collectively(|job| job.scan(CallKind::Scan, reduction, data));
         Ok(())
     }
@@ -123,7 +131,7 @@ impl<'w> Ranks {
     /// a sum, and infinity or the greatest integer for the least.
     #[track_caller]
     pub fn exscan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
-        reduction.check::<T>()?;
+        self.accepted(CallKind::Exscan, reduction.check::<T>())?;
         self.collectively(|job| job.scan(CallKind::Exscan, reduction, data));
         Ok(())
     }
@@ -138,29 +146,29 @@ impl<'w> Ranks {
     /// `all` is left alone and may be empty.
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, mine: &[T], all: &mut [T]) -> Result<()> {
-        self.check_rank(root)?;
-        if self.rank() == root {
-            self.check_gathered(mine, all)?;
-        }
-        self.collectively(|job| job.of::<T>().gather(root, cast_slice(mine), cast_slice_mut(all)));
-        Ok(())
+        self.accepted(CallKind::Gather, self.check_rank(root))?;
+        let fits =
+            if self.rank() == root { self.check_blocks("gather", mine.len(), all.len()) } else { Ok(()) };
+        let all = fits.is_ok().then(|| cast_slice_mut(all));
+        self.collectively(|job| job.of::<T>().gather(root, cast_slice(mine), all));
+        fits
     }
 
     /// Fills `all` on every rank with every rank's `mine`, in rank order. Collective.
     #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
-        self.check_gathered(mine, all)?;
-        self.collectively(|job| {
-            job.of::<T>().allgather(CallKind::Allgather, cast_slice(mine), cast_slice_mut(all))
-        });
-        Ok(())
+        let fits = self.check_blocks("allgather", mine.len(), all.len());
+        let all = fits.is_ok().then(|| cast_slice_mut(all));
+        let outcome =
+            self.collectively(|job| job.of::<T>().allgather(CallKind::Allgather, cast_slice(mine), all));
+        fits.and_then(|()| self.unless_refused("allgather", outcome)).located()
     }
 
     /// Gives each rank its block of `root`'s `all`. Collective. On other ranks `all` is not read and
     /// may be empty.
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
-        self.check_rank(root)?;
+        self.accepted(CallKind::Scatter, self.check_rank(root))?;
         let fits =
             if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
         let all = fits.is_ok().then(|| cast_slice(all));
@@ -215,18 +223,8 @@ impl<'w> Ranks {
     /// counts come back.
     #[track_caller]
     pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
-        self.check_rank(root)?;
+        self.accepted(CallKind::Gatherv, self.check_rank(root))?;
         Ok(self.collectively(|job| job.of::<T>().gatherv(root, mine, all)))
-    }
-
-    #[inline]
-    #[track_caller]
-    fn check_gathered<T>(&self, mine: &[T], all: &[T]) -> Result<()> {
-        let (size, each, room) = (self.size(), mine.len(), all.len());
-        if each.checked_mul(size) == Some(room) {
-            return Ok(());
-        }
-        Err(invalid(format_args!("{size} ranks bring {each} elements each, but the result has {room}")))
     }
 
     #[inline]

@@ -232,7 +232,7 @@ impl Ranks {
     /// ```
     ///
     /// Items are drawn as there is room, so memory is bounded by a few MiB plus what handlers push.
-    /// Handlers run only inside this call. They must not make collective calls, and a panic in one
+    /// Handlers run only inside this call. A collective call or a panic in one
     /// ends the job. An item for a rank that does not exist is dropped, and is an error here once
     /// the others have been handled.
     #[track_caller]
@@ -241,9 +241,12 @@ impl Ranks {
         items: impl IntoIterator<Item = (usize, T)>,
         handle: impl FnMut(usize, T, &mut Outbox<T>),
     ) -> Result<()> {
-        match AbortOnUnwind("exchange")
-            .around(|| exchange(self.world(), self.team(), items.into_iter(), handle))
-        {
+        let (world, items) = (self.world(), items.into_iter());
+        world.refuse_inside_exchange();
+        world.is_exchanging.set(true);
+        let unknown = AbortOnUnwind("exchange").around(|| exchange(world, self.team(), items, handle));
+        world.is_exchanging.set(false);
+        match unknown {
             Some(rank) => Err(Error::no_such_rank(rank, self.size(), group)),
             None => Ok(()),
         }

@@ -9,7 +9,7 @@ use crate::{Plan, Published, Result, World};
 impl World {
     /// Starts to broadcast a copy of `data` to all ranks, this one too, which need not expect it.
     /// It travels while ranks are inside any runtime call, and is taken with
-    /// [`next_published`](Self::next_published). What nobody takes is dropped at the end.
+    /// [`next_published`](Self::next_published). What nobody takes is dropped at the end, with a warning.
     ///
     /// This waits while the message would bring what other ranks have yet to take from this one
     /// above 256 MiB divided by the number of ranks. One message is always allowed. While it waits,

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::collective::{Call, CallKind, Part};
 use crate::error::Located;
-use crate::job::AbortOnUnwind;
+use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span, bounds, page_size};
 use crate::transport::RemoteAddress;
 use crate::{Error, ErrorKind, Result, World};
@@ -21,8 +21,8 @@ pub(super) enum Target {
 
 /// An array of the same length on every rank, which any rank may read or write at any time.
 ///
-/// Dropping it frees nothing, since peers may still be using it: call [`free`](Self::free), or
-/// leave it to the end of the program.
+/// Peers may go on using it after one rank has dropped it. Once all have, the world's next
+/// [`barrier`](World::barrier) or [`region`](World::region) frees it. [`free`](Self::free) does so at once.
 pub struct Region<'w, T> {
     world: &'w World,
     number: usize,
@@ -63,10 +63,11 @@ impl World {
     /// lacks the memory, all get the same error.
     #[track_caller]
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
-        let bytes = bytes_of::<T>(len)?;
+        let bytes = self.accepted(CallKind::Region, bytes_of::<T>(len))?;
         self.free_dropped_buffers();
         let call = Call::new(CallKind::Region, 0, bytes);
-        let made = self.collectively(|job| job.of::<T>().make_region(call, self.host_ranks().len()));
+        let element = self.enter(|runtime| runtime.element::<T>());
+        let made = self.collectively(|job| job.make_region(call, element, self.host_ranks().len()));
         let parts = match made {
             Ok(parts) => parts,
             Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),
@@ -128,9 +129,10 @@ impl<T: Pod> Region<'_, T> {
     }
 
     /// Gives the memory back. Collective.
-    pub fn free(self) -> Result<()> {
+    pub fn free(mut self) -> Result<()> {
         self.meet(CallKind::Free);
-        self.world.collectively(|job| job.free_region(&self.parts));
+        let parts = std::mem::take(&mut self.parts);
+        self.world.collectively(|job| job.free_region(&parts));
         Ok(())
     }
 
@@ -193,6 +195,16 @@ impl<T: Pod> Remote<'_, T> {
         };
         let message = format!("{what} in a region of {} elements on rank {rank}", region.len);
         region.world.check_rank(rank).err().unwrap_or(Error::new(ErrorKind::OutOfBounds, message))
+    }
+}
+
+impl<T> Drop for Region<'_, T> {
+    fn drop(&mut self) {
+        let (world, parts) = (self.world, std::mem::take(&mut self.parts));
+        // One that has been freed has no parts.
+        if !parts.is_empty() && !job::is_child() {
+            world.collectively_in(world.team(), |job| job.drop_region(self.number, parts));
+        }
     }
 }
 

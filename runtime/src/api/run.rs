@@ -113,8 +113,10 @@ fn fail(world: &World, message: &str) -> ! {
 fn finish(world: World, session: Session) {
     world.collectively(|job| job.end());
     let _limit = bootstrap::time_limit(world.enter(|runtime| runtime.engine().timeout()), "end");
+    let warning = world.enter(|runtime| runtime.engine().account_for_leftovers());
     world.enter(|runtime| runtime.engine().close());
-    session.barrier();
+    // No rank gets past this before all are done with each other's memory.
+    session.say_once(warning);
     drop(world);
     session.end();
 }

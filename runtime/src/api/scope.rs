@@ -7,6 +7,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
+use crate::collective::CallKind;
 use crate::error::Located;
 use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span};
@@ -268,7 +269,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         data: &'s mut [T],
     ) -> Pending<'s, &'s mut [T]> {
         let (len, data) = (data.len(), Span::of_mut(data));
-        let started = reduction.check::<T>().map(|()| {
+        let started = self.world.accepted(CallKind::ScopeAllreduce, reduction.check::<T>()).map(|()| {
             // SAFETY: see `put`.
             Some(self.world.collectively(|job| unsafe { job.start_allreduce::<T>(reduction, data, self.id) }))
         });

@@ -6,7 +6,8 @@ use crate::{Error, Result, Status, World, collective, job};
 /// Some ranks of the job, numbered from 0, with messages and collectives of their own. See
 /// [`World::split`].
 ///
-/// Its messages match no other team's receives. Those for a rank that has dropped it are lost.
+/// Its messages match no other team's receives. Those for a rank that has dropped it are lost, with
+/// a warning at the end of the job.
 pub struct Team<'w> {
     world: &'w World,
     team: collective::Team,
@@ -76,7 +77,7 @@ impl fmt::Debug for Team<'_> {
 impl Drop for Team<'_> {
     fn drop(&mut self) {
         if !job::is_child() {
-            self.world.enter(|runtime| runtime.engine().close_team(self.context()));
+            self.world.enter(|runtime| collective::close_team(runtime.engine(), self.context()));
         }
     }
 }

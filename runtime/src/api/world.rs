@@ -49,6 +49,8 @@ pub struct World {
     rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
     pub(super) one_hop_up_to: usize,
+    /// The program's items and handlers run between the steps of an `exchange`.
+    pub(super) is_exchanging: Cell<bool>,
     pub(super) dropped: Dropped,
     pub(super) kept_buckets: Cell<Option<Box<dyn Any>>>,
     pub(super) regions_made: Cell<usize>,
@@ -70,6 +72,7 @@ impl World {
             rdma_port,
             until_poll,
             one_hop_up_to,
+            is_exchanging: Cell::new(false),
             dropped,
             kept_buckets,
             regions_made,
@@ -98,6 +101,16 @@ impl World {
     pub(super) fn collectively_in<R>(&self, team: &Team, work: impl FnOnce(&mut Collective) -> R) -> R {
         self.count(0);
         self.enter(|runtime| work(&mut Collective::new(runtime, team, &mut self.scratch.borrow_mut())))
+    }
+
+    #[inline(always)]
+    pub(super) fn refuse_inside_exchange(&self) {
+        if self.is_exchanging.get() {
+            crate::job::abort(
+                "a handler of exchange, or its iterator of items, made a collective call. Make it before or \
+                 after the exchange.",
+            );
+        }
     }
 
     // These five let a call be written once for the world and for a team.

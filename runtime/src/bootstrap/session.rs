@@ -118,10 +118,6 @@ impl Session {
         name.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    pub fn barrier(&self) {
-        self.world.barrier();
-    }
-
     pub fn allgather<T: Pod>(&self, mine: T) -> Vec<T> {
         allgather(&self.world, mine)
     }

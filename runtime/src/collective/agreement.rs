@@ -3,11 +3,13 @@
 //! No rank waits to hear what the others call. The tag of the data stands for every call so far,
 //! so ranks that differ can't receive each other's, and the journal names the difference.
 
+use std::cell::Cell;
 use std::iter::successors;
 
 use super::execute::{Combiner, Executor, status_of};
+use super::region::DroppedRegions;
 use super::steps::{Group, Merge, Steps};
-use super::{Call, CallKind, Collective};
+use super::{Call, CallKind, Collective, close_team};
 use crate::memory::Span;
 use crate::protocol::{CallWords, Context, Element, Envelope, Journal, Pattern};
 
@@ -52,9 +54,15 @@ impl Collective<'_> {
         let lead = if call.synchronises() { 0 } else { self.team.lead.get() + 1 };
         self.team.lead.set(lead % LONGEST_LEAD);
         if lead == LONGEST_LEAD {
-            self.meet(call.words(), tag ^ 1 << 7);
+            self.meet(call.words(), tag ^ 1 << 7, 0);
         }
         tag
+    }
+
+    /// Takes the place of a call that this rank can't make. Unless all ranks refuse it, that is a mismatch.
+    #[cold]
+    pub fn refuse(&mut self, kind: CallKind) {
+        self.enter(Call::refused(kind));
     }
 
     /// Takes the steps of a collective.
@@ -77,26 +85,40 @@ impl Collective<'_> {
     pub fn end(&mut self) {
         let end = Call::new(CallKind::End, 0, 0);
         self.runtime.end_program();
+        for leaked in self.runtime.engine().open_teams() {
+            close_team(self.runtime.engine(), leaked);
+        }
         // A rank that is still in a collective finds the mismatch while this one waits.
         let tag = self.enter(end);
         self.runtime.finish_publishing();
-        self.meet(end.words(), tag);
+        self.runtime.settle_with_peers();
+        self.meet(end.words(), tag, 0);
     }
 
     #[inline(always)]
     pub fn barrier(&mut self, call: Call) {
         self.runtime.complete_puts();
         let tag = self.enter(call);
-        self.meet(call.words(), tag);
+        // Regions belong to the whole job.
+        let vote =
+            if self.team.context() == Context::WORLD { self.scratch.dropped_regions.vote() } else { 0 };
+        if DroppedRegions::may_be_freed(self.meet(call.words(), tag, vote)) {
+            self.free_dropped_regions();
+        }
         self.runtime.engine().unmap_freed();
     }
 
+    /// Returns the bits that are set in the `vote` of every rank.
+    ///
     /// Safety of memory rests on barriers, so they compare the whole call, and not just its digest.
     /// The messages are plain ones: an executor would add half to the time.
-    fn meet(&mut self, call: CallWords, tag: u64) {
+    fn meet(&mut self, call: CallWords, tag: u64, vote: u64) -> u64 {
         let (Self { runtime, team, scratch }, envelope) =
             (self, Envelope::of_collective(tag, Element::BYTES));
-        let (ours, mut theirs) = ([call[0], call[1], call[2], team.journal().calls()], [0u64; 4]);
+        let number = team.journal().calls();
+        // A send that is still queued may as well carry the vote of a later round.
+        let (ours, mut theirs) = ([call[0], call[1], call[2], number, vote].map(Cell::new), [0u64; 5]);
+        let [.., vote] = &ours;
         for round in rounds(team.group()) {
             for (to, _) in round.clone() {
                 // SAFETY: the send finishes below, before `ours` goes.
@@ -104,24 +126,20 @@ impl Collective<'_> {
                 scratch.posted.extend(send);
             }
             for (_, from) in round {
+                let (pattern, into) = (Pattern::exact(from, tag), Span::of_mut(&mut theirs));
                 // SAFETY: `theirs` is borrowed for the call.
-                status_of(unsafe {
-                    runtime.receive(
-                        Context::COLLECTIVE,
-                        Pattern::exact(from, tag),
-                        Element::BYTES,
-                        Span::of_mut(&mut theirs),
-                    )
-                });
-                if theirs != ours {
-                    let ([theirs @ .., _], me) = (theirs, team.member(team.rank()));
-                    team.journal().mismatch(ours[3], (me, call), (from, theirs));
+                status_of(unsafe { runtime.receive(Context::COLLECTIVE, pattern, Element::BYTES, into) });
+                let [their_call @ .., their_number, their_vote] = theirs;
+                if (their_call, their_number) != (call, number) {
+                    team.journal().mismatch(number, (team.member(team.rank()), call), (from, their_call));
                 }
+                vote.set(vote.get() & their_vote);
             }
         }
         while let Some(send) = scratch.posted.pop() {
             status_of(runtime.complete(send));
         }
         runtime.send_replies();
+        vote.get()
     }
 }

@@ -29,10 +29,12 @@ kinds! {
     Barrier: "barrier",
     ScopeBarrier: "a scope's barrier",
     End: "the end of the program",
+    EndOfTeam: "the end of the team",
     Split: "split",
     ExactSum: "exact_sum",
     Region: "region",
     Free: "free",
+    FreeDropped: "the freeing of dropped regions",
     EnterExclusive: "the start of exclusive",
     LeaveExclusive: "the end of exclusive",
     Broadcast: "broadcast",
@@ -53,6 +55,9 @@ kinds! {
     Exchange: "exchange",
 }
 
+/// The variant of a call whose arguments this rank has refused.
+const REFUSED: u8 = u8::MAX;
+
 /// [`Call::describe`] shows what the fields mean for each kind.
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -68,6 +73,10 @@ impl Call {
     #[inline]
     pub fn new(kind: CallKind, subject: usize, bytes: usize) -> Self {
         Self { kind, variant: 0, subject: subject as u64, bytes, detail: 0 }
+    }
+
+    pub fn refused(kind: CallKind) -> Self {
+        Self::new(kind, 0, 0).with(REFUSED, 0)
     }
 
     #[inline]
@@ -104,6 +113,7 @@ impl Call {
     pub fn synchronises(self) -> bool {
         use CallKind::*;
         match self.kind {
+            _ if self.variant == REFUSED => false,
             Broadcast | Reduce | Scan | Exscan | Gather | Scatter | Gatherv => false,
             Allreduce | AllreduceWith | ReduceScatter | Allgather | Alltoall => self.bytes > 0,
             _ => true,
@@ -118,7 +128,8 @@ impl Call {
         let reduction = || format!("{:?} of {number}", Reduction::ALL[variant]);
         let empty = if detail == 0 { "" } else { " of elements without a size" };
         let details = match kind {
-            Barrier | ScopeBarrier | End | Split | ExactSum => return name.into(),
+            _ if variant == REFUSED.into() => return format!("{name} (refused)"),
+            Barrier | ScopeBarrier | End | EndOfTeam | FreeDropped | Split | ExactSum => return name.into(),
             Gatherv => return format!("{name} (root {subject}){empty}"),
             Allgatherv | Alltoallv => return format!("{name}{empty}"),
             Exchange => return format!("{name} (elements of {detail})"),

@@ -155,21 +155,37 @@ fn directly(
 }
 
 impl Collective<'_> {
-    pub fn allgather(&mut self, kind: CallKind, mine: &[u8], all: &mut [u8]) {
-        let (team, mine, all) = (self.team, Span::of(mine), Span::of_mut(all));
+    /// An allgather within another collective.
+    pub(super) fn allgather_for<T: Pod>(&mut self, kind: CallKind, mine: T) -> Vec<T> {
+        let mut all = vec![T::zeroed(); self.team.size()];
+        // Every rank brings what fits.
+        _ = self.allgather(kind, bytemuck::bytes_of(&mine), Some(bytemuck::cast_slice_mut(&mut all)));
+        all
+    }
+
+    /// Without `all` this rank refuses.
+    pub fn allgather(&mut self, kind: CallKind, mine: &[u8], all: Option<&mut [u8]>) -> Result<(), Refused> {
+        let (team, mine) = (self.team, Span::of(mine));
         // SAFETY: here and below, the slices are borrowed for the call, and only the mutable ones written.
         unsafe {
             self.run(Call::new(kind, 0, mine.len), None, |steps| {
-                allgather(steps, team, mine, even(all, mine.len), mine.len)
+                let all = steps.given(all.map(Span::of_mut), team.size() * mine.len);
+                allgather(steps, team, mine, even(all, mine.len), mine.len);
+                steps.outcome()
             })
         }
     }
 
-    pub fn gather(&mut self, root: usize, mine: &[u8], all: &mut [u8]) {
-        let (group, mine, all) = (self.team.group(), Span::of(mine), Span::of_mut(all));
-        let call = Call::new(CallKind::Gather, root, mine.len);
+    /// A root without `all` drops what comes.
+    pub fn gather(&mut self, root: usize, mine: &[u8], all: Option<&mut [u8]>) {
+        let (group, mine) = (self.team.group(), Span::of(mine));
         // SAFETY: as above.
-        unsafe { self.run(call, None, |steps| rooted(steps, group, root, mine, all, true)) }
+        unsafe {
+            self.run(Call::new(CallKind::Gather, root, mine.len), None, |steps| {
+                let all = steps.given(all.map(Span::of_mut), group.size() * mine.len);
+                rooted(steps, group, root, mine, all, true)
+            })
+        }
     }
 
     /// Without `all` this rank refuses.

@@ -27,7 +27,7 @@ pub use call::{Call, CallKind};
 pub use execute::Refused;
 pub use number::{Number, Reduction};
 pub use region::Part;
-pub use team::Team;
+pub use team::{Team, close_team};
 
 use crate::memory::Span;
 use crate::progress::Runtime;
@@ -48,6 +48,7 @@ pub struct Scratch {
     element: Element,
     /// No team of this rank has had a higher context.
     latest_team: u32,
+    dropped_regions: region::DroppedRegions,
 }
 
 /// One rank's part in a team's collectives.

@@ -340,6 +340,6 @@ impl Collective<'_> {
 }
 
 /// Compiled once, and not for each type.
-fn allreduce_now(steps: &mut Executor, team: &Team, data: Span, operands: Operands) {
+pub fn allreduce_now(steps: &mut Executor, team: &Team, data: Span, operands: Operands) {
     allreduce(steps, team, data, operands);
 }

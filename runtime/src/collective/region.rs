@@ -1,9 +1,13 @@
-//! Making a region: every rank allocates its part, and learns how to reach the others.
+//! Making and freeing a region: every rank allocates its part, and learns how to reach the others.
+
+use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Call, CallKind, Collective};
-use crate::memory::check_room;
+use super::steps::Steps;
+use super::{Call, CallKind, Collective, Reduction, broadcast, reduce};
+use crate::memory::{Span, check_room};
+use crate::protocol::Element;
 use crate::transport::{Access, RemoteAddress};
 use crate::{Error, Result};
 
@@ -25,7 +29,67 @@ pub struct Part {
     pub remote: RemoteAddress,
 }
 
+/// The regions that this rank has dropped, and others may still use.
+///
+/// The ranks compare these only if a barrier's vote shows that they may have one in common.
+#[derive(Default)]
+pub struct DroppedRegions {
+    by_number: BTreeMap<usize, Box<[Part]>>,
+    /// One has been dropped since the ranks last compared.
+    has_grown: bool,
+}
+
+impl DroppedRegions {
+    const HAS_ANY: u64 = 1;
+    const IS_UNCHANGED: u64 = 2;
+
+    #[inline]
+    pub fn vote(&self) -> u64 {
+        let any = if self.by_number.is_empty() { 0 } else { Self::HAS_ANY };
+        if self.has_grown { any } else { any | Self::IS_UNCHANGED }
+    }
+
+    /// Takes the bits that all ranks voted for.
+    #[inline]
+    pub fn may_be_freed(unanimous: u64) -> bool {
+        unanimous == Self::HAS_ANY
+    }
+}
+
 impl Collective<'_> {
+    /// Not collective: the region is freed at a barrier, once all ranks have called this.
+    pub fn drop_region(&mut self, number: usize, parts: Box<[Part]>) {
+        self.scratch.dropped_regions.by_number.insert(number, parts);
+        self.scratch.dropped_regions.has_grown = true;
+    }
+
+    /// Frees those of rank 0's dropped regions that all have dropped. It follows a barrier, so no
+    /// put is on its way to one.
+    #[cold]
+    pub(super) fn free_dropped_regions(&mut self) {
+        let (team, call) = (self.team, Call::new(CallKind::FreeDropped, 0, 0));
+        let mut dropped = std::mem::take(&mut self.scratch.dropped_regions).by_number;
+        let (mut numbers, mut is_common) = (Vec::from_iter(dropped.keys().copied()), Vec::new());
+        // SAFETY: the vectors outlive the call, and are not touched while a step uses them.
+        unsafe {
+            self.run_reducing::<u8, _>(call, Reduction::And, |steps, operands| {
+                let mut count = [numbers.len()];
+                broadcast::from_leader(steps, team.group(), Span::of_mut(&mut count));
+                numbers.resize(count[0], 0);
+                broadcast::from_leader(steps, team.group(), Span::of_mut(&mut numbers));
+                steps.settle();
+                is_common.extend(numbers.iter().map(|number| u8::from(dropped.contains_key(number))));
+                reduce::allreduce_now(steps, team, Span::of_mut(&mut is_common), operands);
+            });
+        }
+        for (number, _) in numbers.iter().zip(is_common).filter(|&(_, is_common)| is_common == 1) {
+            dropped.remove(number).into_iter().for_each(|parts| self.free_region(&parts));
+        }
+        self.scratch.dropped_regions.by_number = dropped;
+        // Whoever goes on can count on its neighbours' memory being back too.
+        self.barrier(call);
+    }
+
     /// Maps the parts of this rank's neighbours: all of them, or none.
     fn attach(&mut self, infos: &[PartInfo], bytes: usize) -> Result<Box<[Part]>> {
         let mut parts = Vec::with_capacity(infos.len());
@@ -57,12 +121,15 @@ impl Collective<'_> {
     pub fn make_region(
         &mut self,
         call: Call,
+        element: Element,
         sharers: usize,
     ) -> std::result::Result<Box<[Part]>, (usize, Option<Error>)> {
         let bytes = call.bytes;
-        self.runtime.engine().unmap_freed();
+        // This frees the regions that all have dropped.
+        self.barrier(call);
+        self.scratch.element = element;
         // The ranks of a host must all ask how much is free before any of them takes some.
-        let (fits, mut failures) = (check_room(bytes, sharers), vec![0; self.team.size()]);
+        let fits = check_room(bytes, sharers);
         self.barrier(call);
         let own = fits.and_then(|()| self.runtime.engine().allocate(bytes, Access::Everything));
         let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, rkey)| PartInfo {
@@ -70,13 +137,12 @@ impl Collective<'_> {
             place: self.runtime.engine().place_of(span).unwrap_or_default(),
             rkey: rkey.into(),
         });
-        let mut infos = vec![PartInfo::zeroed(); self.team.size()];
-        self.allgather(CallKind::Region, bytemuck::bytes_of(&info), bytemuck::cast_slice_mut(&mut infos));
+        let infos = self.allgather_for(CallKind::Region, info);
         let refusal = match infos.iter().position(|info| info.address == 0) {
             Some(failed) => (failed, own.clone().err()),
             None => {
                 let parts = self.attach(&infos, bytes);
-                self.allgather(CallKind::Region, &[parts.is_err().into()], &mut failures);
+                let failures = self.allgather_for(CallKind::Region, u8::from(parts.is_err()));
                 match (failures.iter().position(|&failed| failed == 1), parts) {
                     (None, Ok(parts)) => return Ok(parts),
                     (failed, parts) => {

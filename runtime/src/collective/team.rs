@@ -128,11 +128,13 @@ impl Team {
     }
 }
 
+pub fn close_team(engine: &mut Engine, team: Context) {
+    engine.close_team(team, Call::new(CallKind::EndOfTeam, 0, 0).words());
+}
+
 impl Collective<'_> {
     pub fn split(&mut self, colour: usize, key: usize) -> Team {
-        let (mine, mut all) =
-            ([colour, key, self.scratch.latest_team as usize], vec![[0usize; 3]; self.team.size]);
-        self.allgather(CallKind::Split, bytemuck::cast_slice(&mine), bytemuck::cast_slice_mut(&mut all));
+        let all = self.allgather_for(CallKind::Split, [colour, key, self.scratch.latest_team as usize]);
         // A context is never used again, so a message that is left over can't reach a later team.
         let latest = all.iter().map(|&[.., latest]| latest as u32).fold(Context::COLLECTIVE.0, u32::max);
         let context = latest

@@ -213,12 +213,7 @@ impl Runtime {
     pub fn flush_puts(&mut self, same_path: Option<usize>) {
         #[inline(never)]
         fn wait(runtime: &mut Runtime, same_path: Option<usize>) {
-            let flushing = |runtime: &mut Runtime| runtime.engine.flush(same_path);
-            while let Some(peer) = flushing(runtime) {
-                runtime.wait_until(Awaited::Other("a put", Some(peer)), |runtime| {
-                    flushing(runtime) != Some(peer)
-                });
-            }
+            runtime.wait_for_each("a put", |engine| engine.flush(same_path));
         }
         if self.engine.needs_flush() {
             wait(self, same_path);
@@ -261,12 +256,22 @@ impl Runtime {
         self.wait_until(awaited, |runtime| runtime.publisher.is_drained());
     }
 
+    /// Waits until the peers have seen this rank's messages, and have ended its teams as it did.
+    pub fn settle_with_peers(&mut self) {
+        self.engine.start_fences();
+        self.wait_for_each("the end of the program", |engine| engine.awaited_at_the_end());
+    }
+
     /// Waits until the connections that have been started are up.
     pub fn await_connections(&mut self) {
-        let connecting = |runtime: &mut Self| runtime.engine.connecting();
-        while let Some(peer) = connecting(self) {
-            self.wait_until(Awaited::Other("connecting", Some(peer)), |runtime| {
-                connecting(runtime) != Some(peer)
+        self.wait_for_each("connecting", Engine::connecting);
+    }
+
+    /// Waits until `awaited` names no more peers.
+    fn wait_for_each(&mut self, what: &'static str, awaited: impl Fn(&mut Engine) -> Option<usize>) {
+        while let Some(peer) = awaited(&mut self.engine) {
+            self.wait_until(Awaited::Other(what, Some(peer)), |runtime| {
+                awaited(&mut runtime.engine) != Some(peer)
             });
         }
     }

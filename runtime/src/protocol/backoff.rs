@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::heartbeat::{Awaited, Liveness};
+use super::heartbeat::{Awaited, Liveness, Stage};
 use super::{Context, Engine};
 use crate::transport::Network;
 
@@ -108,7 +108,8 @@ impl Engine {
             backoff.asked = waited;
             self.ask_after(awaited, idle_time);
         }
-        let in_collective = matches!(awaited, Awaited::Op(id) if self.ops[id].context == Context::COLLECTIVE);
+        let in_collective = self.liveness.stage >= Stage::Ended
+            || matches!(awaited, Awaited::Op(id) if self.ops[id].context == Context::COLLECTIVE);
         match self.liveness.nap(waited, in_collective) {
             Some(nap) => std::thread::sleep(nap),
             None => std::thread::yield_now(),

@@ -16,12 +16,13 @@ struct Account {
     /// What this rank may still receive before it tells the peer.
     until_refund: isize,
     batch: isize,
+    budget: isize,
 }
 
 impl Account {
     fn new(budget: usize) -> Self {
-        let batch = budget as isize / 2;
-        Self { available: budget as isize, until_refund: batch, batch }
+        let (budget, batch) = (budget as isize, budget as isize / 2);
+        Self { available: budget, until_refund: batch, batch, budget }
     }
 
     fn take_owed(&mut self) -> usize {
@@ -43,7 +44,7 @@ impl Credits {
 
     /// For this rank itself, whose messages take no link.
     pub fn none() -> Self {
-        let closed = || Account { available: 0, ..Account::new(isize::MAX as usize) };
+        let closed = || Account { available: 0, budget: 0, ..Account::new(isize::MAX as usize) };
         Self { bytes: closed(), tiny: closed() }
     }
 
@@ -63,6 +64,11 @@ impl Credits {
     pub fn spend(&mut self, len: usize) {
         let (account, charge) = self.charge(len);
         account.available -= charge;
+    }
+
+    /// Whether the peer may still hold a message of this rank's.
+    pub fn are_in_use(&self) -> bool {
+        [&self.bytes, &self.tiny].iter().any(|account| account.available < account.budget)
     }
 
     pub fn refund(&mut self, bytes: usize, tiny: usize) {

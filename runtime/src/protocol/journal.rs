@@ -2,13 +2,15 @@
 //!
 //! A collective's messages are tagged with a digest of all calls that its team has made, so after a
 //! mismatch none is received, and somebody waits. A waiter asks its peer for the latest call that
-//! both have made, and walks back to the one that differs.
+//! both have made, and walks back to the one that differs. A root may never wait, so a rank that
+//! leaves a team also tells its two neighbours in the team's ring what its digest came to.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Context, Control, Engine};
 use crate::job;
@@ -20,6 +22,11 @@ pub type CallWords = [u64; 3];
 struct Entry {
     call: CallWords,
     digest: u64,
+}
+
+#[inline(always)]
+fn mix(digest: u64, word: u64) -> u64 {
+    (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
 }
 
 /// The latest collectives of one team.
@@ -36,15 +43,15 @@ impl Journal {
     pub const LEN: usize = 256;
 
     pub fn new(team: Context, members: Box<[usize]>, describe: fn(CallWords) -> String) -> Self {
-        let entries = Box::new([Entry { digest: team.0.into(), ..Entry::default() }; Self::LEN]).into();
+        // Bare, a difference between two teams' numbers could cancel one between their first calls.
+        let digest = mix(mix(0, team.0.into()), 0);
+        let entries = Box::new([Entry { digest, ..Entry::default() }; Self::LEN]).into();
         Self { team, members, describe, calls: Cell::new(0), entries }
     }
 
     /// Returns the digest of all calls so far, which is the same whatever compiled the rank.
     #[inline]
     pub fn record(&self, call: CallWords) -> u64 {
-        let mix =
-            |digest: u64, word: u64| (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
         let (mut entries, before) = (self.entries.borrow_mut(), self.calls.replace(self.calls.get() + 1));
         let digest = call.into_iter().fold(entries[before as usize % Self::LEN].digest ^ before, mix);
         entries[self.calls.get() as usize % Self::LEN] = Entry { call, digest };
@@ -88,25 +95,36 @@ impl Journal {
 
 const REMEDY: &str = "All ranks must make the same collective calls in the same order.";
 
-/// A root may leave a collective, and drop its team, before the others find that they differ.
-const REMEMBERED_TEAMS: usize = 16;
+/// A team that this rank has left. Its journal stays until the neighbours have ended alike.
+struct Closed {
+    journal: Rc<Journal>,
+    digest: u64,
+    neighbours: SmallVec<[usize; 2]>,
+}
 
 #[derive(Default)]
 pub struct Journals {
     open: FxHashMap<Context, Rc<Journal>>,
-    closed: VecDeque<Rc<Journal>>,
+    closed: BTreeMap<Context, Closed>,
+    /// The neighbours that have left each team, with their last digests.
+    endings: FxHashMap<Context, SmallVec<[(usize, u64); 2]>>,
     /// A rank's later teams have higher contexts.
     latest: u32,
 }
 
 impl Journals {
     fn get(&self, team: &Context) -> Option<&Rc<Journal>> {
-        self.open.get(team).or_else(|| self.closed.iter().find(|journal| journal.team == *team))
+        self.open.get(team).or_else(|| Some(&self.closed.get(team)?.journal))
     }
 
     #[inline]
     pub fn is_closed(&self, team: Context) -> bool {
         (Context::FIRST_TEAM.0..=self.latest).contains(&team.0) && !self.open.contains_key(&team)
+    }
+
+    /// A neighbour that is not known to have ended a closed team as this rank did.
+    pub fn awaited_neighbour(&self) -> Option<usize> {
+        self.closed.values().next().map(|closed| closed.neighbours[0])
     }
 }
 
@@ -116,21 +134,54 @@ impl Engine {
         self.journals.open.insert(journal.team, journal);
     }
 
-    pub fn close_team(&mut self, team: Context) {
-        let Journals { open, closed, .. } = &mut self.journals;
-        closed.truncate(REMEMBERED_TEAMS - 1);
-        open.remove(&team).into_iter().for_each(|journal| closed.push_front(journal));
+    /// All but the whole job.
+    pub fn open_teams(&self) -> Vec<Context> {
+        self.journals.open.keys().copied().filter(|&team| team != Context::WORLD).collect()
+    }
+
+    /// Leaves a team, with `end` as its last call. It waits for nobody.
+    pub fn close_team(&mut self, team: Context, end: CallWords) {
+        let Some(journal) = self.journals.open.remove(&team) else { return };
+        let (digest, size) = (journal.record(end), journal.members.len());
+        let me = journal.members.iter().take_while(|&&member| member != self.rank).count();
+        let either_side = [me + 1, me + size - 1].map(|place| journal.members[place % size]);
+        let neighbours = SmallVec::from_slice(&either_side[..(size - 1).min(2)]);
+        neighbours.iter().for_each(|&neighbour| self.control(neighbour, Control::TeamEnded { team, digest }));
+        self.journals.closed.insert(team, Closed { journal, digest, neighbours });
+        self.compare_endings(team);
         self.discard_mailbox(team);
+    }
+
+    pub(super) fn on_team_ended(&mut self, source: usize, team: Context, digest: u64) {
+        self.journals.endings.entry(team).or_default().push((source, digest));
+        self.compare_endings(team);
+    }
+
+    fn compare_endings(&mut self, team: Context) {
+        let Some(closed) = self.journals.closed.get_mut(&team) else { return };
+        let (own, sequence) = (closed.digest, closed.journal.calls() as u32);
+        let endings = self.journals.endings.remove(&team).unwrap_or_default();
+        closed.neighbours.retain(|neighbour| !endings.contains(&(*neighbour, own)));
+        if closed.neighbours.is_empty() {
+            self.journals.closed.remove(&team);
+        }
+        for (neighbour, _) in endings.into_iter().filter(|&(_, digest)| digest != own) {
+            self.control(neighbour, Control::Recall { team, sequence });
+        }
     }
 
     /// Has `peer` say what it called in the job, and in the team of this rank's latest collective.
     pub(super) fn compare_calls(&mut self, peer: usize) {
-        let latest = Some(self.liveness.team).filter(|&team| team != Context::WORLD);
-        for team in latest.into_iter().chain([Context::WORLD]) {
+        let latest = self.liveness.team;
+        // The peer may have left that team and forgotten it. A neighbour waits for this rank before it does.
+        let have_left = self.journals.endings.get(&latest).cloned().unwrap_or_default();
+        let neighbours = have_left.into_iter().map(|(neighbour, _)| (latest, neighbour));
+        let in_team = (latest != Context::WORLD).then_some((latest, peer));
+        for (team, rank) in in_team.into_iter().chain(neighbours).chain([(Context::WORLD, peer)]) {
             // Teams that share no rank may share a context.
-            if let Some(journal) = self.journals.get(&team).filter(|journal| journal.members.contains(&peer))
+            if let Some(journal) = self.journals.get(&team).filter(|journal| journal.members.contains(&rank))
             {
-                self.control(peer, Control::Recall { team, sequence: journal.calls() as u32 });
+                self.control(rank, Control::Recall { team, sequence: journal.calls() as u32 });
             }
         }
     }
@@ -168,5 +219,20 @@ impl Engine {
             ));
         }
         self.control(source, Control::Recall { team, sequence: earlier });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_teams_start_with_one_digest() {
+        let mut digests = std::collections::HashSet::new();
+        for (team, call) in (0..100).flat_map(|team| (0..300).map(move |call| (team, call))) {
+            let journal = Journal::new(Context(team), Box::default(), |_| String::new());
+            // A tag keeps only the lower 56 bits.
+            assert!(digests.insert(journal.record([call, 8, 0]) << 8), "team {team}, call {call}");
+        }
     }
 }

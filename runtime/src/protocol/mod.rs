@@ -10,6 +10,7 @@ mod bulk;
 mod credit;
 mod eager;
 mod element;
+mod ending;
 mod heartbeat;
 mod journal;
 mod matching;
@@ -21,7 +22,7 @@ mod rma;
 mod shortcut;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use atomic::{ADDS_PER_PACKET, Atomic, AtomicKind};
@@ -39,6 +40,7 @@ use self::atomic::Operands;
 use self::bulk::Landing;
 use self::credit::Credits;
 use self::element::Elements;
+use self::ending::Unreceived;
 use self::heartbeat::{Heartbeat, Liveness};
 use self::journal::Journals;
 use self::matching::Mailboxes;
@@ -70,7 +72,7 @@ pub struct Status {
 }
 
 /// Messages of different contexts never match each other. Each team has one for its users' messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Context(pub u32);
 
 impl Context {
@@ -153,6 +155,9 @@ pub struct Engine {
     /// The landings that have not been started.
     early: Vec<OpId>,
     journals: Journals,
+    unreceived: Unreceived,
+    /// The peers that have yet to answer a `Fence`.
+    fences: BTreeSet<usize>,
     operands: Operands,
     elements: Elements,
     peers: Peers,
@@ -178,6 +183,8 @@ impl Engine {
             landings: FxHashMap::default(),
             early: Vec::new(),
             journals: Journals::default(),
+            unreceived: Unreceived::default(),
+            fences: BTreeSet::new(),
             operands: Operands::default(),
             elements: Elements::default(),
             peers: Peers((0..size).map(|peer| (peer == rank).then(|| Peer::new(Credits::none()))).collect()),
@@ -364,6 +371,9 @@ impl Engine {
             Control::Recalled { place, digest, first, second, third } => {
                 self.on_recalled(source, place, digest, [first, second, third])
             }
+            Control::TeamEnded { team, digest } => self.on_team_ended(source, team, digest),
+            Control::Fence {} => self.control(source, Control::Fenced {}),
+            Control::Fenced {} => _ = self.fences.remove(&source),
             Control::Ping {} => self.on_ping(source),
             Control::Pong { stage, idle_micros } => self.on_pong(source, stage, idle_micros),
         }

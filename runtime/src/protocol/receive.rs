@@ -1,6 +1,6 @@
 //! Receives, and messages that arrive before them.
 
-use super::ops::{Action, Holder, NOBODY, Op, OpId, ScopeId, Step, Token};
+use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
 use super::rendezvous::Rendezvous;
 use super::wire::Eager;
 use super::{Context, Element, Engine, Envelope, Pattern, Status, TINY, Tag};
@@ -24,7 +24,7 @@ pub enum Unexpected {
 }
 
 impl Unexpected {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         match self {
             Self::Tiny(len, _) => usize::from(*len),
             Self::Whole(bytes) => bytes.len(),
@@ -119,16 +119,6 @@ impl Engine {
             bytes: entry.value.body.len(),
             element: entry.value.element,
         })
-    }
-
-    /// Drops a team's unreceived messages, and gives their senders the credit back.
-    pub(super) fn discard_mailbox(&mut self, team: Context) {
-        let Some(mut mailbox) = self.mailboxes.remove(team) else { return };
-        while let Some((source, entry)) = mailbox.take_message(Pattern { source: None, tag: None }) {
-            let nowhere = Op::new(Action::Receive, Step::Waiting, source, Span::EMPTY, None);
-            let id = self.ops.insert(Op { holder: Holder::Nobody, ..nowhere });
-            self.deliver(id, source, entry.tag, entry.value);
-        }
     }
 
     /// Finishes a receive with nothing, unless a message has matched it.

@@ -199,6 +199,11 @@ controls! {
     Recall { team: Context, sequence: u32 },
     /// The answer. `place` is the team and the number.
     Recalled { place: (Context, u32), digest: u64, first: u64, second: u64, third: u64 },
+    /// The sender has left the team, and its last call had this digest.
+    TeamEnded { team: Context, digest: u64 },
+    /// Answered with `Fenced`, which shows that all packets before it have been handled.
+    Fence {},
+    Fenced {},
     Ping {},
     /// `idle_micros` is the age of the latest work that the sender did or heard of.
     Pong { stage: Stage, idle_micros: u64 },
@@ -207,7 +212,7 @@ controls! {
 impl Control {
     /// Whether an operation of the peer's waits for this packet.
     pub fn is_awaited(&self) -> bool {
-        !(matches!(self, Self::Credit { .. }) || self.is_heartbeat())
+        !(matches!(self, Self::Credit { .. } | Self::TeamEnded { .. }) || self.is_heartbeat())
     }
 
     /// Whether only waiting ranks send it, so that it is no sign of work.

@@ -62,8 +62,8 @@ impl<M> Mailboxes<M> {
         self.of_teams.entry(context).or_insert_with(|| Mailbox::new(self.permanent[0].sources.len()))
     }
 
-    pub fn remove(&mut self, team: Context) -> Option<Mailbox<M>> {
-        self.of_teams.remove(&team)
+    pub fn remove(&mut self, team: Context) {
+        self.of_teams.remove(&team);
     }
 }
 

@@ -372,6 +372,8 @@ fn one_misfit_is_an_error_on_all(cx: &Context) -> Result<()> {
             assert_invalid(on!(ranks.alltoall(&odd, &mut fitting.clone())));
             assert_invalid(on!(ranks.alltoallv(&odd, &vec![each; size], &mut Vec::new())));
             assert_invalid(on!(ranks.alltoall(&fitting, &mut odd)));
+            assert_invalid(on!(ranks.allgather(&mine, &mut odd)));
+            assert_eq!(on!(ranks.gather(round.root, &mine, &mut odd)).is_err(), is_culprit);
             let mut counts = vec![each; size];
             match round.pattern.word(0) % 3 {
                 _ if !is_culprit => {}

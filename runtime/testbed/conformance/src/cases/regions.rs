@@ -4,7 +4,7 @@ use spmd::{Result, Shared};
 
 use super::{Case, case};
 use crate::context::Context;
-use crate::memory::contents;
+use crate::memory::{contents, is_mapped};
 use crate::sizes::LONG;
 
 pub const CASES: &[Case] = &[
@@ -15,6 +15,8 @@ pub const CASES: &[Case] = &[
     case!(outlive_a_drop),
     case!(exclusive_comes_between_puts),
     case!(buffers_are_replaced),
+    case!(are_replaced),
+    case!(are_freed_once_all_have_dropped_them),
 ];
 
 /// Each length comes twice, so that recycled memory is dirty.
@@ -115,6 +117,9 @@ fn exclusive_comes_between_puts(cx: &Context) -> Result<()> {
     region.free()
 }
 
+/// An MPI library registers memory from about here, and copies what is shorter.
+const REGISTERED: usize = (1 << 20) + 3;
+
 /// New memory often gets the address of the old: no mapping or registration of that may linger.
 fn buffers_are_replaced(cx: &Context) -> Result<()> {
     let exchange = |source: &mut [u8], target: &mut [u8]| {
@@ -127,10 +132,49 @@ fn buffers_are_replaced(cx: &Context) -> Result<()> {
         pattern.of(cx.previous).check(target, "new memory");
         Ok::<_, spmd::Error>(())
     };
-    for _ in 0..cx.by_effort(2, 3, 30) {
-        exchange(&mut cx.world.buffer(LONG)?, &mut cx.world.buffer(LONG)?)?;
-        let map = || memmap2::MmapMut::map_anon(LONG).unwrap();
-        exchange(&mut map(), &mut map())?;
+    let rounds = 0..cx.by_effort(3, 4, 30);
+    // One kind at a time: giving the other's memory back would clear what is known of the address.
+    rounds
+        .clone()
+        .try_for_each(|_| exchange(&mut cx.world.buffer(REGISTERED)?, &mut cx.world.buffer(REGISTERED)?))?;
+    let map = || memmap2::MmapMut::map_anon(REGISTERED).unwrap();
+    rounds.into_iter().try_for_each(|_| exchange(&mut map(), &mut map()))
+}
+
+/// The same for regions, which are freed and dropped in turn.
+fn are_replaced(cx: &Context) -> Result<()> {
+    let mut bytes = vec![0; REGISTERED];
+    for round in 0..cx.by_effort(4, 4, 30) {
+        let (pattern, region) = (cx.fresh_pattern(), cx.world.region(REGISTERED)?);
+        pattern.of(cx.me).fill(&mut bytes);
+        cx.world.put(region.at(cx.next), &bytes)?;
+        cx.world.barrier()?;
+        region.local().read(&mut bytes);
+        pattern.of(cx.previous).check(&bytes, "a put into a new region");
+        cx.world.get(region.at(cx.next), &mut bytes)?;
+        pattern.of(cx.me).check(&bytes, "a get from a new region");
+        if round % 2 == 0 {
+            region.free()?;
+        }
     }
+    Ok(())
+}
+
+/// The ranks drop two regions in different orders, and a barrier comes between.
+fn are_freed_once_all_have_dropped_them(cx: &Context) -> Result<()> {
+    let mut regions = [Some(cx.world.region::<u8>(5000)?), Some(cx.world.region(5000)?)];
+    let start_of =
+        |region: &mut Option<spmd::Region<u8>>| region.as_mut().unwrap().exclusive(|it| it.as_ptr());
+    let starts = [start_of(&mut regions[0])?, start_of(&mut regions[1])?];
+    regions[cx.me % 2] = None;
+    (0..2).try_for_each(|_| cx.world.barrier())?;
+    assert_eq!(starts.map(is_mapped), [cx.size > 1, true]);
+    regions[0] = None;
+    cx.world.barrier()?;
+    assert_eq!(starts.map(is_mapped), [false, true]);
+    regions[1] = None;
+    // This makes nothing that could take its place.
+    assert!(cx.world.region::<u8>(1 << 50).is_err());
+    assert_eq!(starts.map(is_mapped), [false, false]);
     Ok(())
 }
