@@ -51,7 +51,12 @@ pub fn refuse_call() -> ! {
 
 /// Prints to stderr in one write, so that ranks don't interleave.
 pub fn say(message: impl Display) {
-    let who = RANK.get().map_or("a rank".into(), |(rank, _)| format!("rank {rank}"));
+    say_as(RANK.get().map(|&(rank, _)| rank), message);
+}
+
+/// [`say`] before MPI has told this process its rank.
+pub fn say_as(rank: Option<usize>, message: impl Display) {
+    let who = rank.map_or("a rank".into(), |rank| format!("rank {rank}"));
     let kin = if is_child() { "a child of " } else { "" };
     let line = format!("{kin}{who} on {}: {message}\n", host_name());
     // With stderr gone there is nobody left to tell.
@@ -65,18 +70,24 @@ pub fn abort(cause: impl Display) -> ! {
     leave();
     say(cause);
     if is_child() {
-        // SAFETY: `_exit` has no preconditions.
-        unsafe { libc::_exit(1) }
+        exit_at_once();
     }
     // Launchers drop output that they have not forwarded when the abort reaches them.
     thread::sleep(Duration::from_millis(100));
     // MPI_Abort can block on a launcher that is out of reach.
-    let _fallback = Watchdog::start(Duration::from_secs(5), "the launcher ignored the abort".into());
-    // SAFETY: MPI is running whenever a rank exists; `_exit` has no preconditions.
-    unsafe {
-        mpi::ffi::MPI_Abort(mpi::ffi::RSMPI_COMM_WORLD, 1);
-        libc::_exit(1)
-    }
+    let _fallback = Alarm::after(Duration::from_secs(5), || {
+        say("the launcher ignored the abort");
+        exit_at_once()
+    });
+    // SAFETY: MPI is running whenever a rank exists.
+    unsafe { mpi::ffi::MPI_Abort(mpi::ffi::RSMPI_COMM_WORLD, 1) };
+    exit_at_once()
+}
+
+/// Fails this process, from any thread and without MPI. The launcher ends the other ranks.
+pub fn exit_at_once() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(1) }
 }
 
 /// Ends the job if a panic unwinds through code during which peers can reach borrowed memory.
@@ -97,22 +108,20 @@ impl Drop for AbortOnUnwind {
     }
 }
 
-/// Puts a time limit on blocking MPI calls: unless dropped in time, it ends the process.
-pub struct Watchdog {
+/// Watches over blocking MPI calls: unless dropped in time, it acts on a thread of its own.
+pub struct Alarm {
     _cancel: mpsc::Sender<()>,
 }
 
-impl Watchdog {
-    pub fn start(limit: Duration, complaint: String) -> Option<Self> {
+impl Alarm {
+    pub fn after(time: Duration, act: impl FnOnce() + Send + 'static) -> Option<Self> {
         const TICK: Duration = Duration::from_millis(100);
         let (cancel, cancelled) = mpsc::channel();
         let watch = move || {
             // Counted in ticks, so that the time for which a scheduler suspends the job is one tick.
-            let mut ticks = 0..limit.as_millis().div_ceil(TICK.as_millis());
+            let mut ticks = 0..time.as_millis().div_ceil(TICK.as_millis());
             if ticks.all(|_| cancelled.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)) {
-                say(complaint);
-                // SAFETY: `_exit` has no preconditions. The launcher ends the other ranks.
-                unsafe { libc::_exit(1) }
+                act();
             }
         };
         let spawned = thread::Builder::new().spawn(watch);

@@ -11,11 +11,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::memory::{ByteCount, Span, check_room};
+use crate::error::Located;
+use crate::memory::{self, ByteCount, Span};
 use crate::placement::Hosts;
 use crate::protocol::{Control, Element, Engine, Stage, plain_name, wrong_type};
 use crate::relay::{Plan, Relay, Topology, Tree};
-use crate::{Error, ErrorKind, Result, job};
+use crate::{Error, ErrorKind, Result};
 
 /// What all origins together may leave untaken at one rank.
 const BUDGET: usize = 256 << 20;
@@ -72,7 +73,9 @@ impl Published {
             let message = format!("a message of {len} bytes does not divide into elements of {size}");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        Ok(self.bytes.chunks_exact(size).map(bytemuck::pod_read_unaligned).collect())
+        let mut elements = memory::zeroed(len / size).located()?;
+        bytemuck::cast_slice_mut(&mut elements).copy_from_slice(&self.bytes);
+        Ok(elements)
     }
 }
 
@@ -140,10 +143,14 @@ impl Publisher {
         has_room
     }
 
-    pub fn publish(&mut self, engine: &mut Engine, data: &[u8], element: Element, plan: Plan) {
+    pub fn publish(&mut self, engine: &mut Engine, data: &[u8], element: Element, plan: Plan) -> Result<()> {
+        let mut bytes = Vec::new();
+        memory::reserve(&mut bytes, data.len())?;
+        bytes.extend_from_slice(data);
         self.published += 1;
         let key = (engine.rank() as Key) << SEQUENCE_BITS | self.published;
-        self.start(engine, Published::new(key, data.into(), element), plan);
+        self.start(engine, Published::new(key, bytes, element), plan);
+        Ok(())
     }
 
     /// Whether all ranks have taken this rank's messages.
@@ -166,11 +173,9 @@ impl Publisher {
                 }
                 continue;
             };
-            if let Err(error) = check_room(len, 1) {
-                job::abort(format_args!("for a message that rank {} published: {error}", origin_of(key)));
-            }
+            let bytes = memory::or_abort(memory::zeroed(len), "a message that another rank published");
             let plan = Plan::new(Topology::ALL[topology]).chunk(chunk);
-            self.start(engine, Published::new(key, vec![0; len], element), plan);
+            self.start(engine, Published::new(key, bytes, element), plan);
         }
         for _ in 0..self.relays.len().min(RELAYS_PER_POLL) {
             let Some((mut relay, mut message)) = self.relays.pop_front() else { break };

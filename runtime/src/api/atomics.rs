@@ -122,3 +122,33 @@ impl World {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread::sleep;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    /// Rank 0 has pinged rank 1 and looked at the flag. Before it runs again, rank 1 has signalled,
+    /// ended and answered.
+    #[test]
+    fn a_wait_looks_once_more_before_it_gives_up() {
+        crate::test(&[2], |world| {
+            let (flag, start) = (world.region::<u64>(1)?, Instant::now());
+            if world.rank() == 1 {
+                sleep(Duration::from_millis(1800));
+                return world.fetch_add(flag.at(0), 1).map(drop);
+            }
+            let has_risen = |_: &mut Runtime| {
+                let has_risen = flag.local().load(0) == 1;
+                if start.elapsed() > Duration::from_millis(1400) && !has_risen {
+                    sleep(Duration::from_secs(1));
+                }
+                has_risen
+            };
+            world.enter(|runtime| runtime.wait_until(Awaited::Anyone("a signal", Stage::Ended), has_risen));
+            Ok(())
+        });
+    }
+}

@@ -14,12 +14,13 @@ use duplicate::duplicate_item;
 
 use crate::collective::{self, Call, CallKind};
 use crate::job::AbortOnUnwind;
-use crate::{Error, Result, Team, World};
+use crate::{Error, Result, Team, World, memory};
 
 /// What a rank draws in a round, unless that would make its buckets shorter or longer than these.
 const ROUND_BYTES: usize = 1 << 20;
 const SHORTEST_BUCKET: usize = 4 << 10;
 const LONGEST_BUCKET: usize = 64 << 10;
+const ITEMS: &str = "the items of an exchange";
 
 /// An item with its destination on the first hop, and its origin on the second.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -68,7 +69,7 @@ impl<T: Pod> Outbox<T> {
     pub fn push(&mut self, rank: usize, item: T) {
         let Some(bucket) = self.by_rank.get_mut(rank) else { return self.push_routed(rank, item) };
         let is_last = bucket.len() + 1 >= self.capacity;
-        bucket.push(item);
+        push_to(bucket, item);
         if is_last {
             self.is_full = true;
         }
@@ -100,7 +101,7 @@ impl<T: Pod> Outbox<T> {
             return;
         }
         let bucket = &mut self.by_row[distance(self.me, rank, self.size) / self.row];
-        bucket.push(Routed { item, rank: rank as u32 });
+        push_to(bucket, Routed { item, rank: rank as u32 });
         self.is_full |= bucket.len() == self.capacity;
     }
 }
@@ -109,6 +110,13 @@ impl<T> fmt::Debug for Outbox<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Outbox").field("ranks", &self.size).finish_non_exhaustive()
     }
+}
+
+/// Handlers may push any number of items.
+#[inline]
+fn push_to<T>(bucket: &mut Vec<T>, item: T) {
+    memory::or_abort(memory::reserve_one(bucket), ITEMS);
+    bucket.push(item);
 }
 
 #[inline]
@@ -148,6 +156,7 @@ impl<'a, U: Pod> Hop<'a, U> {
         for (index, bucket) in buckets.iter_mut().enumerate().rev() {
             let (far, len) = (index * *stride, heard[index] as usize / 2);
             if index > 0 && len + bucket.len() > 0 {
+                memory::or_abort(memory::reserve(landing, len), ITEMS);
                 landing.resize(landing.len().max(len), U::zeroed());
                 let (data, into) = (cast_slice(bucket), cast_slice_mut(&mut landing[..len]));
                 world.collectively_in(team, |job| job.shift(*tag, far, data, into));
@@ -206,7 +215,10 @@ fn exchange<T: Pod>(
         std::mem::swap(&mut outbox.by_row, &mut by_rows.buckets);
         let is_busy = by_rows.swap(false, |from, items| {
             for &Routed { item, rank } in items {
-                along.buckets[distance(me, rank as usize, size)].push(Routed { item, rank: from as u32 });
+                push_to(
+                    &mut along.buckets[distance(me, rank as usize, size)],
+                    Routed { item, rank: from as u32 },
+                );
             }
         });
         let take = |_, items: &[Routed<T>]| {

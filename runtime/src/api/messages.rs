@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use duplicate::duplicate_item;
 
 use crate::error::Located;
-use crate::memory::Span;
+use crate::memory::{self, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
 use crate::{Error, ErrorKind, Result, Team, World};
@@ -85,8 +85,8 @@ impl Ranks {
         status.map(|status| self.renumbered(status)).located()
     }
 
-    /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements
-    /// is an error, and is left to be received.
+    /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements,
+    /// or too long for the memory, is an error, and is left to be received.
     #[track_caller]
     pub fn recv_vec<T: Pod>(
         &self,
@@ -105,7 +105,7 @@ impl Ranks {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let mut data = vec![T::zeroed(); bytes / size.max(1)];
+        let mut data = memory::zeroed(bytes / size.max(1)).located()?;
         Ok((self.recv(source, tag, &mut data)?, data))
     }
 

@@ -8,7 +8,7 @@ use std::process::{ExitCode, Termination};
 use std::sync::Once;
 use std::time::Duration;
 
-use crate::bootstrap::{self, Session};
+use crate::bootstrap::{self, Session, TimeLimit};
 use crate::{Config, World, job};
 
 /// How long the rank at fault has to end the job before the others say the same.
@@ -48,12 +48,13 @@ pub fn run_with<T: Termination, E: Display>(
     config: Config,
     body: impl FnOnce(&World) -> Result<T, E>,
 ) -> ExitCode {
+    let limit = TimeLimit::of_the_start(&config);
     let Ok(session) = Session::start().inspect_err(|cause| job::say(cause)) else { return ExitCode::FAILURE };
     // Dropping it calls MPI, which is not for a forked child or a rank that panics.
     let session = ManuallyDrop::new(session);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // A panic must not unmap memory that peers and the NIC still use.
-        let world = match bootstrap::start(&session, config) {
+        let world = match bootstrap::start(&session, config, limit) {
             Ok(started) => ManuallyDrop::new(World::new(started, session.library())),
             Err(code) => {
                 ManuallyDrop::into_inner(session).end();
@@ -112,7 +113,7 @@ fn fail(world: &World, message: &str) -> ! {
 
 fn finish(world: World, session: Session) {
     world.collectively(|job| job.end());
-    let _limit = bootstrap::time_limit(world.enter(|runtime| runtime.engine().timeout()), "end");
+    let _limit = TimeLimit::new(Some(world.rank()), world.enter(|runtime| runtime.engine().timeout()), "end");
     let warning = world.enter(|runtime| runtime.engine().account_for_leftovers());
     world.enter(|runtime| runtime.engine().close());
     // No rank gets past this before all are done with each other's memory.

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::collective::CallKind;
 use crate::error::Located;
-use crate::job::AbortOnUnwind;
+use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Atomic, Awaited, Context, Engine, OpId, ScopeId, Status, Tag};
@@ -66,8 +66,9 @@ impl World {
     /// ```
     ///
     /// The error is the body's, or else the first that no [`Pending::wait`] returned. If the body
-    /// fails, its unmatched receives are cancelled; should other operations not finish within a few
-    /// seconds, or the body panic, the job ends, since their memory can't be handed back.
+    /// fails, its unmatched sends and receives are withdrawn. The rest must finish before their memory
+    /// is handed back, which can take a runtime call by a peer; the error is printed meanwhile. A panic
+    /// in the body ends the job.
     #[track_caller]
     pub fn scope<'env, R>(
         &'env self,
@@ -86,8 +87,10 @@ impl World {
         let scope = Scope::open(self);
         let (result, finished) = AbortOnUnwind("a scope").around(|| {
             let result = body(&scope);
-            if let Err(error) = &result {
-                self.enter(|runtime| runtime.abandon_scope(scope.id, error));
+            if let Err(error) = &result
+                && !self.enter(|runtime| runtime.abandon_scope(scope.id))
+            {
+                job::say(format_args!("a scope has failed, and waits for its operations in flight: {error}"));
             }
             (result, scope.close())
         });

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::atomic::{Ordering, fence};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 
@@ -78,6 +78,10 @@ impl World {
             regions_made,
             peer_error_at,
         }
+    }
+
+    pub(crate) fn report_waits_after(&self, time: Duration) {
+        self.enter(|runtime| runtime.engine().report_waits_after(time));
     }
 
     /// Makes every later use of the runtime fail, by a check that those uses make anyway.

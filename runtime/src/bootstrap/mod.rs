@@ -3,22 +3,22 @@
 mod checks;
 mod discovery;
 mod handover;
+mod limit;
 mod routes;
 mod session;
 mod settings;
 mod sharing;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 pub use checks::LAUNCHER_VARIABLES;
+pub use limit::TimeLimit;
 pub use session::Session;
 pub use settings::Config;
 
 use self::routes::Reach;
 use self::settings::Settings;
 use crate::collective::Team;
-use crate::job::Watchdog;
 use crate::memory::Arena;
 use crate::placement::{CpuMask, Placement};
 use crate::progress::Runtime;
@@ -34,22 +34,8 @@ pub struct Started {
     pub one_hop_up_to: usize,
 }
 
-/// Starting and ending take a while on a large machine, however short the timeout.
-const SHORTEST_LIMIT: Duration = Duration::from_secs(30);
-
-/// Puts the job's timeout on a stage that waits inside MPI.
-pub fn time_limit(timeout: Option<Duration>, stage: &str) -> Option<Watchdog> {
-    let limit = timeout?.max(SHORTEST_LIMIT);
-    let complaint = format!(
-        "timed out after {} s waiting for the other ranks at the {stage} of the job. Look for a \
-         stopped rank or a host out of reach, or raise the timeout.",
-        limit.as_secs()
-    );
-    Watchdog::start(limit, complaint)
-}
-
 /// Collective. On failure one rank has said why, and all return the exit code.
-pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
+pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<Started, ExitCode> {
     checks::launcher(session)?;
     checks::same_build(session)?;
     let mut values = config.with_environment();
@@ -59,7 +45,8 @@ pub fn start(session: &Session, config: Config) -> Result<Started, ExitCode> {
             .then(|| format!("warning: {}. Rank 0's settings hold.", overruled.join("; "))),
     );
     let settings = session.agree(values.parse(), 2)?;
-    let limit = time_limit(settings.timeout, "start");
+    drop(own_limit);
+    let limit = TimeLimit::new(Some(session.rank), settings.timeout, "start");
 
     let (placement, host_cpus) = discovery::discover(session);
     let (mut arena, shm, neighbours) = sharing::open(session, &settings, &placement)?;

@@ -8,7 +8,7 @@ use super::select::{Algorithm, Kind, POSTED_BLOCK, select};
 use super::steps::{Blocks, Group, Merge, Start, Steps, doublings, even};
 use super::{Call, CallKind, Collective};
 use crate::job;
-use crate::memory::Span;
+use crate::memory::{self, Span};
 
 /// Short blocks in flight from a rank.
 const WINDOW: usize = 16;
@@ -58,6 +58,7 @@ impl Counts {
     }
 
     pub(super) fn resized<T: Pod>(&self, all: &mut Vec<T>) -> Span {
+        memory::or_abort(memory::reserve(all, self.total()), "the result of a collective");
         all.resize(self.total(), T::zeroed());
         Span::of_mut(all)
     }

@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use super::number::{Kernel, kernel};
 use super::steps::{Merge, Steps};
 use super::{Call, CallKind, Collective, Number, Reduction, agreement, reduce};
-use crate::memory::Span;
+use crate::memory::{self, Span};
 use crate::progress::Task;
-use crate::protocol::{Element, Engine, Envelope, OpId, Pattern, ScopeId};
+use crate::protocol::{Element, Engine, Envelope, Epoch, OpId, Pattern, ScopeId};
+use crate::transport::Flush;
 
 #[derive(Clone, Copy)]
 pub enum Step {
@@ -54,10 +55,29 @@ impl Steps for Schedule {
     }
 
     fn scratch(&mut self, len: usize) -> Span {
-        let mut memory = vec![0; len];
+        let mut memory = memory::or_abort(memory::zeroed(len), "a collective");
         let start = memory.as_mut_ptr();
         self.memory.push(memory);
         Span { start, len }
+    }
+}
+
+/// What a collective waits for before its first step. Puts that start later don't count.
+enum Gate {
+    /// A barrier's, which waits for the puts so far to finish.
+    Puts(Epoch),
+    /// For finished puts to be in their targets' memory.
+    Flushes(Vec<Flush>),
+}
+
+impl Gate {
+    fn is_open(&mut self, engine: &mut Engine) -> bool {
+        if matches!(*self, Self::Puts(epoch) if engine.ops().puts.finished_through(epoch)) {
+            *self = Self::Flushes(engine.start_flushes());
+        }
+        let Self::Flushes(flushes) = self else { return false };
+        flushes.retain(|&flush| !engine.is_flushed(flush));
+        flushes.is_empty()
     }
 }
 
@@ -67,9 +87,7 @@ struct Running {
     combine: Kernel,
     /// What the scope and the handle wait for.
     handle: OpId,
-    /// Before its first step it waits for finished puts to land, and as a barrier for all to finish.
-    is_new: bool,
-    awaits_puts: bool,
+    gate: Gate,
     awaited: Vec<OpId>,
     posted: Vec<OpId>,
 }
@@ -106,11 +124,10 @@ impl Running {
 
 impl Task for Running {
     fn advance(&mut self, engine: &mut Engine) -> Option<bool> {
-        self.awaits_puts &= engine.ops().has_unfinished_puts();
-        if self.awaits_puts || (self.is_new && engine.needs_flush() && engine.flush(None).is_some()) {
+        if !self.gate.is_open(engine) {
             return Some(false);
         }
-        let mut worked = std::mem::take(&mut self.is_new);
+        let mut worked = false;
         loop {
             while let Some(&op) = self.awaited.last() {
                 let ops = engine.ops();
@@ -157,8 +174,12 @@ impl Collective<'_> {
     fn start(&mut self, call: Call, mut schedule: Schedule, combine: Kernel, scope: ScopeId) -> OpId {
         schedule.settle();
         let (tag, handle) = (self.record(call), self.runtime.ops().insert_collective(scope));
-        let (awaits_puts, awaited, posted) = (call.kind == CallKind::ScopeBarrier, Vec::new(), Vec::new());
-        let running = Running { schedule, tag, combine, handle, awaits_puts, is_new: true, awaited, posted };
+        let gate = match call.kind {
+            CallKind::ScopeBarrier => Gate::Puts(self.runtime.ops().puts.end_epoch()),
+            _ => Gate::Flushes(self.runtime.engine().start_flushes()),
+        };
+        let running =
+            Running { schedule, tag, combine, handle, gate, awaited: Vec::new(), posted: Vec::new() };
         self.runtime.start(Box::new(running));
         handle
     }

@@ -7,7 +7,7 @@ use super::Scratch;
 use super::select::NETWORK_SEGMENT;
 use super::steps::{Merge, Steps, whole_elements};
 use crate::job;
-use crate::memory::Span;
+use crate::memory::{self, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Context, Envelope, OpId, Pattern, Status, Wanted, Watched};
 use crate::transport::Route;
@@ -72,11 +72,11 @@ pub fn status_of(outcome: crate::error::Result<Status>) -> Status {
     outcome.unwrap_or_else(|error| job::abort(error))
 }
 
-fn grown(memory: &mut Vec<u8>, len: usize) -> Span {
-    if memory.len() < len {
-        *memory = vec![0; len];
+fn grown(block: &mut Vec<u8>, len: usize) -> Span {
+    if block.len() < len {
+        *block = memory::or_abort(memory::zeroed(len), "a collective");
     }
-    Span { start: memory.as_mut_ptr(), len }
+    Span { start: block.as_mut_ptr(), len }
 }
 
 /// # Safety

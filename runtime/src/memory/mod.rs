@@ -2,6 +2,7 @@
 
 mod arena;
 mod copy;
+mod growth;
 mod limits;
 mod mapping;
 mod peer_arena;
@@ -13,6 +14,7 @@ use std::sync::atomic::{Ordering, fence};
 
 pub use arena::Arena;
 pub use copy::{IS_AMD, copy, copy_streaming};
+pub use growth::{or_abort, reserve, reserve_one, zeroed};
 pub use limits::{ByteCount, available_memory, check_room, explain_descriptor, resource_limit};
 pub use peer_arena::PeerArena;
 pub use process::{Introduction, Process};

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{Ordering, fence};
 
 use crate::Result;
-use crate::memory::{Span, check_room};
+use crate::memory::Span;
 use crate::placement::Placement;
 use crate::protocol::{
     Atomic, AtomicKind, Awaited, Backoff, Context, Element, Engine, Envelope, OpId, Ops, Pattern, ScopeId,
@@ -200,9 +200,9 @@ impl Runtime {
     pub fn complete_puts(&mut self) {
         #[cold]
         fn wait(runtime: &mut Runtime) {
-            runtime.wait_until(Awaited::Puts, |runtime| !runtime.ops().has_unfinished_puts());
+            runtime.wait_until(Awaited::Puts, |runtime| runtime.ops().puts.all_finished());
         }
-        if self.ops().has_unfinished_puts() {
+        if !self.ops().puts.all_finished() {
             wait(self);
         }
     }
@@ -232,9 +232,8 @@ impl Runtime {
         self.publisher.check_backlog()?;
         let awaited = Awaited::Other("publish, for earlier messages to be taken", None);
         self.wait_until(awaited, |runtime| runtime.publisher.has_room(&mut runtime.engine, data.len()));
-        check_room(data.len(), 1)?;
         self.flush_puts(None);
-        self.publisher.publish(&mut self.engine, data, element, plan);
+        self.publisher.publish(&mut self.engine, data, element, plan)?;
         self.catch_up();
         Ok(())
     }

@@ -1,14 +1,12 @@
 //! Waiting for the operations of a scope.
 
-use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Runtime;
-use crate::job;
-use crate::protocol::{Awaited, Backoff, ScopeId};
+use crate::protocol::{Awaited, ScopeId};
 
-/// How long a scope whose body failed waits for what is still in flight.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long a scope whose body failed waits in silence. The job may end before the error is returned.
+const SILENT_WAIT: Duration = Duration::from_millis(500);
 
 impl Runtime {
     #[inline]
@@ -19,19 +17,14 @@ impl Runtime {
         self.send_replies();
     }
 
-    /// Cancels the receives of a scope whose body failed. What stays in flight ends the job.
+    /// Withdraws what it can of a scope whose body failed. Tells whether the rest has soon finished.
     #[cold]
-    pub fn abandon_scope(&mut self, scope: ScopeId, error: &dyn Display) {
-        for id in Vec::from_iter(self.ops().unfinished_in(scope)) {
-            self.engine.cancel(id);
-        }
-        let mut backoff = Backoff::default();
-        while !self.ops().all_finished(scope) {
-            if backoff.waited() > GRACE {
-                job::abort(format_args!("{error} (in a scope whose operations are still in flight)"));
-            }
-            self.catch_up();
-            self.engine.idle(&mut backoff, Awaited::Other("a scope that failed", None));
-        }
+    pub fn abandon_scope(&mut self, scope: ScopeId) -> bool {
+        self.engine.withdraw_scope(scope);
+        let start = Instant::now();
+        self.wait_until(Awaited::Scope(scope), |runtime| {
+            runtime.ops().all_finished(scope) || start.elapsed() > SILENT_WAIT
+        });
+        self.ops().all_finished(scope)
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::heartbeat::{Awaited, Liveness, Stage};
 use super::{Context, Engine};
+use crate::job;
 use crate::transport::Network;
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;
@@ -24,6 +25,9 @@ pub struct Backoff {
     waited: Duration,
     /// How far into the wait the peer was last asked after.
     asked: Duration,
+    /// The answer was that the wait can't end.
+    is_hopeless: bool,
+    is_reported: bool,
 }
 
 impl Liveness {
@@ -54,11 +58,6 @@ impl Backoff {
         let gap = now - self.clock.replace(now).unwrap_or(now);
         self.waited += gap.min(LONGEST_ABSENCE);
         gap.saturating_sub(LONGEST_ABSENCE)
-    }
-
-    /// How long this rank has been waiting, without any time for which it was suspended.
-    pub fn waited(&self) -> Duration {
-        self.waited
     }
 }
 
@@ -104,9 +103,19 @@ impl Engine {
         if was_brief && waited >= SPIN_FOR {
             backoff.asked = waited;
             self.refuse_to_wait_for_itself(awaited);
-        } else if waited >= backoff.asked + interval || std::mem::take(&mut self.liveness.heard_stage) {
+        } else if waited >= backoff.asked + interval
+            || std::mem::take(&mut self.liveness.heard_stage)
+            || backoff.is_hopeless
+        {
             backoff.asked = waited;
-            self.ask_after(awaited, idle_time);
+            match self.ask_after(awaited, idle_time) {
+                // The waiter looked before the bad news came, so it looks once more, behind any pings too.
+                Err(cause) if backoff.is_hopeless && !self.liveness.heard_heartbeat => job::abort(cause),
+                answer => backoff.is_hopeless = answer.is_err(),
+            }
+        }
+        if waited >= self.liveness.report_after && !std::mem::replace(&mut backoff.is_reported, true) {
+            self.report_wait(awaited, waited);
         }
         let in_collective = self.liveness.stage >= Stage::Ended
             || matches!(awaited, Awaited::Op(id) if self.ops[id].context == Context::COLLECTIVE);

@@ -5,7 +5,7 @@ use super::outbox::try_send_control;
 use super::receive::{Message, Unexpected};
 use super::wire::Control;
 use super::{Engine, Envelope};
-use crate::memory::Span;
+use crate::memory::{self, Span};
 use crate::transport::Lane;
 
 /// Takes a message whose receive is too short or not yet posted.
@@ -104,7 +104,8 @@ impl Engine {
 
     fn land(&mut self, id: OpId) {
         let op = &mut self.ops[id];
-        let (mut bytes, lane) = (vec![0; op.local.len], op.partner.lane());
+        let mut bytes = memory::or_abort(memory::zeroed(op.local.len), "a message that no receive holds");
+        let lane = op.partner.lane();
         (op.local, op.holder) = (Span::of_mut(&mut bytes), Holder::Handle);
         self.receive_bulk(id, lane, bytes.len());
         self.landings.insert(id, Landing { bytes, receive: None });

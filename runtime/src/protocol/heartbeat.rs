@@ -47,6 +47,8 @@ pub struct Heartbeat {
 
 pub struct Liveness {
     pub timeout: Option<Duration>,
+    /// A wait that lasts so long says what it is for, and goes on.
+    pub report_after: Duration,
     /// This host has more ranks than CPUs.
     pub oversubscribed: bool,
     /// Set by any work, and turned into a time only when somebody asks.
@@ -68,6 +70,7 @@ impl Liveness {
     pub fn new(timeout: Option<Duration>, oversubscribed: bool, hosts: Rc<Hosts>) -> Self {
         Self {
             timeout,
+            report_after: Duration::MAX,
             oversubscribed,
             worked: false,
             heard_heartbeat: false,
@@ -89,9 +92,17 @@ impl Liveness {
     }
 }
 
+fn name_of(peer: Option<usize>) -> String {
+    peer.map_or("any rank".into(), |peer| format!("rank {peer}"))
+}
+
 impl Engine {
     pub fn timeout(&self) -> Option<Duration> {
         self.liveness.timeout
+    }
+
+    pub fn report_waits_after(&mut self, time: Duration) {
+        self.liveness.report_after = time;
     }
 
     pub fn stage(&self) -> Stage {
@@ -191,25 +202,35 @@ impl Engine {
         self.ops.unfinished().any(|id| self.ops[id].step != Step::Unmatched)
     }
 
-    pub(super) fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) {
+    pub(super) fn report_wait(&self, awaited: Awaited, waited: Duration) {
+        let (what, peer, _) = self.describe(awaited);
+        job::say(format_args!("has waited {waited:.1?} for {} in {what}.", name_of(peer)));
+    }
+
+    /// Pings whoever could end the wait. The error is why none of them ever will.
+    pub(super) fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) -> Result<(), String> {
         let (what, peer, needs_program) = self.describe(awaited);
         let heartbeat = peer.map_or(Heartbeat::default(), |peer| self.peers.get(peer).heartbeat);
         if let Some(peer) = peer.filter(|_| !heartbeat.unanswered_ping) {
             self.compare_calls(peer);
         }
-        let who = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
+        let who = name_of(peer);
         match (needs_program, peer) {
-            (Some(stage), Some(_)) if heartbeat.stage >= stage => job::abort(format_args!(
-                "{what} waits for {who}, whose program has ended. Match every send with a receive, and \
+            (Some(stage), Some(_)) if heartbeat.stage >= stage => {
+                return Err(format!(
+                    "{what} waits for {who}, whose program has ended. Match every send with a receive, and \
                  make every collective call on all ranks of its team."
-            )),
+                ));
+            }
             (Some(stage), None) => match self.first_before(stage) {
                 Some(rank) => self.ping(rank),
                 None if self.is_transferring() => {}
-                None => job::abort(format_args!(
-                    "{what} waits for {who}, but the programs of all other ranks have ended. Wait only \
+                None => {
+                    return Err(format!(
+                        "{what} waits for {who}, but the programs of all other ranks have ended. Wait only \
                      for what some rank sends."
-                )),
+                    ));
+                }
             },
             _ => {}
         }
@@ -224,7 +245,7 @@ impl Engine {
                 ),
                 None => "All ranks are waiting: the program is deadlocked".into(),
             };
-            job::abort(format_args!(
+            return Err(format!(
                 "timed out after {:.1} s waiting for {who} in {what}. {cause}. If the wait is \
                  expected, raise the timeout (--timeout or SPMD_TIMEOUT).",
                 idle_time.as_secs_f64()
@@ -241,6 +262,7 @@ impl Engine {
         if let Some(peer) = peer {
             self.ping(peer);
         }
+        Ok(())
     }
 
     fn ping(&mut self, rank: usize) {

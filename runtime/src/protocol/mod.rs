@@ -16,11 +16,13 @@ mod journal;
 mod matching;
 mod ops;
 mod outbox;
+mod puts;
 mod receive;
 mod rendezvous;
 mod rma;
 mod shortcut;
 mod wire;
+mod withdrawal;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -32,6 +34,7 @@ pub use heartbeat::{Awaited, Stage};
 pub use journal::{CallWords, Journal};
 pub use matching::Pattern;
 pub use ops::{OpId, Ops, ScopeId};
+pub use puts::Epoch;
 use rustc_hash::FxHashMap;
 pub use shortcut::{Wanted, Watched};
 pub use wire::Control;
@@ -345,6 +348,7 @@ impl Engine {
                 let id = self.accepted(source, send, receive, len)?;
                 self.share(id, offset, ticket)?
             }
+            Control::Withdraw { context, send } => self.on_withdraw(source, context, send),
             Control::Done { op } => {
                 let id = self.ops.named(op, source, &[Action::Send, Action::Receive, Action::Put])?;
                 self.ops[id].step = Step::Waiting;

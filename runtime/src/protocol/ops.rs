@@ -6,8 +6,9 @@ use std::rc::Rc;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use super::puts::{Epoch, Puts};
 use super::{Context, Element, Envelope, Pattern, Status, Tag};
-use crate::memory::Span;
+use crate::memory::{self, Span};
 use crate::transport::{Lane, MemoryRegion, Rdma, RemoteAddress};
 use crate::{Error, ErrorKind, Result, job};
 
@@ -16,6 +17,9 @@ pub type ScopeId = u32;
 
 /// In place of an operation's id, or a receive's peer, where there is none.
 pub const NOBODY: u32 = u32::MAX;
+
+/// The MPI route streams the data of operations with higher ids, so after a burst they start anew.
+const LOW_IDS: usize = 32_000;
 
 /// How a peer names an operation. Ids are reused at once, so a late or repeated packet is told by
 /// the serial number.
@@ -87,6 +91,10 @@ pub struct Op {
     pub element: Element,
     pub holder: Holder,
     pub watched_at: u32,
+    /// Its index in [`Ops::ids`].
+    pub slot: u32,
+    /// Of a put or an atomic.
+    pub epoch: Epoch,
     /// Zero until a [`Token`] is made.
     pub serial: u32,
     pub any_tag: bool,
@@ -122,6 +130,8 @@ impl Op {
             element: Element::BYTES,
             holder: Holder::Handle,
             watched_at: 0,
+            slot: 0,
+            epoch: 0,
             serial: 0,
             any_tag: false,
             has_error: false,
@@ -185,10 +195,13 @@ struct ScopeState {
 #[derive(Default)]
 pub struct Ops {
     table: Vec<Op>,
-    vacant: Vec<OpId>,
+    /// All ids of the table, those in use first. A search goes through these, so that one burst of
+    /// operations does not slow all later ones.
+    ids: Vec<OpId>,
+    in_use: usize,
     /// The open scopes, outermost first.
     scopes: Vec<ScopeState>,
-    unfinished_puts: usize,
+    pub puts: Puts,
     latest_serial: u32,
     /// Why operations failed, other than by truncation.
     errors: FxHashMap<OpId, Error>,
@@ -198,14 +211,18 @@ pub struct Ops {
 
 impl Ops {
     #[inline(always)]
-    pub fn insert(&mut self, op: Op) -> OpId {
+    pub fn insert(&mut self, mut op: Op) -> OpId {
         if let Some(scope) = op.scope {
             let scope = &mut self.scopes[scope as usize];
             scope.unfinished += 1;
             scope.descriptors += 1;
         }
-        self.unfinished_puts += usize::from(op.action.writes_remotely());
-        let id = self.vacant.pop().unwrap_or_else(|| self.grow());
+        if op.action.writes_remotely() {
+            op.epoch = self.puts.start();
+        }
+        let id = self.ids.get(self.in_use).copied().unwrap_or_else(|| self.grow());
+        op.slot = self.in_use as u32;
+        self.in_use += 1;
         // A vacant descriptor has no memory region, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut self[id], op));
         id
@@ -217,7 +234,9 @@ impl Ops {
         if id == NOBODY {
             job::abort("four billion operations are in flight. Wait for some before starting more.");
         }
+        memory::or_abort(memory::reserve_one(&mut self.table), "the operations in flight");
         self.table.push(Op::new(Action::Send, Step::Vacant, 0, Span::EMPTY, None));
+        self.ids.push(id);
         id
     }
 
@@ -234,7 +253,9 @@ impl Ops {
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].unfinished -= 1;
         }
-        self.unfinished_puts -= usize::from(op.action.writes_remotely());
+        if op.action.writes_remotely() {
+            self.puts.finish(op.epoch);
+        }
         match op.holder {
             Holder::Handle | Holder::Waiter => {}
             Holder::Watcher => self.finished_watched.push(op.watched_at),
@@ -294,7 +315,11 @@ impl Ops {
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].descriptors -= 1;
         }
-        self.vacant.push(id);
+        self.in_use -= 1;
+        let (slot, last) = (op.slot, std::mem::replace(&mut self.ids[self.in_use], id));
+        if last != id {
+            (self.ids[slot as usize], self[last].slot) = (last, slot);
+        }
     }
 
     #[cold]
@@ -381,16 +406,23 @@ impl Ops {
         if self.scopes[scope as usize].descriptors > 0 {
             self.discard_forgotten(scope);
         }
+        if self.in_use == 0 && self.ids.len() > LOW_IDS {
+            self.table.clear();
+            self.ids.clear();
+        }
         self.scopes.pop().and_then(|scope| scope.error).map_or(Ok(()), Err)
     }
 
     #[cold]
     fn discard_forgotten(&mut self, scope: ScopeId) {
-        for id in 0..self.table.len() as OpId {
-            if self[id].scope == Some(scope) && self.is_finished(id) {
-                self.discard(id);
-            }
+        for id in Vec::from_iter(self.used().filter(|&id| self[id].scope == Some(scope))) {
+            self.discard(id);
         }
+    }
+
+    /// Roughly the latest first.
+    fn used(&self) -> impl Iterator<Item = OpId> {
+        self.ids[..self.in_use].iter().rev().copied()
     }
 
     pub fn unfinished_in(&self, scope: ScopeId) -> impl Iterator<Item = OpId> {
@@ -398,12 +430,7 @@ impl Ops {
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = OpId> {
-        (0..self.table.len() as OpId).filter(|&id| !matches!(self[id].step, Step::Finished | Step::Vacant))
-    }
-
-    #[inline]
-    pub fn has_unfinished_puts(&self) -> bool {
-        self.unfinished_puts > 0
+        self.used().filter(|&id| !self.is_finished(id))
     }
 
     pub fn token(&mut self, id: OpId) -> Token {
@@ -442,6 +469,20 @@ impl IndexMut<OpId> for Ops {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn after_a_burst_only_what_is_in_use_is_searched_and_ids_are_low() {
+        let (mut ops, mut random) = (Ops::default(), fastrand::Rng::with_seed(1));
+        let (scope, get) = (ops.open_scope(), || Op::new(Action::Get, Step::Waiting, 3, Span::EMPTY, None));
+        let mut burst = Vec::from_iter((0..2 * LOW_IDS).map(|_| ops.insert(get())));
+        random.shuffle(&mut burst);
+        let end = |ops: &mut Ops, id| (ops.finish(id), ops.take(id).unwrap());
+        burst.drain(2..).for_each(|id| _ = end(&mut ops, id));
+        assert!(ops.used().count() == 2 && ops.unfinished().all(|id| burst.contains(&id)));
+        burst.into_iter().for_each(|id| _ = end(&mut ops, id));
+        ops.close_scope(scope).unwrap();
+        assert_eq!(ops.insert(get()), 0);
+    }
 
     #[test]
     fn a_token_names_only_its_own_operation_while_that_waits() {

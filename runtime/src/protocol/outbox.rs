@@ -20,6 +20,8 @@ pub struct Outbox {
     pub rdma: VecDeque<OpId>,
     /// They wait for the next poll, to share a packet.
     pub adds: VecDeque<OpId>,
+    /// Packets and RDMA share a NIC's send queue, so they take turns at going first.
+    packets_first: bool,
     listed: bool,
 }
 
@@ -106,7 +108,17 @@ impl Engine {
             self.replies_queued -= usize::from(control.is_awaited());
             controls.pop_front();
         }
-        self.drain_rdma(to) | self.post_adds(to) | self.drain_queue(to, |outbox| &mut outbox.packets)
+        let packets_first = self.outbox(to).packets_first;
+        let worked = match packets_first {
+            true => self.drain_packets(to) | self.drain_rdma(to),
+            false => self.drain_rdma(to) | self.drain_packets(to),
+        };
+        self.outbox(to).packets_first ^= worked;
+        worked
+    }
+
+    fn drain_packets(&mut self, to: usize) -> bool {
+        self.post_adds(to) | self.drain_queue(to, |outbox| &mut outbox.packets)
     }
 
     fn drain_rdma(&mut self, to: usize) -> bool {

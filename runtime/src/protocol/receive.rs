@@ -4,8 +4,7 @@ use super::ops::{Action, NOBODY, Op, OpId, ScopeId, Step, Token};
 use super::rendezvous::Rendezvous;
 use super::wire::Eager;
 use super::{Context, Element, Engine, Envelope, Pattern, Status, TINY, Tag};
-use crate::memory::Span;
-use crate::{Error, ErrorKind};
+use crate::memory::{self, Span};
 
 /// A message that no receive has matched yet.
 pub struct Message {
@@ -24,6 +23,14 @@ pub enum Unexpected {
 }
 
 impl Unexpected {
+    /// The send that waits for this message to be received, if one does.
+    pub fn send(&self) -> Option<Token> {
+        match *self {
+            Self::Rendezvous(Rendezvous { send, .. }) | Self::Bulk(send, _) => Some(send),
+            Self::Tiny(..) | Self::Whole(_) | Self::Landing(..) => None,
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Tiny(len, _) => usize::from(*len),
@@ -45,7 +52,9 @@ impl Spare {
     /// One of twice the size would let a flood take more than its credit stands for.
     fn take(&mut self, len: usize) -> Vec<u8> {
         let fitting = self.0.iter().rposition(|bytes| (len..2 * len).contains(&bytes.capacity()));
-        fitting.map_or_else(|| Vec::with_capacity(len), |index| self.0.remove(index))
+        let mut bytes = fitting.map_or_else(Vec::new, |index| self.0.remove(index));
+        memory::or_abort(memory::reserve(&mut bytes, len), "a message that came before its receive");
+        bytes
     }
 
     fn give(&mut self, mut bytes: Vec<u8>) {
@@ -119,27 +128,6 @@ impl Engine {
             bytes: entry.value.body.len(),
             element: entry.value.element,
         })
-    }
-
-    /// Finishes a receive with nothing, unless a message has matched it.
-    pub fn cancel(&mut self, id: OpId) -> bool {
-        self.withdraw(id).then(|| self.ops.finish(id)).is_some()
-    }
-
-    /// Fails a receive that only this rank, which is waiting for it, could satisfy.
-    pub(super) fn fail_hopeless(&mut self, id: OpId, what: &str) -> bool {
-        let message =
-            format!("{what} waits for a message from this rank itself, which has sent none. Send it first.");
-        self.withdraw(id).then(|| self.ops.fail(id, Error::new(ErrorKind::Deadlock, message))).is_some()
-    }
-
-    fn withdraw(&mut self, id: OpId) -> bool {
-        let op = &self.ops[id];
-        let unmatched = op.action == Action::Receive && op.step == Step::Unmatched;
-        if unmatched {
-            self.mailboxes.of(op.context).withdraw(op.pattern(), op.order);
-        }
-        unmatched
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use super::Engine;
 use super::ops::{Action, Holder, Op, OpId, ScopeId, Step, Token};
 use super::wire::Control;
 use crate::memory::Span;
-use crate::transport::{Access, Lane, Network, Rdma, RemoteAddress, Route};
+use crate::transport::{Access, Flush, Lane, Network, Rdma, RemoteAddress, Route};
 
 impl Engine {
     /// # Safety
@@ -75,6 +75,15 @@ impl Engine {
     /// Call until it no longer names a peer that is being flushed.
     pub fn flush(&mut self, except: Option<usize>) -> Option<usize> {
         self.links.nic().flush(except)
+    }
+
+    /// Starts to flush the puts so far, without regard to later ones.
+    pub fn start_flushes(&mut self) -> Vec<Flush> {
+        self.links.any_nic().map_or(Vec::new(), |nic| nic.start_flushes())
+    }
+
+    pub fn is_flushed(&mut self, flush: Flush) -> bool {
+        self.links.nic().is_flushed(flush)
     }
 
     /// The bytes that a packet names, if peers may reach them. A region is freed only when no rank

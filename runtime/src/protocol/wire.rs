@@ -181,6 +181,8 @@ controls! {
     Bulk { holds: (Context, Element), tag: u64, send: Token, len: usize },
     BulkPut { put: Token, address: u64, len: usize },
     BulkGet { address: u64, len: usize },
+    /// Asks to drop a message that waits for its receive. `Done` answers it either way.
+    Withdraw { context: Context, send: Token },
     /// The other end of the operation has finished.
     Done { op: Token },
     /// The oldest puts and adds that came as packets have landed.

@@ -74,6 +74,9 @@ pub trait Network {
     fn needs_flush(&self) -> bool;
     /// Pushes such writes there. Call until it no longer names a peer that is being flushed.
     fn flush(&mut self, except: Option<usize>) -> Option<usize>;
+    /// The same for the writes so far alone, in a rank that goes on writing.
+    fn start_flushes(&mut self) -> Vec<Flush>;
+    fn is_flushed(&mut self, flush: Flush) -> bool;
 
     /// Registers a region or a buffer, and returns its rkey.
     fn register_owned(&mut self, span: Span, access: Access) -> Result<u32, String>;
@@ -144,6 +147,13 @@ impl MemoryRegion {
         let within = (span.start as usize).checked_sub(self.span.start as usize);
         access <= self.access && within.is_some_and(|within| within + span.len <= self.span.len)
     }
+}
+
+/// One of the flushes of a connection, which are counted.
+#[derive(Clone, Copy)]
+pub struct Flush {
+    pub(super) peer: usize,
+    pub(super) number: u64,
 }
 
 /// What an RDMA request does.

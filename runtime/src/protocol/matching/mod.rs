@@ -226,6 +226,13 @@ impl<M> Mailbox<M> {
         Some((source, self.source(source).messages.get(place)))
     }
 
+    /// Takes the oldest of a source's messages that `is_wanted`, whatever its tag.
+    pub fn take_message_if(&mut self, source: usize, is_wanted: impl Fn(&M) -> bool) -> Option<Entry<M>> {
+        let messages = &mut self.source(source).messages;
+        let place = messages.find_by(is_wanted)?;
+        messages.take(place)
+    }
+
     #[inline]
     pub fn take_message(&mut self, pattern: Pattern) -> Option<(usize, Entry<M>)> {
         let (source, place) = self.find_message(pattern)?;

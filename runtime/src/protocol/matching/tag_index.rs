@@ -80,6 +80,12 @@ impl<T> TagIndex<T> {
         Some(chain.first as usize)
     }
 
+    pub fn oldest_by(&mut self, wanted: impl Fn(&T) -> bool) -> Option<usize> {
+        let is_wanted = |slot: &Slot<T>| slot.entry.as_ref().is_some_and(|entry| wanted(&entry.value));
+        let first = self.oldest(None)?;
+        Some(first + self.slots[first..].iter().position(is_wanted)?)
+    }
+
     pub fn with_order(&self, order: u64) -> Option<usize> {
         let slot = self.slots.binary_search_by_key(&order, |slot| slot.order).ok()?;
         self.slots[slot].entry.is_some().then_some(slot)

@@ -67,6 +67,11 @@ impl<T> TagQueue<T> {
         passed.or_else(|| self.find_recent(|entry| entry.order == order))
     }
 
+    pub fn find_by(&mut self, wanted: impl Fn(&T) -> bool) -> Option<Place> {
+        let passed = self.passed.oldest_by(&wanted).map(Place::Passed);
+        passed.or_else(|| self.find_recent(|entry| wanted(&entry.value)))
+    }
+
     fn find_recent(&mut self, wanted: impl Fn(&Entry<T>) -> bool) -> Option<Place> {
         loop {
             if let Some(index) = self.recent.iter().take(SCAN).position(&wanted) {

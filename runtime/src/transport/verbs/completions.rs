@@ -138,7 +138,7 @@ impl Verbs {
             self.polled.next += 1;
         }
         connection.room += finished.send_slots;
-        connection.flushes_in_flight -= u32::from(finished.outcome == Outcome::Flushed);
+        connection.flushes.finished += u64::from(finished.outcome == Outcome::Flushed);
         if let Some(slot) = finished.staging {
             // SAFETY: the landing place is empty, or as long as what was staged and lent until the
             // token comes back.
@@ -147,6 +147,7 @@ impl Verbs {
             };
             self.slots.give_back(slot);
         }
+        self.post_wanted_flush(peer);
         match finished.outcome {
             Outcome::Token(token) => Some(token),
             Outcome::Nothing | Outcome::Piece | Outcome::Flushed => None,

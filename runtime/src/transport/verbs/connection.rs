@@ -3,6 +3,7 @@
 use rdma_sys::ibv_qp;
 
 use super::credits::Credits;
+use super::flush::Flushes;
 use super::objects::Owned;
 use super::signalled::SignalQueue;
 use crate::transport::RemoteAddress;
@@ -22,7 +23,7 @@ pub struct Connection {
     pub packets_received: u32,
     /// The latest put, if nothing has flushed it yet.
     pub unflushed: Option<RemoteAddress>,
-    pub flushes_in_flight: u32,
+    pub flushes: Flushes,
     pub listed_for_flush: bool,
 }
 
@@ -45,7 +46,7 @@ impl Connection {
             packets_sent: 0,
             packets_received: 0,
             unflushed: None,
-            flushes_in_flight: 0,
+            flushes: Flushes::default(),
             listed_for_flush: false,
         }
     }

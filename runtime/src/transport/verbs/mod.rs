@@ -4,6 +4,7 @@ mod completions;
 mod connection;
 mod credits;
 mod events;
+mod flush;
 mod handshake;
 mod networks;
 mod objects;
@@ -33,7 +34,8 @@ use self::registration::Registrations;
 use self::requests::{PREFIX, Work};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
 use super::{
-    Access, Event, Header, MemoryRegion, Network, NicInfo, NicSettings, Packet, Rdma, RdmaPort, RemoteAddress,
+    Access, Event, Flush, Header, MemoryRegion, Network, NicInfo, NicSettings, Packet, Rdma, RdmaPort,
+    RemoteAddress,
 };
 use crate::memory::{Arena, Span};
 
@@ -140,6 +142,8 @@ impl Network for Verbs {
         fn post_chain(self: &mut Self);
         fn needs_flush(self: &Self) -> bool;
         fn flush(self: &mut Self, except: Option<usize>) -> Option<usize>;
+        fn start_flushes(self: &mut Self) -> Vec<Flush>;
+        fn is_flushed(self: &mut Self, flush: Flush) -> bool;
         fn register_owned(self: &mut Self, span: Span, access: Access) -> Result<u32, String>;
         fn deregister_owned(self: &mut Self, start: *mut u8);
         fn register_lent(self: &mut Self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>>;

@@ -425,21 +425,8 @@ impl Verbs {
         Some(())
     }
 
-    #[inline]
-    pub(super) fn needs_flush(&self) -> bool {
-        !self.to_flush.is_empty()
-    }
-
-    /// An acknowledged write may still be on its way to the target's memory; a read on the same
-    /// connection pushes it there.
-    pub(super) fn flush(&mut self, except: Option<usize>) -> Option<usize> {
-        let mut peers = std::mem::take(&mut self.to_flush);
-        peers.retain(|&peer| Some(peer) == except || self.keep_flushing(peer));
-        self.to_flush = peers;
-        self.to_flush.iter().copied().find(|&peer| Some(peer) != except)
-    }
-
-    fn keep_flushing(&mut self, peer: usize) -> bool {
+    /// Posts a read of one byte behind the latest put, if there is one and the connection has room.
+    pub(super) fn post_flush(&mut self, peer: usize) {
         if let Some(remote) = self.with_room(peer).and_then(|connection| connection.unflushed)
             && let Some(read) = self.staged_read(Span::EMPTY, 1, remote)
         {
@@ -447,10 +434,7 @@ impl Verbs {
             unsafe { self.post(peer, Request { outcome: Outcome::Flushed, ..read }) };
             let connection = self.connection(peer);
             connection.unflushed = None;
-            connection.flushes_in_flight += 1;
+            connection.flushes.posted += 1;
         }
-        let connection = self.connection(peer);
-        connection.listed_for_flush = connection.unflushed.is_some() || connection.flushes_in_flight > 0;
-        connection.listed_for_flush
     }
 }

@@ -87,6 +87,15 @@ fn mpi_between_hosts() {
 }
 
 #[test]
+fn mpi_over_verbs() {
+    on_guests(|| {
+        let outcome = suite(Route::MpiOverVerbs, 2, "auto", "--effort brief");
+        assert_passed(&outcome, "regions::buffers_are_replaced");
+        assert_passed(&outcome, "regions::are_replaced");
+    });
+}
+
+#[test]
 fn a_kill_on_the_other_host_ends_the_job() {
     on_guests(|| assert_ends_the_job(Route::SoftRoce, 2, "kill"));
 }

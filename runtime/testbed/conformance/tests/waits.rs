@@ -4,7 +4,7 @@ mod common;
 
 use std::time::Duration;
 
-use common::{Route, assert_passed, conform};
+use common::{Route, assert_passed, conform, conform_in};
 use spmd_harness::{Job, scratch};
 
 const WAITS: &str = env!("CARGO_BIN_EXE_waits");
@@ -43,14 +43,45 @@ fn a_suspended_job_goes_on() {
     job.wait().assert_success();
 }
 
-#[test]
-fn polling_calls_give_way_on_one_cpu() {
+fn passes_on_one_cpu(route: Route, case: &str) {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let cpus = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
-    let cpu = cpus.trim().split([',', '-']).next().unwrap();
-    let args = ["--routes", "shm", "--scratch", ".", "waits::polling_gives_way"];
-    let job = Job::new("taskset").args(["-c", cpu, env!("CARGO_BIN_EXE_conformance")]).args(args);
-    assert_passed(job.run().assert_success(), "waits::polling_gives_way");
+    let (cpu, sockets) = (cpus.trim().split([',', '-']).next().unwrap(), scratch());
+    let job = route.job("taskset", 2, sockets.path()).args(["-c", cpu, env!("CARGO_BIN_EXE_conformance")]);
+    assert_passed(&conform_in(job.env("OMPI_MCA_mpi_yield_when_idle", "0"), route, 2, case), case);
+}
+
+#[test]
+fn polling_calls_give_way_on_one_cpu() {
+    passes_on_one_cpu(Route::Shm, "waits::polling_gives_way");
+}
+
+/// There a put never finishes during the poll that follows it.
+#[test]
+fn later_puts_starve_no_collective_on_one_cpu() {
+    passes_on_one_cpu(Route::Mpi, "waits::later_puts_do_not_hold_up_a_collective");
+}
+
+/// The jobs run side by side, since each takes the 30 s that a start always gets.
+#[test]
+fn a_start_that_a_rank_never_joins_is_not_silent() {
+    let start = |program: &str, timeout: &str, how: &str| {
+        let script = format!(r#"[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" = 0 ] && exec "$@"; {how}"#);
+        let job = Job::new("sh").args(["-c", &script, "sh", program, "receive"]);
+        job.env("SPMD_TIMEOUT", timeout).limit(Duration::from_secs(50)).spawn()
+    };
+    let inside_mpi = env!("CARGO_BIN_EXE_inside_mpi");
+    let (outside, without_run) = ("exec sleep 60", r#"exec "$1" stay-out"#);
+    let limited = [start(WAITS, "2", outside), start(inside_mpi, "2", without_run)];
+    let mut unlimited = start(WAITS, "0", r#"sleep 33; exec "$@""#);
+    for job in limited {
+        let outcome = job.wait();
+        let names_it =
+            outcome.stderr.contains("rank 0 on") && outcome.stderr.contains("the start of the job");
+        assert!(outcome.code != Some(0) && names_it, "{}", outcome.stderr);
+    }
+    unlimited.wait_for("has waited 30 s for the other ranks at the start of the job");
+    unlimited.wait_for("the programs of all other ranks have ended");
 }
 
 #[test]

@@ -45,7 +45,6 @@ const DEFAULT_HOST_LISTS: &[&str] =
 
 /// A setting left in the developer's shell must not change what a test tests.
 const NOT_INHERITED: &[&str] = &[
-    "SPMD_CHECK_TYPES",
     "SPMD_EXCHANGE_HOPS",
     "SPMD_CONNECT",
     "SPMD_DEVICE",
@@ -145,6 +144,11 @@ impl Job {
     pub fn under(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Job {
         self.wrapper.extend(words.into_iter().map(|word| word.as_ref().into()));
         self
+    }
+
+    /// Spares a job that fails the second for which Open MPI lets its other ranks live on.
+    pub fn ending_at_once(self) -> Job {
+        self.under(["env", "OMPI_MCA_odls_base_sigkill_timeout=0"])
     }
 
     /// Runs the job to its end. At the time limit it ends the job and panics.

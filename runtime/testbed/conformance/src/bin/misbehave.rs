@@ -135,9 +135,11 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
                 world.allreduce_with(&mut [1u8], u8::max)?;
                 world.barrier()?
             }
-            Fault::OtherCollective | Fault::BarrierInScope | Fault::EarlyReturn | Fault::Silence => {
-                world.barrier()?
-            }
+            Fault::ErrorInScope
+            | Fault::OtherCollective
+            | Fault::BarrierInScope
+            | Fault::EarlyReturn
+            | Fault::Silence => world.barrier()?,
             // Ranks must be ended inside the runtime and outside it.
             _ if me < 2 => world.barrier()?,
             _ => sleep_for_ever(),
@@ -154,7 +156,7 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         // SAFETY: raising a signal touches no memory.
         Fault::Kill => _ = unsafe { libc::raise(libc::SIGKILL) },
         Fault::ErrorInScope | Fault::PanicInScope => world.scope(|scope| {
-            // Nobody receives these or sends that, so the scope can never finish.
+            // Nobody receives these or sends that, so the scope can't finish without withdrawing them.
             for _ in 0..4 {
                 scope.send(next, 1, &source);
             }

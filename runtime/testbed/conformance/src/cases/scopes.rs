@@ -21,6 +21,7 @@ pub const CASES: &[Case] = &[
     case!(outer_scope_is_usable_from_an_inner),
     case!(unclaimed_error_leaves_by_the_scope),
     case!(failed_body_gives_the_memory_back),
+    case!(failed_bodies_withdraw_their_sends).only_if(|cx| cx.size > 1),
 ];
 
 fn wait_returns_the_data(cx: &Context) -> Result<()> {
@@ -205,4 +206,27 @@ fn failed_body_gives_the_memory_back(cx: &Context) -> Result<()> {
     })?;
     assert_eq!((abandoned, later), ([0], [5]));
     region.free()
+}
+
+/// All ranks fail with long sends that nothing has matched. Those of the outer scope stay.
+fn failed_bodies_withdraw_their_sends(cx: &Context) -> Result<()> {
+    let (world, pattern) = (cx.world, cx.fresh_pattern());
+    let (withdrawn, mut found) = (vec![0u8; LONG], vec![0; LONG]);
+    let (in_buffer, kept) = (world.buffer::<u8>(LONG)?, pattern.of(cx.me).bytes(LONG));
+    world.scope(|outer| {
+        outer.send(cx.next, 0, &kept);
+        let outcome = world.scope(|inner| {
+            // More than a small link has room to announce.
+            for _ in 0..cx.by_effort(2, 20, 100) {
+                inner.send(cx.next, 0, &withdrawn);
+                inner.send(cx.next, 1, &in_buffer);
+            }
+            world.send::<u8>(cx.size, 0, &[])
+        });
+        assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::NoSuchRank));
+        world.barrier()?;
+        world.recv(cx.previous, None, &mut found)
+    })?;
+    pattern.of(cx.previous).check(&found, "the message that was not withdrawn");
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Data is taken only as the type that it was sent as.
 
-use spmd::{Pod, Reduction, Result, Zeroable};
+use spmd::{ErrorKind, Pod, Reduction, Result, Zeroable};
 
 use super::{Case, case};
 use crate::context::Context;
@@ -31,7 +31,7 @@ program_with_a_cell!(atmosphere);
 fn assert_names<T>(outcome: Result<T>, sent: &str, taken: &str) {
     let error = outcome.map(drop).expect_err("the types were not compared");
     let names_both = error.message().contains(&format!("as {sent},")) && error.message().contains(taken);
-    assert!(names_both && format!("{:?}", error.kind()) == "WrongType", "{error}");
+    assert!(names_both && error.kind() == ErrorKind::WrongType, "{error}");
 }
 
 /// The receive's memory stays as it was, and the next message is not affected.

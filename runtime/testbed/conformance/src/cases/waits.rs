@@ -1,6 +1,6 @@
 //! Waits that must end, and senders that must wait.
 
-use spmd::{ErrorKind, Result, Tag};
+use spmd::{ErrorKind, Reduction, Result, Tag};
 
 use super::{Case, case};
 use crate::context::Context;
@@ -10,6 +10,7 @@ pub const CASES: &[Case] = &[
     case!(a_send_to_oneself_never_waits),
     case!(a_receive_from_oneself_alone_is_an_error),
     case!(wait_any_drains_a_long_slice),
+    case!(later_puts_do_not_hold_up_a_collective),
     case!(tiny_messages_wait_for_credit).on_request().only_if(|cx| cx.size >= 2),
     case!(all_publish_beyond_the_budget).on_request(),
     case!(own_published_messages_are_bounded).on_request(),
@@ -61,6 +62,35 @@ fn wait_any_drains_a_long_slice(cx: &Context) -> Result<()> {
         assert!(scope.wait_any(&mut receives)?.is_none());
         Ok(())
     })
+}
+
+/// Each look at the handle comes after a new put, so that there is never a moment without one.
+fn later_puts_do_not_hold_up_a_collective(cx: &Context) -> Result<()> {
+    let (region, mut word) = (cx.world.region::<u64>(1)?, [1]);
+    let has_one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
+    let take_turns = has_one_cpu && cx.size == 2 && cx.options.hosts == 1;
+    cx.world.scope(|scope| {
+        let put = || drop(scope.put(region.at(cx.next), &[1]));
+        let keep_putting_until = |is_done: &dyn Fn() -> bool| {
+            let start = std::time::Instant::now();
+            let is_starved = |puts| start.elapsed().as_secs() > 60 || (take_turns && puts > 1000);
+            let is_over = |puts: &usize| {
+                assert!(!is_starved(*puts), "the collective is starved");
+                put();
+                is_done()
+            };
+            (0..).find(is_over);
+        };
+        put();
+        let barrier = scope.barrier();
+        keep_putting_until(&|| barrier.is_done());
+        assert_eq!(region.local().load(0), 1, "a put before the barrier");
+        let sum = scope.allreduce(Reduction::Sum, &mut word);
+        keep_putting_until(&|| sum.is_done());
+        Ok(())
+    })?;
+    assert_eq!(word, [cx.size]);
+    region.free()
 }
 
 /// The sender counts its finished sends in the memory of a receiver that takes in but does not receive.

@@ -19,7 +19,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "caught-panic-in-exclusive" => &["rank 1 on ", "the input is mouldy", "inside region::exclusive"],
         "caught-panic-in-exchange" => &["rank 1 on ", "the input is mouldy", "inside exchange"],
         "other-type" | "other-type-in-scope" => {
-            &["rank 1 on ", "rank 0 with tag 3", "as f64", "misbehave.rs", "takes u32"]
+            &["rank 1 on ", "rank 0 with tag 3", "as f64", "misbehave.rs", "as u32"]
         }
         "repeated-packets" => &["rank 1 on ", "repeated or lost a packet"],
         "stray-completion" => &["rank 1 on "],

@@ -25,20 +25,35 @@ pub enum Route {
     Mixed,
     /// MPI for every pair, over two guests.
     MpiOverGuests,
+    /// The same, with MPI on Soft-RoCE and so with its cache of registrations.
+    MpiOverVerbs,
 }
+
+/// Puts Open MPI on UCX, and that on the guests' device. With UCX's own queue lengths it times out.
+const MPI_ON_VERBS: [(&str, &str); 9] = [
+    ("OMPI_MCA_pml", "ucx"),
+    ("OMPI_MCA_pml_ucx_tls", "any"),
+    ("OMPI_MCA_pml_ucx_devices", "any"),
+    ("UCX_TLS", "rc_verbs,ud_verbs,self"),
+    ("UCX_NET_DEVICES", "rxe0:1"),
+    ("UCX_IB_GID_INDEX", "1"),
+    ("UCX_UD_VERBS_ETH_DGID_CHECK", "n"),
+    ("UCX_UD_VERBS_RX_QUEUE_LEN", "256"),
+    ("UCX_RC_VERBS_RX_QUEUE_LEN", "256"),
+];
 
 impl Route {
     fn testbed(self) -> Testbed {
         match self {
             Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) => Testbed::Local,
-            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => Testbed::SoftRoce,
+            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests | Self::MpiOverVerbs => Testbed::SoftRoce,
         }
     }
 
     fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
-            Self::Mpi | Self::MpiOverGuests => "mpi",
+            Self::Mpi | Self::MpiOverGuests | Self::MpiOverVerbs => "mpi",
             Self::Model | Self::SoftRoce => "verbs",
             Self::Mixed | Self::MixedModel(_) => "mixed",
         }
@@ -57,6 +72,8 @@ impl Route {
         match self {
             Self::Shm | Self::Mixed => job,
             Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => job.env("SPMD_TRANSPORT", self.name()),
+            Self::MpiOverVerbs => (MPI_ON_VERBS.iter())
+                .fold(job.env("SPMD_TRANSPORT", "mpi"), |job, (name, value)| job.env(name, value)),
             Self::Model => with_model(job).env("SPMD_TRANSPORT", self.name()),
             Self::MixedModel(hosts) => with_model(job).env("STRICT_VERBS_HOSTS", hosts.to_string()),
         }
@@ -66,7 +83,7 @@ impl Route {
         match self {
             Self::Shm | Self::Mpi | Self::Model => 1,
             Self::MixedModel(hosts) => ranks.min(hosts),
-            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests => ranks.min(2),
+            Self::SoftRoce | Self::Mixed | Self::MpiOverGuests | Self::MpiOverVerbs => ranks.min(2),
         }
     }
 }

@@ -39,6 +39,8 @@ enum Measurement {
     Outstanding,
     /// Times wait_any on few and many receives
     Draining,
+    /// Times a step in which one rank waits, after few and after many operations were in flight
+    AfterBurst,
     /// Runs conformance cases, then measures the memory that the runtime has touched
     Footprint(Options),
     /// Measures the heap of an idle rank and of a region
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
             Measurement::Bystanders => matching::bystanders(world)?,
             Measurement::Outstanding => matching::outstanding(world)?,
             Measurement::Draining => matching::draining(world)?,
+            Measurement::AfterBurst => matching::after_burst(world)?,
             Measurement::Footprint(options) => memory::footprint(world, options, own_heap)?,
             Measurement::Exchange { items } => memory::exchange(world, *items)?,
             Measurement::Idle => memory::idle(world, own_heap)?,

@@ -103,3 +103,33 @@ pub fn draining(world: &World) -> Result<()> {
     }
     Ok(())
 }
+
+/// Rank 1 waits in a scope for long enough to ask itself what for. One receive stays open throughout.
+pub fn after_burst(world: &World) -> Result<()> {
+    const WORK: std::time::Duration = std::time::Duration::from_millis(3);
+    let (me, peer, mut last) = (world.rank(), 1 - world.rank(), [0u8]);
+    world.scope(|outer| {
+        outer.recv(peer, 2, &mut last);
+        for burst in [1, 1_000_000] {
+            let mut bytes = vec![0u8; burst];
+            world.scope(|scope| {
+                bytes.chunks_mut(1).for_each(|byte| drop(scope.recv(me, 0, byte)));
+                (0..burst).try_for_each(|_| world.send(me, 0, &[1u8]))
+            })?;
+            for _ in 0..20 {
+                world.barrier()?;
+                let start = Instant::now();
+                while me == 0 && start.elapsed() < WORK {}
+                world.scope(|scope| {
+                    scope.recv(peer, 1, &mut bytes);
+                    world.send(peer, 1, &[1u8])
+                })?;
+                world.barrier()?;
+                if me == 0 {
+                    figure(&format!("step/{burst}"), start.elapsed().as_nanos());
+                }
+            }
+        }
+        world.send(peer, 2, &[1u8])
+    })
+}
