@@ -1,9 +1,13 @@
 //! Runs the body of a `#[test]` on several ranks, by starting the test's own binary under `mpirun`.
 
 use std::cell::Cell;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -11,9 +15,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use crate::{Config, World, run_with};
+use crate::{World, run};
 
 /// An argument that tells a rank which call of its test to run. The harness takes it for a filter.
 const CALL: &str = "spmd-test-call=";
@@ -48,7 +52,8 @@ const ANYWHERE: [(&str, &str); 6] = [
 /// ```
 ///
 /// Each rank is a new process, which runs the test up to this call, then `body`, and exits. The
-/// launcher is `mpirun`, or the program that `SPMD_MPIRUN` names. Jobs run one at a time.
+/// launcher is `mpirun`, or the program that `SPMD_MPIRUN` names. It gets the environment that the
+/// test's process started with. A process runs one job at a time, and the job ends with it.
 ///
 /// # Panics
 ///
@@ -94,8 +99,11 @@ fn proof(ranks: usize) -> String {
 fn be_a_rank<E: Display>(limit: Duration, body: impl Fn(&World) -> Result<(), E>) {
     IS_RANK.store(true, Ordering::Relaxed);
     let mut place = None;
-    // A deadlock is then named by the runtime, before the job is ended from outside.
-    let code = run_with(Config::new().default_timeout(limit / 2), |world| {
+    let code = run(|world| {
+        if !limit.is_zero() {
+            // The output of a job that hangs then shows where.
+            world.report_waits_after(limit / 4);
+        }
         place = Some((world.rank(), world.size()));
         body(world)
     });
@@ -115,19 +123,24 @@ fn launch(ranks: usize, call: &str, limit: Duration) -> io::Result<(Option<Strin
     let name = thread.name().ok_or(io::Error::other("call spmd::test on the test's own thread"))?;
     let launcher = env::var_os("SPMD_MPIRUN").unwrap_or("mpirun".into());
     let mut log = File::from(memfd_create(c"spmd-test", MemfdFlags::CLOEXEC)?);
-    let mut job = Command::new(&launcher)
+    let mut command = Command::new(&launcher);
+    command
         .args(["-n", &ranks.to_string()])
         .arg(env::current_exe()?)
         .args([name, call, "--exact", "--include-ignored", "--nocapture", "--quiet"])
-        .envs(ANYWHERE.into_iter().filter(|(variable, _)| env::var_os(variable).is_none()))
+        .env_clear()
+        .envs(ANYWHERE)
+        .env("OMPI_MCA_orte_top_session_dir", session_folder())
+        .envs(initial_environment()?)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
-        .stderr(log.try_clone()?)
-        .spawn()
-        .map_err(|cause| {
-            let remedy = "Load your MPI's module, or name its launcher in SPMD_MPIRUN.";
-            io::Error::other(format!("{}: {cause}. {remedy}", launcher.display()))
-        })?;
+        .stderr(log.try_clone()?);
+    // SAFETY: the closure only makes a system call. The signal comes if this thread ends first.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    let mut job = command.spawn().map_err(|cause| {
+        let remedy = "Load your MPI's module, or name its launcher in SPMD_MPIRUN.";
+        io::Error::other(format!("{}: {cause}. {remedy}", launcher.display()))
+    })?;
     let status = wait(&mut job, limit)?;
     if status.is_none() {
         kill_process(Pid::from_child(&job), Signal::TERM)?;
@@ -146,6 +159,21 @@ fn launch(ranks: usize, call: &str, limit: Duration) -> io::Result<(Option<Strin
         Some(_) => None,
     };
     Ok((fault, output))
+}
+
+/// What this process was started with. Once a test has started MPI, the variables that it adds would
+/// make the launcher take itself for a rank.
+fn initial_environment() -> io::Result<Vec<(OsString, OsString)>> {
+    let variable = |assignment: &[u8]| {
+        let mut parts = assignment.splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).into());
+        parts.next().zip(parts.next())
+    };
+    Ok(std::fs::read("/proc/self/environ")?.split(|&byte| byte == 0).filter_map(variable).collect())
+}
+
+/// The jobs of Open MPI 4 otherwise share one, and race to make and remove it. It does both for this one too.
+fn session_folder() -> std::path::PathBuf {
+    env::temp_dir().join(format!("spmd-test-{:016x}", RandomState::new().hash_one(std::process::id())))
 }
 
 fn wait(job: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
