@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 use spmd::World;
 
+use crate::cases::mistake;
 use crate::pattern::Pattern;
 
 /// Checks the runtime's promises on the ranks of this job.
@@ -35,6 +36,9 @@ pub struct Options {
     /// Decides the random mix and every payload
     #[arg(long, default_value_t = 1)]
     pub(crate) seed: u64,
+    /// Have one rank get one step of the random program wrong
+    #[arg(long)]
+    pub(crate) mistake: Option<mistake::Kind>,
     /// Repeat the cases for so long, each time with the next seed, and fail if memory grows
     #[arg(long, value_name = "SECONDS")]
     pub soak: Option<u64>,

@@ -6,14 +6,28 @@ use crate::context::Context;
 use crate::pattern::Pattern;
 
 /// The whole job, or a team.
-pub struct Ranks<'a> {
-    pub cx: &'a Context<'a>,
-    pub team: Option<&'a Team<'a>>,
+pub struct Ranks<'a, 'w> {
+    pub cx: &'w Context<'w>,
+    pub team: Option<&'a Team<'w>>,
     pub name: &'static str,
     pub me: usize,
     pub size: usize,
     /// The same on all members, and different in each team.
     pub pattern: Pattern,
+}
+
+impl<'a, 'w> Ranks<'a, 'w> {
+    /// `pattern` is the same on all ranks of the job.
+    pub fn new(
+        cx: &'w Context<'w>,
+        team: Option<&'a Team<'w>>,
+        name: &'static str,
+        pattern: Pattern,
+    ) -> Self {
+        let (me, size) = team.map_or((cx.me, cx.size), |team| (team.rank(), team.size()));
+        let first = team.and_then(|team| team.world_rank(0)).unwrap_or(0);
+        Self { cx, team, name, me, size, pattern: pattern.of(first) }
+    }
 }
 
 /// Calls a method that `World` and `Team` both have.
@@ -28,7 +42,7 @@ macro_rules! on {
 pub(crate) use on;
 
 /// Splits at random into at most `colours` teams, and checks who ends up where.
-fn split<'a>(parent: &Ranks<'a>, colours: u64) -> Result<Team<'a>> {
+pub fn split<'w>(parent: &Ranks<'_, 'w>, colours: u64) -> Result<Team<'w>> {
     let pattern = parent.pattern.of(usize::MAX);
     let colour = |rank: usize| usize::MAX - (pattern.word(2 * rank) % colours) as usize;
     // Few keys, so that some are equal.
@@ -50,21 +64,17 @@ pub fn assert_members(cx: &Context, team: &Team, expected: impl IntoIterator<Ite
 
 /// Runs `body` on the whole job, and then on teams of every kind. Collective.
 pub fn in_each(cx: &Context, body: impl Fn(&Ranks) -> Result<()>) -> Result<()> {
-    fn ranks<'a>(cx: &'a Context, team: Option<&'a Team>, name: &'static str) -> Ranks<'a> {
-        let (me, size) = team.map_or((cx.me, cx.size), |team| (team.rank(), team.size()));
-        let first = team.and_then(|team| team.world_rank(0)).unwrap_or(0);
-        Ranks { cx, team, name, me, size, pattern: cx.fresh_pattern().of(first) }
-    }
-    let world = ranks(cx, None, "the world");
+    let ranks = |team, name| Ranks::new(cx, team, name, cx.fresh_pattern());
+    let world = ranks(None, "the world");
     let team = split(&world, 1)?;
-    let shuffled = ranks(cx, Some(&team), "a shuffled team");
+    let shuffled = ranks(Some(&team), "a shuffled team");
     let team = split(&shuffled, 2)?;
-    let half = ranks(cx, Some(&team), "a half");
+    let half = ranks(Some(&team), "a half");
     let team = split(&half, 2)?;
-    let quarter = ranks(cx, Some(&team), "a quarter");
+    let quarter = ranks(Some(&team), "a quarter");
     let team = on!(shuffled.host_team())?;
-    let host = ranks(cx, Some(&team), "a host");
+    let host = ranks(Some(&team), "a host");
     let team = on!(quarter.split(cx.me, 0))?;
-    let alone = ranks(cx, Some(&team), "a team of one");
+    let alone = ranks(Some(&team), "a team of one");
     [&world, &shuffled, &half, &quarter, &host, &alone].into_iter().try_for_each(body)
 }

@@ -37,7 +37,7 @@ fn emulated_suite(route: Route, ranks: usize) {
     }
     let words = "STRICT_VERBS_MAX_MSG_SZ=65536 --effort brief standard";
     let outcome = conform_in(job.args([format!("{build}/conformance")]), route, ranks, words);
-    assert_passed(&outcome, "random::mix_agrees_with_the_model");
+    assert_passed(&outcome, "random::program_agrees_with_its_reference");
 }
 
 #[test]

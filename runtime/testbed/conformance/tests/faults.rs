@@ -22,10 +22,10 @@ macro_rules! faults {
 
 faults! { shm, Route::Shm =>
     error panic exit_zero exit_three kill error_in_scope panic_in_scope
-    other_collective other_length other_region early_return silence never_sends
-    other_broadcast_length other_root reduce_in_broadcast
+    other_collective other_region early_return silence never_sends
+    reduce_in_broadcast
     other_call_in_team other_broadcast_long_ago barrier_in_scope call_in_operation leaves_team
-    other_call_in_dropped_team caught_panic_in_scope caught_panic_in_exclusive caught_panic_in_exchange other_type other_type_in_scope
+    other_call_in_dropped_team caught_panic_in_scope caught_panic_in_exclusive caught_panic_in_exchange
 }
 
 faults! { mpi, Route::Mpi =>

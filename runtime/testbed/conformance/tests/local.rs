@@ -116,9 +116,10 @@ mod model {
 /// Bruck's algorithm and the trees start at 16 ranks.
 #[test]
 fn shm_collectives_of_19_ranks() {
-    let outcome = conform(Route::Shm, 19, "--effort brief SPMD_EXCHANGE_HOPS=2 teams collectives exchange");
-    assert_passed(&outcome, "teams::sendrecv_and_recv_vec");
-    assert_passed(&outcome, "collectives::even_blocks");
+    let outcome =
+        conform(Route::Shm, 19, "--effort brief SPMD_EXCHANGE_HOPS=2 random teams collectives exchange");
+    assert_passed(&outcome, "random::program_agrees_with_its_reference");
+    assert_passed(&outcome, "collectives::one_misfit_is_an_error_on_all");
 }
 
 #[test]

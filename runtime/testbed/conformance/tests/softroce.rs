@@ -7,6 +7,7 @@ mod common;
 use std::sync::{Mutex, PoisonError};
 
 use common::faults::assert_ends_the_job;
+use common::mistakes::{KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
 use spmd_harness::{on_guest, softroce};
 
@@ -93,6 +94,19 @@ fn mpi_over_verbs() {
         assert_passed(&outcome, "regions::buffers_are_replaced");
         assert_passed(&outcome, "regions::are_replaced");
     });
+}
+
+#[test]
+fn a_wrong_type_in_the_random_program_is_noticed() {
+    on_guests(|| assert_is_noticed(Route::SoftRoce, 2, "type", 1));
+}
+
+#[test]
+#[ignore = "slow under emulation"]
+fn every_mistake_in_the_random_program_is_noticed() {
+    for route in [Route::SoftRoce, Route::MpiOverVerbs] {
+        on_guests(|| (2..).zip(KINDS).for_each(|(seed, kind)| assert_is_noticed(route, 2, kind, seed)));
+    }
 }
 
 #[test]

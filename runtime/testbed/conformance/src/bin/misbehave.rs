@@ -44,16 +44,10 @@ enum Fault {
     StrayCompletion,
     /// Calls exclusive while the others call barrier
     OtherCollective,
-    /// Asks for a longer region than the others
-    OtherLength,
     /// Frees another region than the others
     OtherRegion,
-    /// Broadcasts more than the others
-    OtherBroadcastLength,
     /// With the next rank, broadcasts more than the others
     OtherBroadcastOfAPair,
-    /// Names itself as the root, and the others rank 0
-    OtherRoot,
     /// Calls allreduce while the others broadcast
     ReduceInBroadcast,
     /// Scans in a team while its other member calls allreduce
@@ -72,10 +66,6 @@ enum Fault {
     NeverSends,
     /// Returns Ok while the others call barrier
     EarlyReturn,
-    /// Receives as u32 what rank 0 has sent as f64
-    OtherType,
-    /// The same in a scope, before the message is there
-    OtherTypeInScope,
     /// Catches a panic from a handler of exchange
     CaughtPanicInExchange,
     /// Never answers, which only a timeout can end
@@ -117,15 +107,9 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
                 (0..STREAM).try_for_each(|number| world.send(options.culprit, 0, &[number]))?;
                 world.barrier()?
             }
-            Fault::OtherType | Fault::OtherTypeInScope => {
-                world.barrier()?;
-                world.send(options.culprit, 3 + me as u32, &[0.5f64])?;
-                world.barrier()?
-            }
             Fault::CaughtPanicInExchange => world.exchange([(options.culprit, 0u8)], |_, _, _| ())?,
-            Fault::OtherLength => _ = world.region::<u8>(1000)?,
             Fault::OtherRegion => region.free()?,
-            Fault::OtherBroadcastLength | Fault::OtherRoot | Fault::ReduceInBroadcast => {
+            Fault::ReduceInBroadcast => {
                 // A broadcast need not hold the ranks together, but no rank gets past a barrier.
                 world.broadcast(0, &mut [0u8; 1000])?;
                 world.barrier()?
@@ -173,14 +157,6 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
             })
         })?,
         Fault::CaughtPanicInExclusive => catching(|| region.exclusive(|_| panic!("the input is mouldy")))?,
-        Fault::OtherType => world.barrier().and_then(|()| world.recv(0, 3, &mut [0u32; 2]).map(drop))?,
-        Fault::OtherTypeInScope => {
-            let mut words = [0u32; 2];
-            world.scope(|scope| {
-                scope.recv(0, None, &mut words);
-                world.barrier()
-            })?
-        }
         Fault::CaughtPanicInExchange => {
             catching(|| world.exchange([], |_, _: u8, _| panic!("the input is mouldy")))?
         }
@@ -192,14 +168,7 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         | Fault::OtherCallInDroppedTeam
         | Fault::LeavesTeam => unreachable!("all ranks have taken it above"),
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
-        Fault::OtherLength => _ = world.region::<u8>(2000)?,
         Fault::OtherRegion => spare.free()?,
-        Fault::OtherBroadcastLength => world.broadcast(0, &mut [0u8; 2000])?,
-        Fault::OtherRoot => {
-            // A root waits for nobody.
-            world.broadcast(me, &mut [0u8; 1000])?;
-            world.barrier()?
-        }
         Fault::BarrierInScope => world.scope(|scope| scope.barrier().wait())?,
         Fault::CallInOperation => world.allreduce_with(&mut [1u8], |first, second| {
             _ = world.try_probe(None, None);

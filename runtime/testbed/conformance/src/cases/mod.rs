@@ -38,6 +38,7 @@ use std::time::Instant;
 
 use spmd::World;
 
+pub(crate) use self::random::mistake;
 use crate::context::{Context, Options};
 
 const GROUPS: &[&[Case]] = &[

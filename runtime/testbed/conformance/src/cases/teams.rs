@@ -4,12 +4,11 @@ use spmd::{ErrorKind, Reduction, Result};
 
 use super::{Case, case};
 use crate::context::Context;
-use crate::sizes::PER_PROTOCOL;
-use crate::teams::{assert_members, in_each, on};
+use crate::teams::assert_members;
 
 pub const CASES: &[Case] = &[
     case!(one_for_each_host),
-    case!(sendrecv_and_recv_vec),
+    case!(recv_vec_leaves_what_does_not_divide),
     case!(wildcards_stay_in_their_team),
     case!(a_later_team_gets_no_leftovers),
     case!(a_dropped_team_holds_up_no_sender).only_if(|cx| cx.size > 1),
@@ -26,33 +25,12 @@ fn one_for_each_host(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn sendrecv_and_recv_vec(cx: &Context) -> Result<()> {
-    in_each(cx, |ranks| {
-        let (me, size) = (ranks.me, ranks.size);
-        let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
-        let brief = if ranks.team.is_some() { &[41][..] } else { &[0, 33_001] };
-        for &len in cx.by_effort(brief, &PER_PROTOCOL, &PER_PROTOCOL) {
-            let (pattern, mut into) = (ranks.pattern.of(len), vec![0; len + 1]);
-            let mine = pattern.of(me).bytes(len);
-            let status = on!(ranks.sendrecv(next, &mine, previous, &mut into, 3))?;
-            assert_eq!((status.source, status.tag, status.bytes), (previous, 3, len));
-            pattern.of(previous).check(&into[..len], "sendrecv");
-
-            if me == 0 {
-                on!(ranks.send(size - 1, 4, &mine))?;
-            }
-            if me == size - 1 {
-                if len % 2 == 1 {
-                    let error = on!(ranks.recv_vec::<u16>(0, 4)).unwrap_err();
-                    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
-                }
-                let (status, data) = on!(ranks.recv_vec::<u8>(None, 4))?;
-                assert_eq!((status.source, status.tag, status.bytes, data.len()), (0, 4, len, len));
-                pattern.of(0).check(&data, "recv_vec");
-            }
-        }
-        Ok(())
-    })
+fn recv_vec_leaves_what_does_not_divide(cx: &Context) -> Result<()> {
+    let team = cx.world.split(0, 0)?;
+    team.send(cx.me, 4, &[7u8; 41])?;
+    assert_eq!(team.recv_vec::<u16>(cx.me, 4).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    assert_eq!(team.recv_vec::<u8>(None, 4)?.1, [7; 41]);
+    Ok(())
 }
 
 /// The same ranks send with the same tag in the world and in two teams, and each receive takes any.

@@ -18,9 +18,6 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "caught-panic-in-scope" => &["rank 1 on ", "the input is mouldy", "inside a scope"],
         "caught-panic-in-exclusive" => &["rank 1 on ", "the input is mouldy", "inside region::exclusive"],
         "caught-panic-in-exchange" => &["rank 1 on ", "the input is mouldy", "inside exchange"],
-        "other-type" | "other-type-in-scope" => {
-            &["rank 1 on ", "rank 0 with tag 3", "as f64", "misbehave.rs", "as u32"]
-        }
         "repeated-packets" => &["rank 1 on ", "repeated or lost a packet"],
         "stray-completion" => &["rank 1 on "],
         "other-broadcast-of-a-pair" => &["broadcast (100 bytes", "broadcast (200 bytes"],
@@ -28,10 +25,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "kill" => &["signal 9|killed|exit code: 9"],
         "error-in-scope" => &["rank 1 on ", "rank 4242"],
         "other-collective" => &["barrier", "exclusive"],
-        "other-length" => &["region", "1000", "2000"],
         "other-region" => &["free", "region"],
-        "other-broadcast-length" => &["broadcast (1000 bytes", "broadcast (2000 bytes"],
-        "other-root" => &["root 0", "root 1"],
         "reduce-in-broadcast" => &["broadcast (1000 bytes", "allreduce (1000 bytes, sum of u8"],
         "other-call-in-team" | "other-call-in-dropped-team" => {
             &["of a team of 2", "scan (8 bytes", "allreduce (8 bytes", "on rank 1", "on rank 2"]

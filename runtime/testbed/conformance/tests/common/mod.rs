@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 pub mod faults;
+pub mod mistakes;
 
 use std::path::Path;
 use std::time::Duration;
@@ -126,7 +127,7 @@ pub fn suite(route: Route, ranks: usize, connect: &str, words: &str) -> Outcome 
     let hops = 1 + ranks % 2;
     let words = format!("SPMD_EXCHANGE_HOPS={hops} SPMD_CONNECT={connect} --seed {seed} standard {words}");
     let outcome = conform(route, ranks, &words);
-    assert_passed(&outcome, "random::mix_agrees_with_the_model");
+    assert_passed(&outcome, "random::program_agrees_with_its_reference");
     assert_passed(&outcome, "exchange::handlers_push_in_chains");
     if ranks >= 2 && route.name() != "mpi" {
         assert_passed(&outcome, "passive::target_sleeps_outside_the_runtime");

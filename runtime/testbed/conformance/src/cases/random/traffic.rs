@@ -1,21 +1,19 @@
-//! A seeded random mix of operations agrees with a simple model.
+//! The step in which all ranks put, get, send and receive in one scope.
 //!
 //! Every rank draws the same plan for the whole job and applies it to a model: a vector for each
-//! region and a queue for each mailbox. It then performs its own steps and compares.
+//! region and a queue for each mailbox. It then performs its own operations and compares.
 
 use std::ops::Range;
 
 use fastrand::Rng;
 use spmd::{Region, Result, Tag};
 
-use super::messages::assert_status;
-use super::{Case, case};
+use super::step::Step;
+use crate::cases::messages::assert_status;
 use crate::context::Context;
 use crate::memory::{Memory, Private};
 use crate::pattern::{Pattern, assert_same};
 use crate::sizes::LONG;
-
-pub const CASES: &[Case] = &[case!(mix_agrees_with_the_model)];
 
 const REGION_LEN: usize = 400_000;
 const TAGS_PER_SENDER: usize = 3;
@@ -36,28 +34,34 @@ enum Action {
     Receive { from: Option<usize>, tag: Option<Tag>, expected: Envelope },
 }
 
-struct Step {
+struct Operation {
     action: Action,
     /// What is to be sent, or what the model says will come.
     payload: Vec<u8>,
 }
 
-fn mix_agrees_with_the_model(cx: &Context) -> Result<()> {
-    let mut region = cx.world.region::<u8>(REGION_LEN)?;
-    let mut model = vec![vec![0; REGION_LEN]; cx.size];
-    // Every rank must draw exactly the same numbers from this one.
-    let mut shared = Rng::with_seed(cx.options.seed);
-    let mut own = Rng::with_seed(cx.fresh_pattern().word(cx.me));
-    for round in 0..cx.by_effort(3, 8, 100) {
-        let mut one_sided = plan_one_sided(cx, &mut shared, &mut model);
+pub struct Traffic<'w> {
+    cx: &'w Context<'w>,
+    region: Region<'w, u8>,
+    model: Vec<Vec<u8>>,
+}
+
+impl<'w> Traffic<'w> {
+    pub fn new(cx: &'w Context<'w>) -> Result<Self> {
+        Ok(Self { cx, region: cx.world.region(REGION_LEN)?, model: vec![vec![0; REGION_LEN]; cx.size] })
+    }
+
+    pub fn round(&mut self, step: &Step) -> Result<()> {
+        let (Self { cx, region, model }, what) = (self, format!("wrong data in {step:?}"));
+        // Every rank must draw exactly the same numbers from the first.
+        let [mut shared, mut own] = [cx.size, cx.me].map(|index| Rng::with_seed(step.pattern().word(index)));
+        let mut one_sided = plan_one_sided(cx, &mut shared, model);
         own.shuffle(&mut one_sided);
         let (sends, receives) = plan_messages(cx, &mut shared);
-        let steps = interleave(&mut own, vec![one_sided, sends, receives]);
-        let what = format!("seed {}, round {round}", cx.options.seed);
-        perform(cx, &mut own, &region, &steps, &what)?;
-        region.exclusive(|bytes| assert_same(bytes, &model[cx.me], &what))?;
+        let operations = interleave(&mut own, vec![one_sided, sends, receives]);
+        perform(cx, &mut own, region, &operations, &what)?;
+        region.exclusive(|bytes| assert_same(bytes, &model[cx.me], &what))
     }
-    region.free()
 }
 
 /// About as many of each order of magnitude.
@@ -67,8 +71,8 @@ fn draw_length(rng: &mut Rng) -> usize {
 }
 
 /// Operations of one round have no order, so each gets a part of a region to itself.
-fn plan_one_sided(cx: &Context, rng: &mut Rng, model: &mut [Vec<u8>]) -> Vec<Step> {
-    let mut steps = Vec::new();
+fn plan_one_sided(cx: &Context, rng: &mut Rng, model: &mut [Vec<u8>]) -> Vec<Operation> {
+    let mut operations = Vec::new();
     for (owner, region) in model.iter_mut().enumerate() {
         let mut start = rng.usize(..64);
         while start < REGION_LEN {
@@ -85,15 +89,15 @@ fn plan_one_sided(cx: &Context, rng: &mut Rng, model: &mut [Vec<u8>]) -> Vec<Ste
             };
             if rng.usize(..cx.size) == cx.me {
                 let payload = bytes.to_vec();
-                steps.push(Step { action, payload });
+                operations.push(Operation { action, payload });
             }
         }
     }
-    steps
+    operations
 }
 
 /// Each tag has one sender, so timing never decides what a receive with one wildcard gets.
-fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Step>, Vec<Step>) {
+fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Operation>, Vec<Operation>) {
     let (mut sends, mut receives) = (Vec::new(), Vec::new());
     for to in 0..cx.size {
         let mut mailbox = Vec::new();
@@ -104,7 +108,7 @@ fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Step>, Vec<Step>) {
             mailbox.push((Envelope { from, tag, len }, pattern));
             if from == cx.me {
                 let (action, payload) = (Action::Send { to, tag }, pattern.bytes(len));
-                sends.push(Step { action, payload });
+                sends.push(Operation { action, payload });
             }
         }
         while !mailbox.is_empty() {
@@ -121,7 +125,7 @@ fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Step>, Vec<Step>) {
             if to == cx.me {
                 let action = Action::Receive { from, tag, expected };
                 let payload = pattern.bytes(expected.len);
-                receives.push(Step { action, payload });
+                receives.push(Operation { action, payload });
             }
         }
     }
@@ -129,30 +133,36 @@ fn plan_messages(cx: &Context, rng: &mut Rng) -> (Vec<Step>, Vec<Step>) {
 }
 
 /// Merges the lists at random, keeping the order within each.
-fn interleave(rng: &mut Rng, mut lists: Vec<Vec<Step>>) -> Vec<Step> {
-    let mut steps = Vec::new();
+fn interleave(rng: &mut Rng, mut lists: Vec<Vec<Operation>>) -> Vec<Operation> {
+    let mut operations = Vec::new();
     loop {
         lists.retain(|list| !list.is_empty());
         match rng.choice(&mut lists) {
-            Some(list) => steps.push(list.remove(0)),
-            None => return steps,
+            Some(list) => operations.push(list.remove(0)),
+            None => return operations,
         }
     }
 }
 
-fn perform(cx: &Context, rng: &mut Rng, region: &Region<'_, u8>, steps: &[Step], what: &str) -> Result<()> {
+fn perform(
+    cx: &Context,
+    rng: &mut Rng,
+    region: &Region<'_, u8>,
+    operations: &[Operation],
+    what: &str,
+) -> Result<()> {
     let world = cx.world;
-    // For each step: its memory, the place of the payload there, and what it must hold in the end.
+    // For each operation: its memory, the place of the payload there, and what it must hold in the end.
     let mut blocks = Vec::new();
-    for step in steps {
+    for operation in operations {
         let start = GUARD + rng.usize(..64);
-        let place = start..start + step.payload.len();
+        let place = start..start + operation.payload.len();
         let mut after = Pattern::new(rng.u64(..)).bytes(place.end + GUARD);
         let memory = if rng.u8(..4) == 0 { Memory::Buffer } else { Memory::Heap };
         let mut block = Private::new(world, memory, after.len())?;
         block.copy_from_slice(&after);
-        after[place.clone()].copy_from_slice(&step.payload);
-        if matches!(step.action, Action::Put { .. } | Action::Send { .. }) {
+        after[place.clone()].copy_from_slice(&operation.payload);
+        if matches!(operation.action, Action::Put { .. } | Action::Send { .. }) {
             block.copy_from_slice(&after);
         }
         blocks.push((block, place, after));
@@ -160,10 +170,10 @@ fn perform(cx: &Context, rng: &mut Rng, region: &Region<'_, u8>, steps: &[Step],
 
     world.scope(|scope| {
         let (mut puts, mut receives, mut envelopes) = (Vec::new(), Vec::new(), Vec::new());
-        for (step, (block, place, _)) in steps.iter().zip(&mut blocks) {
+        for (operation, (block, place, _)) in operations.iter().zip(&mut blocks) {
             let (bytes, blocking) = (&mut block[place.clone()], rng.u8(..4) == 0);
             let remote = |owner, place: &Range<usize>| region.at(owner).slice(place.clone());
-            match step.action {
+            match operation.action {
                 Action::Put { owner, ref place } if blocking => world.put(remote(owner, place), bytes)?,
                 Action::Get { owner, ref place } if blocking => world.get(remote(owner, place), bytes)?,
                 Action::Put { owner, ref place } => puts.push(Some(scope.put(remote(owner, place), bytes))),
@@ -187,8 +197,8 @@ fn perform(cx: &Context, rng: &mut Rng, region: &Region<'_, u8>, steps: &[Step],
         Ok(())
     })?;
 
-    for (step, (block, _, after)) in steps.iter().zip(&blocks) {
-        assert_same(block, after, &format!("{what}, {:?}", step.action));
+    for (operation, (block, _, after)) in operations.iter().zip(&blocks) {
+        assert_same(block, after, &format!("{what}, {:?}", operation.action));
     }
     Ok(())
 }

@@ -1,0 +1,94 @@
+//! The steps whose collectives move data and combine none.
+
+use spmd::{Pod, Result, cast_slice, cast_slice_mut};
+
+use super::step::{Even, Step, Uneven};
+use crate::teams::{Ranks, on};
+
+pub fn even<T: Pod>(ranks: &Ranks, step: &Step, call: Even) -> Result<()> {
+    let (me, everyone, (root, named_root)) = (ranks.me, 0..ranks.size, step.roots(ranks));
+    let block = |from, to| ranks.pattern.of(from).of(to).bytes(step.bytes());
+    let from_all = |to| Vec::from_iter(everyone.clone().map(|from| block(from, to))).concat();
+    let to_all = Vec::from_iter(everyone.clone().map(|to| block(me, to))).concat();
+    let (mut mine, sent) = (step.place::<T>(ranks, &block(me, 0))?, step.place::<T>(ranks, &to_all)?);
+    let untouched = vec![0; to_all.len() + usize::from(step.is_refused) * size_of::<T>()];
+    let mut all = step.place::<T>(ranks, &untouched)?;
+    match call {
+        Even::Broadcast => {
+            on!(ranks.broadcast(named_root, &mut mine))?;
+            step.check(&mine, &block(root, 0));
+        }
+        Even::Gather => {
+            // The root's misfit is its result, and the others' is their root.
+            on!(ranks.gather(if me == root { root } else { named_root }, &mine, &mut all))?;
+            step.check(&all, &if me == root { from_all(0) } else { untouched });
+        }
+        Even::Scatter => {
+            let (root_here, blocks) = if me != root { (named_root, &[][..]) } else { (root, &sent[..]) };
+            on!(ranks.scatter(root_here, if step.is_refused { &all } else { blocks }, &mut mine))?;
+            step.check(&mine, &block(root, me));
+        }
+        Even::Allgather => {
+            on!(ranks.allgather(&mine, &mut all))?;
+            step.check(&all, &from_all(0));
+        }
+        Even::Alltoall => {
+            on!(ranks.alltoall(&sent, &mut all))?;
+            step.check(&all, &from_all(me));
+        }
+    }
+    Ok(())
+}
+
+pub fn uneven<T: Pod>(ranks: &Ranks, step: &Step, call: Uneven) -> Result<()> {
+    let (me, everyone, (root, named_root)) = (ranks.me, 0..ranks.size, step.roots(ranks));
+    let bytes = |from, to| {
+        let word = ranks.pattern.of(from).word(to) as usize;
+        [0, 1, step.len, (word >> 8) % (step.len + 1)][word % 4].min(step.len) * step.element.size()
+    };
+    let block = |from, to| ranks.pattern.of(from).of(to).bytes(bytes(from, to));
+    // The call finds the vector with another length than it needs.
+    let (mut all, mine) = (vec![T::zeroed(); 5], step.place::<T>(ranks, &block(me, 0))?);
+    let (counts, to) = match call {
+        Uneven::Gather => (on!(ranks.gatherv(named_root, &mine, &mut all))?, 0),
+        Uneven::Allgather => (on!(ranks.allgatherv(&mine, &mut all))?, 0),
+        Uneven::Alltoall => {
+            let sent =
+                step.place::<T>(ranks, &Vec::from_iter(everyone.clone().flat_map(|to| block(me, to))))?;
+            let mut counts = Vec::from_iter(everyone.clone().map(|to| bytes(me, to) / size_of::<T>()));
+            counts[root] += usize::from(step.is_refused);
+            (on!(ranks.alltoallv(&sent, &counts, &mut all))?, me)
+        }
+    };
+    if call == Uneven::Gather && me != root {
+        step.check::<_, usize>(&counts, &[]);
+        step.check(&all, &[T::zeroed(); 5]);
+        return Ok(());
+    }
+    step.check(&counts, &Vec::from_iter(everyone.clone().map(|from| bytes(from, to) / size_of::<T>())));
+    step.check(&all, &Vec::from_iter(everyone.flat_map(|from| block(from, to))));
+    Ok(())
+}
+
+pub fn exchange<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
+    let items = |from: usize| {
+        let (pattern, mut items) = (ranks.pattern.of(from), vec![T::zeroed(); step.len.min(3000)]);
+        pattern.fill(cast_slice_mut(&mut items));
+        items
+            .into_iter()
+            .enumerate()
+            .map(move |(index, item)| (pattern.word(index) as usize % ranks.size, item))
+    };
+    // Items are handled in any order.
+    let key = |from: usize, item: T| {
+        [from as u64, cast_slice::<T, u8>(&[item]).iter().fold(0, |word, &byte| word << 8 | u64::from(byte))]
+    };
+    let (mut handled, mut expected) = (Vec::new(), Vec::new());
+    on!(ranks.exchange(items(ranks.me), |from, item, _| handled.push(key(from, item))))?;
+    for from in 0..ranks.size {
+        expected.extend(items(from).filter(|&(to, _)| to == ranks.me).map(|(_, item)| key(from, item)));
+    }
+    [&mut handled, &mut expected].into_iter().for_each(|keys| keys.sort_unstable());
+    step.check(&handled, &expected);
+    Ok(())
+}
