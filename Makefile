@@ -43,7 +43,7 @@ else \
 fi
 endef
 
-.PHONY: build run compare quick test acceptance soak install lint packages test-packages
+.PHONY: build run compare quick test acceptance soak instructions install lint packages test-packages
 .NOTPARALLEL:
 
 build: packages
@@ -72,19 +72,26 @@ test: test-packages
 	$(call cargo_test)
 
 acceptance: test-packages
-	@launch/packages acceptance || true
+	@launch/packages acceptance instructions || true
 	@! command -v apt-get >/dev/null || launch/packages aarch64 || true
 	$(call cargo_test,--release --tests,--ignored)
 
 # To repeat or vary it: make soak SEED=7 SOAK_SECONDS=60
 SEED ?= 1
 SOAK_SECONDS ?= 600
+MISTAKE_ROUNDS ?= 10
 soak: packages
 	cargo build --release -p spmd-conformance --bin conformance
 	$(ANYWHERE) $(SPMD_MPIRUN) -n 4 env SPMD_TRANSPORT=shm SPMD_TIMEOUT=120 \
 		"$(CARGO_TARGET_DIR)"/release/conformance --routes shm --scratch . --effort medium \
 		--seed $(SEED) --soak $(SOAK_SECONDS) random atomics reductions \
 		broadcast::every_root_and_size broadcast::all_ranks_publish_at_once broadcast::busy_ranks_forward
+	SEED=$(SEED) MISTAKE_ROUNDS=$(MISTAKE_ROUNDS) cargo test --release -p spmd-conformance --test mistakes -- --test-threads=1
+
+# Counts, not times, so they hold on any machine.
+instructions: packages
+	@launch/packages instructions || true
+	cargo test --release -p spmd-conformance --test costs -- --ignored --nocapture take_few_instructions
 
 install: packages
 	cargo install --locked --force --no-track --path programs --root "$(DESTDIR)$(PREFIX)"

@@ -67,7 +67,7 @@ fn texts(folder: &Path, prefix: &str) -> Vec<String> {
 fn has(tool: &str) -> bool {
     let found = std::process::Command::new(tool).arg("--version").output().is_ok();
     if !found {
-        skip(&format!("{tool} is not installed: run launch/packages acceptance"));
+        skip(&format!("{tool} is not installed: run launch/packages acceptance instructions"));
     }
     found
 }
