@@ -58,11 +58,12 @@ pub fn with_fixed_width(name: &str) -> &str {
 }
 
 /// The name of `T`, or of its element if it is an array, without module paths: two programs of one
-/// job may define a type in different places.
+/// job may define a type in different places. A program's own type has its size in its name.
 pub fn plain_name<T>() -> String {
-    let mut name = type_name::<T>();
-    while let Some((element, _len)) = name.strip_prefix('[').and_then(|array| array.rsplit_once(';')) {
+    let (mut name, mut size) = (type_name::<T>(), size_of::<T>());
+    while let Some((element, len)) = name.strip_prefix('[').and_then(|array| array.rsplit_once(';')) {
         name = element;
+        size /= len.trim_matches([' ', ']']).parse().unwrap_or(1).max(1);
     }
     // Where the current path starts, within each open bracket.
     let (mut plain, mut starts) = (String::new(), vec![0]);
@@ -76,7 +77,7 @@ pub fn plain_name<T>() -> String {
             _ => *starts.last_mut().expect("the outermost stays") = plain.len(),
         }
     }
-    plain
+    if PRIMITIVES.contains(&&*plain) { plain } else { format!("{plain} ({size} B)") }
 }
 
 /// The error for data that was `sent` as one type and is `taken` as another.
@@ -210,10 +211,10 @@ mod tests {
         for (found, expected) in [
             (plain_name::<f32>(), "f32"),
             (plain_name::<[[usize; 2]; 3]>(), "u64"),
-            (plain_name::<[Wrapping<isize>; 2]>(), "Wrapping<i64>"),
-            (plain_name::<Pair<[Element; 2], Wrapping<usize>>>(), "Pair<[Element;2],Wrapping<u64>>"),
-            (Pair::<Element, u8>::name_of_a_local_type(), "Local"),
-            (plain_name::<()>(), "()"),
+            (plain_name::<[Wrapping<isize>; 2]>(), "Wrapping<i64> (8 B)"),
+            (plain_name::<Pair<[Element; 2], Wrapping<usize>>>(), "Pair<[Element;2],Wrapping<u64>> (16 B)"),
+            (Pair::<Element, u8>::name_of_a_local_type(), "Local (0 B)"),
+            (plain_name::<()>(), "() (0 B)"),
         ] {
             assert_eq!(found, expected);
         }

@@ -27,10 +27,15 @@ macro_rules! program_with_a_cell {
 program_with_a_cell!(ocean);
 program_with_a_cell!(atmosphere);
 
+/// It has the name of another type, but not its size.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Cell<T>(T, T);
+
 #[track_caller]
 fn assert_names<T>(outcome: Result<T>, sent: &str, taken: &str) {
     let error = outcome.map(drop).expect_err("the types were not compared");
-    let names_both = error.message().contains(&format!("as {sent},")) && error.message().contains(taken);
+    let names_both = error.message().contains(&format!("as {sent}")) && error.message().contains(taken);
     assert!(names_both && error.kind() == ErrorKind::WrongType, "{error}");
 }
 
@@ -53,6 +58,8 @@ fn another_is_an_error(cx: &Context) -> Result<()> {
         })?;
         assert!(early.iter().all(|&byte| byte == 0) && memory.iter().all(|&byte| byte == 0));
     }
+    world.send(cx.next, 0, &[Cell(1i8, 2)])?;
+    assert_names(world.recv_vec::<ocean::Cell<i8>>(from, 0), "Cell<i8> (2 B)", "Cell<i8> (1 B)");
     world.send(cx.next, 0, &[-5])?;
     assert_names(world.recv(from, 0, &mut [0i64]), "i32", "i64");
     Ok(())
