@@ -95,7 +95,8 @@ impl<'w> Ranks {
     /// [`allreduce`](Self::allreduce) with an operation of your own. It must be associative, and gets
     /// its operands in rank order. If it panics or calls the runtime, the job ends.
     pub fn allreduce_with<T: Pod>(&self, data: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
-        self.collectively(|job| job.of::<T>().allreduce_with(data, combine));
+        // It is only lent, since what it owns may call the runtime when dropped.
+        self.collectively(|job| job.of::<T>().allreduce_with(data, &combine));
         Ok(())
     }
 

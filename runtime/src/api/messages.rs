@@ -43,9 +43,16 @@ impl Ranks {
         tag: impl Into<Option<Tag>>,
         into: &mut [T],
     ) -> Result<Status> {
-        let (world, pattern) = (self.world(), self.pattern(from.into(), tag.into())?);
-        world.count(0);
-        let status = world.enter(
+        let pattern = self.pattern(from.into(), tag.into())?;
+        self.world().count(0);
+        self.receive(pattern, into)
+    }
+
+    /// It does not poll before it matches, so a message that was just probed can't be withdrawn.
+    #[inline(always)]
+    #[track_caller]
+    fn receive<T: Pod>(&self, pattern: Pattern, into: &mut [T]) -> Result<Status> {
+        let status = self.world().enter(
             #[inline(always)]
             |runtime| {
                 let element = runtime.element::<T>();
@@ -93,10 +100,12 @@ impl Ranks {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<(Status, Vec<T>)> {
+        self.world().count(0);
         let (Status { source, tag, bytes, element }, size) = (self.probe(from, tag)?, size_of::<T>());
+        let pattern = self.pattern(Some(source), Some(tag))?;
         if !self.world().enter(|runtime| runtime.element::<T>()).matches(element) {
             // The receive has the error, and needs no memory for it.
-            return Ok((self.recv::<T>(source, tag, &mut [])?, Vec::new()));
+            return Ok((self.receive::<T>(pattern, &mut [])?, Vec::new()));
         }
         if !bytes.is_multiple_of(size) {
             let message = format_args!(
@@ -106,10 +115,11 @@ impl Ranks {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let mut data = memory::zeroed(bytes / size.max(1)).located()?;
-        Ok((self.recv(source, tag, &mut data)?, data))
+        Ok((self.receive(pattern, &mut data)?, data))
     }
 
-    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received.
+    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received. Until
+    /// then a sender whose scope fails can withdraw it.
     #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;

@@ -108,6 +108,10 @@ impl Engine {
             || backoff.is_hopeless
         {
             backoff.asked = waited;
+            // Answers put off the end of a hopeless wait, so it asks no more.
+            if !backoff.is_hopeless {
+                self.compare_calls_with(awaited);
+            }
             match self.ask_after(awaited, idle_time) {
                 // The waiter looked before the bad news came, so it looks once more, behind any pings too.
                 Err(cause) if backoff.is_hopeless && !self.liveness.heard_heartbeat => job::abort(cause),

@@ -207,13 +207,18 @@ impl Engine {
         job::say(format_args!("has waited {waited:.1?} for {} in {what}.", name_of(peer)));
     }
 
+    /// Asks the awaited peer whether its collective calls are this rank's.
+    pub(super) fn compare_calls_with(&mut self, awaited: Awaited) {
+        let peer = self.describe(awaited).1;
+        if let Some(peer) = peer.filter(|&peer| !self.peers.get(peer).heartbeat.unanswered_ping) {
+            self.compare_calls(peer);
+        }
+    }
+
     /// Pings whoever could end the wait. The error is why none of them ever will.
     pub(super) fn ask_after(&mut self, awaited: Awaited, idle_time: Duration) -> Result<(), String> {
         let (what, peer, needs_program) = self.describe(awaited);
         let heartbeat = peer.map_or(Heartbeat::default(), |peer| self.peers.get(peer).heartbeat);
-        if let Some(peer) = peer.filter(|_| !heartbeat.unanswered_ping) {
-            self.compare_calls(peer);
-        }
         let who = name_of(peer);
         match (needs_program, peer) {
             (Some(stage), Some(_)) if heartbeat.stage >= stage => {

@@ -113,3 +113,19 @@ fn a_collective_in_a_handler_is_named() {
     let outcome = job(Route::Shm, 2, SLIPS).args(["in-handler"]).run();
     assert_says(&outcome, false, &["rank 1 on", "exchange", "collective call"]);
 }
+
+#[test]
+fn a_wait_for_an_ended_rank_ends_after_a_teams_call_too() {
+    let outcome = job(Route::Shm, 2, SLIPS).args(["never-sent"]).run();
+    assert_says(&outcome, false, &["rank 1", "whose program has ended"]);
+}
+
+#[test]
+fn recv_vec_never_mixes_a_withdrawn_message_with_the_next() {
+    assert_says(&job(Route::Shm, 2, SLIPS).args(["withdrawn"]).run(), true, &[]);
+}
+
+#[test]
+fn the_closure_of_a_reduction_may_own_a_region() {
+    assert_says(&job(Route::Shm, 2, SLIPS).args(["owning-closure"]).run(), true, &[]);
+}

@@ -39,6 +39,12 @@ enum Slip {
     LatePeer,
     /// A handler of exchange makes a collective call
     InHandler,
+    /// After a team's collective, rank 0 waits for a message that rank 1 never sends
+    NeverSent,
+    /// A send is withdrawn while recv_vec is about to take it
+    Withdrawn,
+    /// The closure of allreduce_with owns a region, which is allowed
+    OwningClosure,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -70,6 +76,12 @@ fn main() -> ExitCode {
             Slip::Untaken => Ok(()),
             Slip::TooMuch => too_much(world, &call),
             Slip::LatePeer => late_peer(world),
+            Slip::NeverSent => never_sent(world),
+            Slip::Withdrawn => withdrawn(world),
+            Slip::OwningClosure => {
+                let region = world.region::<u64>(1)?;
+                world.allreduce_with(&mut [1], move |a, b| a + b + region.len())
+            }
             Slip::InHandler => {
                 world.exchange((me == 0).then_some((last, 0u8)), |_, _, _| _ = world.barrier())
             }
@@ -168,5 +180,36 @@ fn late_peer(world: &World) -> Result<()> {
         world.send(4242, 0, &data)
     });
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::NoSuchRank);
+    Ok(())
+}
+
+fn never_sent(world: &World) -> Result<()> {
+    let team = world.split(0, 0)?;
+    team.barrier()?;
+    match world.rank() {
+        0 => _ = world.recv(1, 0, &mut [0u64])?,
+        _ => std::thread::sleep(Duration::from_millis(1500)),
+    }
+    Ok(())
+}
+
+fn withdrawn(world: &World) -> Result<()> {
+    /// So many calls that move nothing make the next one poll.
+    const CALLS_PER_POLL: usize = 8192;
+    let (region, long) = (world.region::<u64>(1)?, vec![7u64; 100_000]);
+    if world.rank() == 0 {
+        std::thread::sleep(Duration::from_millis(100));
+        let failed = world.scope(|scope| {
+            scope.send(1, 0, &long);
+            world.send(4242, 0, &long)
+        });
+        assert!(failed.is_err());
+        return world.send(1, 0, &[1u64, 2]);
+    }
+    world.progress()?;
+    (0..CALLS_PER_POLL).try_for_each(|_| world.get(region.at(1), &mut []))?;
+    std::thread::sleep(Duration::from_millis(300));
+    let (_, data) = world.recv_vec::<u64>(0, 0)?;
+    assert!(data == long || data == [1, 2], "wrong data");
     Ok(())
 }
