@@ -135,8 +135,10 @@ fn launch(ranks: usize, call: &str, limit: Duration) -> io::Result<(Option<Strin
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log.try_clone()?);
-    // SAFETY: the closure only makes a system call. The signal comes if this thread ends first.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    // If this thread ends first, the launcher gets a signal that it passes on, and that ends the ranks. It may
+    // come once for each thread, and a second SIGTERM would make Open MPI leave its files behind.
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::USR1))?)) };
     let mut job = command.spawn().map_err(|cause| {
         let remedy = "Load your MPI's module, or name its launcher in SPMD_MPIRUN.";
         io::Error::other(format!("{}: {cause}. {remedy}", launcher.display()))
