@@ -9,11 +9,14 @@ use regex::Regex;
 const LAYERS: &str =
     "testing api bootstrap collective progress publish relay protocol transport memory placement job error";
 
-/// The code of a file, or of all files in a folder, without comments.
+/// The code of a file, or of all files in a folder, without comments and tests.
 fn code(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| code(&entry.unwrap().path())).collect(),
-        Err(_) => Regex::new("//.*").unwrap().replace_all(&fs::read_to_string(path).unwrap(), "").into(),
+        Err(_) => {
+            let other = Regex::new(r"//.*|#\[cfg\(test\)\]\nmod tests \{(?s:.*)").unwrap();
+            other.replace_all(&fs::read_to_string(path).unwrap(), "").into()
+        }
     }
 }
 

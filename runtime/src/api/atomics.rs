@@ -138,7 +138,13 @@ mod tests {
             let (flag, start) = (world.region::<u64>(1)?, Instant::now());
             if world.rank() == 1 {
                 sleep(Duration::from_millis(1800));
-                return world.fetch_add(flag.at(0), 1).map(drop);
+                world.fetch_add(flag.at(0), 1)?;
+                // Its answer to the ping must be the first that rank 0 hears of it.
+                world.enter(|runtime| {
+                    runtime.end_program();
+                    runtime.catch_up();
+                });
+                return Ok::<_, crate::Error>(());
             }
             let has_risen = |_: &mut Runtime| {
                 let has_risen = flag.local().load(0) == 1;

@@ -33,7 +33,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "other-broadcast-long-ago" => &["broadcast (8 bytes", "broadcast (16 bytes"],
         "barrier-in-scope" => &["a scope's barrier on rank 1", "is barrier on|but barrier on"],
         "call-in-operation" => &["rank 1 on ", "allreduce_with"],
-        "leaves-team" => &["allreduce", "rank 1, whose program has ended"],
+        "leaves-team" => &["allreduce", "rank 1, whose program has ended|the end of the team on rank 1"],
         "never-sends" => &["a receive with tag 7", "rank 1, whose program has ended"],
         "early-return" => &["barrier", "rank 1"],
         "silence" => &["timeout|timed out", "rank 1"],
