@@ -119,7 +119,7 @@ fn with_type<T: Pod>(world: &World, call: &str) -> Result<()> {
     let chain = Plan::new(Topology::Linear);
     match call {
         "broadcast" => world.broadcast_with(0, &mut one, chain)?,
-        "long-broadcast" => world.broadcast_with(0, &mut vec![T::zeroed(); 100_000], chain)?,
+        "long-broadcast" => world.broadcast_with(0, &mut [T::zeroed()].repeat(100_000), chain)?,
         "gather" => world.gather(world.size() - 1, &one, &mut all)?,
         "scatter" => world.scatter(0, &all, &mut one)?,
         "allgather" => world.allgather(&one, &mut all)?,
