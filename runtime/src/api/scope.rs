@@ -245,15 +245,42 @@ impl<'s, 'env> Scope<'s, 'env> {
         into: &'s mut [T],
     ) -> Pending<'s, (Status, &'s mut [T])> {
         let (len, into) = (into.len(), Span::of_mut(into));
-        let started = self.world.pattern(from.into(), tag.into()).map(|pattern| {
-            Some(self.world.enter(|runtime| {
-                let element = runtime.element::<T>();
-                // SAFETY: see `put`.
-                unsafe { runtime.engine().receive(Context::WORLD, pattern, element, into, Some(self.id)) }
-            }))
-        });
+        // SAFETY: see `put`.
+        let started = unsafe { self.start_receive::<T>(from.into(), tag.into(), into) };
         // SAFETY: the output is made once, after the receive has finished.
         self.pending(started, (into.start, len), |lent, status| (status, unsafe { give_back(lent) }))
+    }
+
+    /// [`recv`](Self::recv) into a view. Many may be pending into one, which then holds a mix of their bytes.
+    #[inline]
+    #[track_caller]
+    pub fn recv_shared<T: Pod>(
+        &'s self,
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<Tag>>,
+        into: Shared<'s, T>,
+    ) -> Pending<'s, Status> {
+        // SAFETY: see `put`. No reference points into a view, and any bytes are a `T`.
+        let started = unsafe { self.start_receive::<T>(from.into(), tag.into(), into.span()) };
+        self.pending(started, NOTHING, |_, status| status)
+    }
+
+    /// # Safety
+    /// `into` is valid until the scope ends.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn start_receive<T: Pod>(
+        &self,
+        from: Option<usize>,
+        tag: Option<Tag>,
+        into: Span,
+    ) -> Result<Option<OpId>> {
+        let pattern = self.world.pattern(from, tag)?;
+        Ok(Some(self.world.enter(|runtime| {
+            let element = runtime.element::<T>();
+            // SAFETY: the caller's promise.
+            unsafe { runtime.engine().receive(Context::WORLD, pattern, element, into, Some(self.id)) }
+        })))
     }
 
     /// Starts a [`World::barrier`]. All ranks must start it in a scope, in the same order among

@@ -233,6 +233,12 @@ impl World {
         Ok(())
     }
 
+    /// Before a timeout ends the job, `note` gets the host of the rank that does not answer, if there is one.
+    #[doc(hidden)] // Not API: only for the verdict of the programs' jobs.
+    pub fn on_silence(&self, note: fn(&str)) {
+        self.enter(|runtime| runtime.engine().on_silence(note));
+    }
+
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
     /// computation, it also keeps waiting peers from timing out.
     pub fn progress(&self) -> Result<()> {

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::heartbeat::{Awaited, Liveness, Stage};
 use super::{Context, Engine};
-use crate::job;
 use crate::transport::Network;
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;
@@ -114,7 +113,7 @@ impl Engine {
             }
             match self.ask_after(awaited, idle_time) {
                 // The waiter looked before the bad news came, so it looks once more, behind any pings too.
-                Err(cause) if backoff.is_hopeless && !self.liveness.heard_heartbeat => job::abort(cause),
+                Err(cause) if backoff.is_hopeless && !self.liveness.heard_heartbeat => self.give_up(cause),
                 answer => backoff.is_hopeless = answer.is_err(),
             }
         }

@@ -49,6 +49,9 @@ pub struct Liveness {
     pub timeout: Option<Duration>,
     /// A wait that lasts so long says what it is for, and goes on.
     pub report_after: Duration,
+    /// Is told the host of the silent rank that a timeout blames.
+    pub on_silence: fn(&str),
+    pub silent: Option<usize>,
     /// This host has more ranks than CPUs.
     pub oversubscribed: bool,
     /// Set by any work, and turned into a time only when somebody asks.
@@ -71,6 +74,8 @@ impl Liveness {
         Self {
             timeout,
             report_after: Duration::MAX,
+            on_silence: |_| (),
+            silent: None,
             oversubscribed,
             worked: false,
             heard_heartbeat: false,
@@ -99,6 +104,16 @@ fn name_of(peer: Option<usize>) -> String {
 impl Engine {
     pub fn timeout(&self) -> Option<Duration> {
         self.liveness.timeout
+    }
+
+    pub fn on_silence(&mut self, note: fn(&str)) {
+        self.liveness.on_silence = note;
+    }
+
+    pub(super) fn give_up(&mut self, cause: String) -> ! {
+        let silent = self.liveness.silent.filter(|&rank| self.peers.get(rank).heartbeat.unanswered_ping);
+        silent.and_then(|rank| self.liveness.hosts.name_of(rank)).map(self.liveness.on_silence);
+        job::abort(cause)
     }
 
     pub fn report_waits_after(&mut self, time: Duration) {
@@ -243,7 +258,8 @@ impl Engine {
         // A peer that answers is waiting too. Give whoever waits on the culprit time to name it.
         if spent >= if heartbeat.unanswered_ping { 1.0 } else { 1.5 } {
             let mut silent = (0..self.size).filter(|&rank| self.peers.get(rank).heartbeat.unanswered_ping);
-            let cause = match peer.filter(|_| heartbeat.unanswered_ping).or(silent.next()) {
+            self.liveness.silent = peer.filter(|_| heartbeat.unanswered_ping).or(silent.next());
+            let cause = match self.liveness.silent {
                 Some(rank) => format!(
                     "Rank {rank} does not answer from {}: it is stopped, busy outside the runtime, or its link is cut",
                     self.liveness.hosts.name_of(rank).unwrap_or_default()

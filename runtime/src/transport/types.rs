@@ -73,11 +73,16 @@ pub struct RdmaPort {
     pub shared_receive_queue: bool,
 }
 
-#[cfg(feature = "verbs")]
 impl RdmaPort {
     /// As `SPMD_DEVICE` takes it.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         format!("{}:{}", self.device, self.number)
+    }
+
+    /// Whether it is Omni-Path, on which the runtime takes MPI unless the device is named.
+    pub fn is_omni_path(&self) -> bool {
+        // The kernel names these devices `hfi1_0`, and udev `opap94s0`.
+        self.device.starts_with("hfi") || self.device.starts_with("opa")
     }
 }
 

@@ -55,7 +55,7 @@ pub fn open(
     let pick = |among: &[usize]| among[choose(among.iter().map(|&index| &ports[index].facts), host_cpus, me)];
     let first = usable.map(|_| pick(&Vec::from_iter(0..ports.len())));
     let first = first.and_then(|index| match &ports[index].facts {
-        port if ports::is_omni_path(port) && !required => Err(format!(
+        port if port.is_omni_path() && !required => Err(format!(
             "{} is Omni-Path, whose verbs run on the CPU. Name it in SPMD_DEVICE to use them anyway.",
             port.name()
         )),

@@ -134,11 +134,6 @@ pub fn preference(port: &RdmaPort) -> (bool, Reverse<u32>, bool) {
     (port.software, Reverse(port.gbit_per_s.unwrap_or(0.0) as u32), port.link_layer == "Ethernet")
 }
 
-/// The kernel names these devices `hfi1_0`, and udev `opap94s0`.
-pub fn is_omni_path(port: &RdmaPort) -> bool {
-    port.device.starts_with("hfi") || port.device.starts_with("opa")
-}
-
 /// The indices of the ports that may be used, best first, or why there is none.
 fn usable(
     ports: &[&RdmaPort],
@@ -234,7 +229,7 @@ mod tests {
     #[test]
     fn omni_path_is_known_by_name() {
         let known = ["hfi1_0", "opap94s0", "mlx5_0", "ibp94s0"]
-            .map(|name| is_omni_path(&port(name, true, 100.0, false)));
+            .map(|name| port(name, true, 100.0, false).is_omni_path());
         assert_eq!(known, [true, true, false, false]);
     }
 

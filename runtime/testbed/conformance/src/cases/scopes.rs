@@ -15,6 +15,7 @@ pub const CASES: &[Case] = &[
     case!(polling_makes_progress),
     case!(wait_any_takes_what_is_done),
     case!(wait_all_covers_every_handle),
+    case!(many_receives_share_one_view),
     case!(forgotten_handles_finish),
     case!(forgotten_handles_leave_their_errors),
     case!(inner_scope_waits_only_for_its_own),
@@ -96,6 +97,22 @@ fn wait_all_covers_every_handle(cx: &Context) -> Result<()> {
         Ok(())
     })?;
     region.free()
+}
+
+fn many_receives_share_one_view(cx: &Context) -> Result<()> {
+    for bytes in PER_PROTOCOL {
+        let (pattern, mut received) = (cx.fresh_pattern(), vec![0; bytes]);
+        let (source, view) = (pattern.of(cx.me).bytes(bytes), Shared::from_mut(&mut received));
+        cx.world.scope(|scope| {
+            let receives = [(); 3].map(|()| scope.recv_shared(cx.previous, 0, view));
+            (0..3).for_each(|_| drop(scope.send(cx.next, 0, &source)));
+            receives
+                .into_iter()
+                .try_for_each(|receive| receive.wait().map(|status| assert_eq!(status.bytes, bytes)))
+        })?;
+        pattern.of(cx.previous).check(&received, "receives into one view");
+    }
+    Ok(())
 }
 
 #[allow(clippy::forget_non_drop, reason = "holds whether or not a handle has a destructor")]
