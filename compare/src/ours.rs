@@ -47,7 +47,7 @@ impl Ours {
         let (program, arguments) = match heat.test {
             Test::Pingpong | Test::Packets => ("pingpong", format!("{rounds} {data}")),
             Test::Touch => ("pingpong", format!("{rounds} {data} --touch")),
-            Test::Putget => ("putget", format!("--iters {rounds} {data}")),
+            Test::Putget => ("putget", format!("--iters {rounds} {data} --one-place")),
             Test::Testalign => ("testalign", format!("{rounds} {sizes}")),
             Test::Barrier => ("testbarrier", format!("--iters {rounds}")),
             Test::Broadcast => ("pipebcast", format!("--iters {rounds} --sizes {sizes} --topology auto")),

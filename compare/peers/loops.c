@@ -35,7 +35,7 @@ static void window(int sends, int receives) {
     MPI_Request pending[2 * WINDOW];
     int started = 0;
     for (int slot = 0; receives && slot < WINDOW; slot++)
-        MPI_Irecv(in + slot * count, count, MPI_DOUBLE, 1 - rank, 0, WORLD, &pending[started++]);
+        MPI_Irecv(in, count, MPI_DOUBLE, 1 - rank, 0, WORLD, &pending[started++]);
     for (int slot = 0; sends && slot < WINDOW; slot++)
         MPI_Isend(out, count, MPI_DOUBLE, 1 - rank, 0, WORLD, &pending[started++]);
     MPI_Waitall(started, pending, no_statuses);
@@ -75,7 +75,6 @@ static double time_loop(const char *name, long bytes, long rounds) {
     count = bytes / sizeof(double);
     for (int peer = 0; peer < ranks; peer++) counts[peer] = count, starts[peer] = peer * count;
     int messages = loops[index].run == two_way ? 2 * WINDOW : loops[index].run == many_pairs ? WINDOW : 1;
-    if (messages > 1) in = (double *)heap((WINDOW + ranks) * bytes);
     return time_calls(loops[index].run, rounds) / messages;
 }
 

@@ -69,7 +69,7 @@ static void receive_windows(long calls) {
     MPI_Request pending[WINDOW];
     while (calls--) {
         for (long slot = 0; slot < WINDOW; slot++)
-            MPI_Irecv(memory + slot * bytes, bytes, MPI_BYTE, 0, DATA, MPI_COMM_WORLD, &pending[slot]);
+            MPI_Irecv(memory, bytes, MPI_BYTE, 0, DATA, MPI_COMM_WORLD, &pending[slot]);
         MPI_Waitall(WINDOW, pending, no_statuses);
         MPI_Send(NULL, 0, MPI_BYTE, 0, ACKNOWLEDGEMENT, MPI_COMM_WORLD);
     }
@@ -123,7 +123,7 @@ int main(int argc, char **argv) {
     if (argc < 4) fail("usage: mpi TEST ROUNDS BYTES...");
     for (int size = 3; size < argc; size++)
         if (atol(argv[size]) > largest) largest = atol(argv[size]);
-    memory = heap(largest * (rank == 1 && !strcmp(argv[1], "putget") ? WINDOW : 1));
+    memory = heap(largest);
     for (int size = 3; size < argc; size++) {
         bytes = atoi(argv[size]);
         measure(argv[1], atol(argv[2]));

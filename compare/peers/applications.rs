@@ -2,13 +2,13 @@
 //! applications.h has the same on MPI. Change both together.
 
 #[allow(dead_code)]
-#[path = "../../../runtime/examples/breadth_first.rs"]
+#[path = "../../runtime/examples/breadth_first.rs"]
 mod breadth_first;
 #[allow(dead_code)]
-#[path = "../../../runtime/examples/jacobi.rs"]
+#[path = "../../runtime/examples/jacobi.rs"]
 mod jacobi;
 #[allow(dead_code)]
-#[path = "../../../runtime/examples/sample_sort.rs"]
+#[path = "../../runtime/examples/sample_sort.rs"]
 mod sample_sort;
 
 use std::hint::black_box;
