@@ -8,7 +8,7 @@ CARGO_TARGET_DIR ?= target
 # What `make run` runs: every program, briefly.
 BRIEF_RUNS := 'pingpong 1000' 'testalign 100' 'pipebcast --iters 100' 'putget --iters 1000' \
 	'testbarrier --iters 1000' 'offload --sweep -i 64,4096 -c 2,64 --rounds 50 -m time' 'roofline --reps 3' \
-	'collectives --iters 100' 'netload --iters 10' linkscan
+	'collectives --iters 100' 'netload --iters 10' 'linkscan --exit-zero'
 
 # Fedora and RHEL keep MPI out of the search paths until its module is loaded.
 ifneq ($(shell command -v $${MPICC:-mpicc} >/dev/null || command -v dnf),)

@@ -20,8 +20,11 @@ LAUNCHER=("${SPMD_MPIRUN:-mpirun}")
 PROGRAMS=$checkout/target/release
 RESULTS=${SPMD_RESULTS:-results}
 
-# For the scaling job, and for the loads of acceptance. All else runs one rank on each node.
+# For the scaling job, and for netload and collectives in acceptance. PBS is asked for so many CPUs of each node.
 RANKS_PER_NODE=1
+
+# The RDMA ports that acceptance judges, such as (mlx5_0 mlx5_1:1). Empty means all that are active.
+PORTS=()
 
 # Programs that no job is to run, such as (roofline).
 LEAVE_OUT=()

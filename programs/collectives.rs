@@ -1,4 +1,5 @@
-//! Time and bus bandwidth of each collective, by size. Sizes and factors follow NVIDIA's nccl-tests.
+//! Time and bus bandwidth of each collective, by size. The timing follows OSU's benchmarks, and
+//! the factors NVIDIA's nccl-tests.
 
 #![forbid(unsafe_code)]
 
@@ -12,7 +13,8 @@ use spmd_bench::{Bench, Measurement, Mismatch, Program, Result, Timing, control,
 
 use Operation::*;
 
-const PROGRAM: Program = Program::new("collectives", &["memory", "bus_factor", "bus_bytes_per_s"]);
+const PROGRAM: Program = Program::new("collectives", &["memory", "bus_factor", "bus_bytes_per_s", "method"])
+    .measuring(&["slowest_ns"]);
 const ROOT: usize = 0;
 const ELEMENT: usize = size_of::<f64>();
 
@@ -30,18 +32,17 @@ fn collectives(bench: &mut Bench, args: Args) -> Result<()> {
     let mut output = bench.allocate(args.memory, largest(1))?;
 
     bench.start(cases.len())?;
-    bench.print("#operation           bytes         usec       MB/sec   bus MB/sec")?;
+    bench.print("#operation           bytes         usec         MB/s     bus MB/s slowest usec")?;
     for &case in &cases {
         let mut trial = Trial::new(world, case, elements(&mut input), elements(&mut output));
         trial.fill(&Values::fresh(bench));
-        let timing = bench.time(args.iters, || trial.iteration())?;
-        let timing = control::decide(world, timing, Timing::slowest)?.unwrap_or(timing);
+        let timings = control::gather(world, bench.time_apart(args.iters, || trial.iteration())?)?;
 
         let values = Values::fresh(bench);
         trial.fill(&values);
         trial.iteration()?;
         let verdict = bench.verdict(trial.check(&values))?;
-        bench.record((world.rank() == 0).then(|| row(case, args.memory, timing).verified(&verdict)))?;
+        bench.record(row(case, args.memory, &timings).map(|row| row.verified(&verdict)))?;
     }
     Ok(())
 }
@@ -51,7 +52,7 @@ fn elements(bytes: &mut [u8]) -> &mut [f64] {
     if bytes.is_empty() { &mut [] } else { cast_slice_mut(bytes) }
 }
 
-/// Times each collective until the slowest rank is done, and reports its bus bandwidth.
+/// Times each collective on each rank, and reports its bus bandwidth.
 #[derive(clap::Parser)]
 struct Args {
     /// The collectives [default: all]
@@ -61,6 +62,10 @@ struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "8,1k,8k,64k,1M")]
     #[arg(value_parser = sizes::size_in(1.., "must be at least 1 byte"))]
     sizes: Vec<usize>,
+    /// In place of --sizes: bytes in one rank's block, which is what OSU and the Intel benchmarks call the size
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "sizes")]
+    #[arg(value_parser = sizes::size_in(1.., "must be at least 1 byte"))]
+    block_sizes: Vec<usize>,
     /// Timed iterations for each row
     #[arg(long, value_name = "N", value_parser = sizes::positive_count, default_value = "1000")]
     iters: u64,
@@ -75,7 +80,11 @@ impl Args {
         let all = <Operation as clap::ValueEnum>::value_variants();
         let mut cases = Vec::new();
         for &operation in if self.operations.is_empty() { all } else { &self.operations } {
-            for case in self.sizes.iter().map(|&bytes| Case::new(operation, bytes, ranks)) {
+            // For reduce_scatter OSU too gives the whole array.
+            let blocks = if operation == ReduceScatter { 1 } else { operation.blocks(ranks) };
+            let of_blocks = Vec::from_iter(self.block_sizes.iter().map(|bytes| bytes.saturating_mul(blocks)));
+            let sizes = if of_blocks.is_empty() { &self.sizes } else { &of_blocks };
+            for case in sizes.iter().map(|&bytes| Case::new(operation, bytes, ranks)) {
                 if !cases.contains(&case) {
                     cases.push(case);
                 }
@@ -102,6 +111,15 @@ pub(crate) enum Operation {
     ExactSum,
 }
 
+impl Operation {
+    fn blocks(self, ranks: usize) -> usize {
+        match self {
+            Broadcast | Reduce | Allreduce | Scan | ExactSum => 1,
+            ReduceScatter | Gather | Scatter | Allgather | Alltoall | Alltoallv => ranks,
+        }
+    }
+}
+
 /// What one row measures.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Case {
@@ -113,10 +131,7 @@ pub(crate) struct Case {
 
 impl Case {
     pub(crate) fn new(operation: Operation, bytes: usize, ranks: usize) -> Self {
-        let blocks = match operation {
-            Broadcast | Reduce | Allreduce | Scan | ExactSum => 1,
-            ReduceScatter | Gather | Scatter | Allgather | Alltoall | Alltoallv => ranks,
-        };
+        let blocks = operation.blocks(ranks);
         Self { operation, len: (bytes / ELEMENT / blocks).max(1) * blocks, ranks }
     }
 
@@ -128,7 +143,9 @@ impl Case {
     fn lengths(self, rank: usize) -> [usize; 3] {
         let (all, block, on_root) = (self.len, self.block(), if rank == ROOT { self.len } else { 0 });
         match self.operation {
-            Broadcast | Reduce | Allreduce | Scan => [all, 0, 0],
+            Broadcast => [all, 0, 0],
+            Reduce => [all, on_root, 0],
+            Allreduce | Scan => [all, all, 0],
             ReduceScatter => [all, block, 0],
             Gather => [block, on_root, 0],
             Scatter => [on_root, block, 0],
@@ -191,15 +208,18 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Sums in place grow to infinity over the iterations, which is no slower to add.
+    /// OSU's reductions leave their input as it is, so ours, which work in place, first copy it.
     pub(crate) fn iteration(&mut self) -> spmd::Result<()> {
         let (world, input, output) = (self.world, &mut *self.input, &mut *self.output);
+        if matches!(self.case.operation, Reduce | Allreduce | Scan) && !output.is_empty() {
+            output.copy_from_slice(input);
+        }
         match self.case.operation {
             Broadcast => world.broadcast(ROOT, input)?,
-            Reduce => world.reduce(ROOT, Sum, input)?,
-            Allreduce => world.allreduce(Sum, input)?,
+            Reduce => world.reduce(ROOT, Sum, if output.is_empty() { input } else { output })?,
+            Allreduce => world.allreduce(Sum, output)?,
             ReduceScatter => world.reduce_scatter(Sum, input, output)?,
-            Scan => world.scan(Sum, input)?,
+            Scan => world.scan(Sum, output)?,
             Gather => world.gather(ROOT, input, output)?,
             Scatter => world.scatter(ROOT, input, output)?,
             Allgather => world.allgather(input, output)?,
@@ -207,11 +227,7 @@ impl<'a> Trial<'a> {
             Alltoallv => self.received_counts = world.alltoallv(input, &self.counts, &mut self.received)?,
             ExactSum => output[0] = world.exact_sum(input)?,
         }
-        match self.case.operation {
-            // Some ranks need nothing from the others, and would run ahead into later iterations.
-            Broadcast | Reduce | Scan | Gather | Scatter => world.barrier(),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     pub(crate) fn fill(&mut self, values: &Values) {
@@ -223,7 +239,7 @@ impl<'a> Trial<'a> {
 
     pub(crate) fn result(&mut self) -> &mut [f64] {
         match self.case.operation {
-            Broadcast | Reduce | Allreduce | Scan => self.input,
+            Broadcast | Reduce if self.output.is_empty() => self.input,
             Alltoallv => &mut self.received,
             _ => self.output,
         }
@@ -310,17 +326,22 @@ impl Values {
     }
 }
 
-fn row(case: Case, memory: Memory, timing: Timing) -> Measurement {
+/// `timings` has each rank's on rank 0, which gets the row.
+fn row(case: Case, memory: Memory, timings: &[Timing]) -> Option<Measurement> {
+    let (timing, slowest) = (Timing::average(timings)?, Timing::slowest(timings.iter().copied())?);
     let (operation, bytes, factor) = (case.operation, case.len * ELEMENT, case.bus_factor());
-    let (usec, mb_per_s) = (timing.usec(), timing.mb_per_s(bytes));
-    let bus = factor.map_or("-".into(), |factor| format!("{:.2}", factor * mb_per_s));
-    Measurement::new(operation, bytes, timing)
+    let (usec, rate) = (timing.usec(), timing.per_second(bytes));
+    let bus = factor.map_or("-".into(), |factor| format!("{:.2}", factor * rate / 1e6));
+    let row = Measurement::new(operation, bytes, timing)
         .collective()
         .with("memory", memory)
+        .with("method", "osu")
         .with_some("bus_factor", factor.map(|factor| format!("{factor:.6}")))
-        .with_some(
-            "bus_bytes_per_s",
-            factor.map(|factor| format!("{:.3}", factor * timing.per_second(bytes))),
-        )
-        .line(format!("{operation:14} {bytes:11} {usec:12.2} {mb_per_s:12.2} {bus:>12}"))
+        .with_some("bus_bytes_per_s", factor.map(|factor| format!("{:.3}", factor * rate)))
+        .measured("slowest_ns", slowest.mean_ns.round());
+    Some(row.line(format!(
+        "{operation:14} {bytes:11} {usec:12.2} {:12.2} {bus:>12} {:12.2}",
+        rate / 1e6,
+        slowest.usec()
+    )))
 }

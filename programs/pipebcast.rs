@@ -32,7 +32,7 @@ fn pipebcast(bench: &mut Bench, args: Args) -> Result<()> {
     let mut buffer = bench.allocate(Memory::Heap, largest)?;
 
     bench.start(plans.len() * roots.len() * args.sizes.len())?;
-    bench.print("#topology       pipe  root      bytes         usec       MB/sec")?;
+    bench.print("#topology       pipe  root      bytes         usec         MB/s")?;
     for (topology, plan) in plans {
         for &root in &roots {
             for &bytes in &args.sizes {
@@ -162,7 +162,7 @@ impl Args {
 
 fn row(topology: Topology, pipe: usize, root: Option<usize>, bytes: usize, timing: Timing) -> Measurement {
     let from = root.map_or("all".into(), |root| root.to_string());
-    let (usec, mb_per_s) = (timing.usec(), timing.mb_per_s(bytes));
+    let (usec, mb_per_s) = (timing.usec(), timing.per_second(bytes) / 1e6);
     Measurement::new("broadcast", bytes, timing)
         .collective()
         .with("topology", topology)

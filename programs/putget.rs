@@ -5,11 +5,11 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use spmd::{Region, Shared, Tag, World};
+use spmd::{Region, Shared, Tag};
 use spmd_bench::memory::Memory;
 use spmd_bench::{Bench, Measurement, Mismatch, Program, Result, Timing, Verdict, sizes};
 
-const PROGRAM: Program = Program::new("putget", &["memory", "window"]).measuring(&["overlap"]);
+const PROGRAM: Program = Program::new("putget", &["memory", "window", "method"]).measuring(&["overlap"]);
 const ORIGIN: usize = 0;
 const TARGET: usize = 1;
 
@@ -24,54 +24,75 @@ fn putget(bench: &mut Bench, args: Args) -> Result<()> {
     let world = bench.world();
     bench.require_two_ranks()?;
     let (is_origin, window) = (world.rank() == ORIGIN, args.window as usize);
-    let largest = args.sizes.iter().copied().max().unwrap_or(0).max(1);
-    // Receives that are pending together can't share memory.
-    let slots = if is_origin { 1 } else { window };
-    bench.require_memory((1 + slots as u128) * largest as u128, "--sizes")?;
-    let (segment, counter) = (world.region::<u8>(largest)?, world.region::<u64>(1)?);
-    let mut memory = bench.allocate(args.memory, slots * largest)?;
+    let (largest, places) =
+        (args.sizes.iter().copied().max().unwrap_or(0), if args.one_place { 1 } else { window });
+    bench.require_memory(2 * places as u128 * largest as u128, "--sizes or --window")?;
+    let (segment, counter) = (world.region::<u8>(places * largest)?, world.region::<u64>(2)?);
+    // An untouched page of a region would be the kernel's one page of zeros.
+    bench.fresh_pattern(0).fill(segment.local());
+    let mut memory = bench.allocate(args.memory, places * largest)?;
     let windows = args.iters.div_ceil(window as u64);
-    bench.start(if args.overlap { 8 } else { 5 } * args.sizes.len() + 1)?;
+    bench.start(if args.overlap { 10 } else { 7 } * args.sizes.len() + 1)?;
     let last_heading = if args.overlap { "  overlap" } else { "" };
-    bench.print(&format!("#operation      bytes         usec       MB/sec     Mops/sec{last_heading}"))?;
+    bench.print(&format!("#operation        bytes         usec         MB/s     Mops/sec{last_heading}"))?;
 
     for &bytes in &args.sizes {
-        let remote = segment.at(TARGET);
         let record = |bench: &mut Bench, row: Measurement, verdict: &Verdict| {
             bench.record(is_origin.then(|| row.with("memory", args.memory).verified(verdict)))
         };
-        let local = near(world, &mut memory, &segment, bytes);
-        let (timing, verdict) =
-            one_sided(bench, args.iters, ORIGIN, local, move || world.put_shared(remote, local))?;
-        record(bench, row("put", bytes, timing, None), &verdict)?;
-        let (timing, verdict) =
-            one_sided(bench, args.iters, TARGET, local, move || world.get_shared(remote, local))?;
-        record(bench, row("get", bytes, timing, None), &verdict)?;
+        // This rank's end of the puts and gets.
+        let near =
+            if is_origin { Shared::from_mut(&mut memory) } else { segment.local() }.slice(..places * bytes);
+        let (local, remote) = (near.slice(..bytes), segment.at(TARGET));
+        for operation in ["put", "put_quiet", "get", "put_pingpong"] {
+            let put = move || world.put_shared(remote, local);
+            let (timing, verdict) = match operation {
+                "put" => one_sided(bench, args.iters, ORIGIN, local, put),
+                "put_quiet" => {
+                    one_sided(bench, args.iters, ORIGIN, local, move || put().and_then(|()| world.quiet()))
+                }
+                "get" => one_sided(bench, args.iters, TARGET, local, move || world.get_shared(remote, local)),
+                _ => put_pingpong(
+                    bench,
+                    args.iters,
+                    &segment,
+                    &counter,
+                    &mut bench.allocate(args.memory, bytes)?,
+                ),
+            }?;
+            record(bench, row(operation, bytes, timing, None), &verdict)?;
+        }
 
         for operation in ["put", "get", "send"] {
-            let mut time_windows = |bench: &mut Bench, work: Duration| {
-                let (batch, local) =
-                    (Window { operations: window, work }, near(world, &mut memory, &segment, bytes));
+            let stride = if args.one_place { 0 } else { bytes };
+            let ends = move |index: usize| {
+                (remote.slice(index * stride..), near.slice(index * stride..).slice(..bytes))
+            };
+            let time_windows = |bench: &mut Bench, work: Duration| {
+                let batch = Window { operations: window, work };
                 match operation {
-                    "put" => one_sided(bench, windows, ORIGIN, local, move || {
-                        world.scope(|scope| batch.run(|| scope.put_shared(remote, local)))
+                    "put" => one_sided(bench, windows, ORIGIN, near, move || {
+                        world.scope(|scope| {
+                            batch.run(|index| scope.put_shared(ends(index).0, ends(index).1))
+                        })?;
+                        if args.one_place { Ok(()) } else { world.quiet() }
                     }),
-                    "get" => one_sided(bench, windows, TARGET, local, move || {
-                        world.scope(|scope| batch.run(|| scope.get_shared(remote, local)))
+                    "get" => one_sided(bench, windows, TARGET, near, move || {
+                        world.scope(|scope| batch.run(|index| scope.get_shared(ends(index).0, ends(index).1)))
                     }),
-                    _ if is_origin => send_windows(bench, windows, batch, &mut memory[..bytes]),
-                    _ => receive_windows(bench, windows, &mut memory[..window * bytes.max(1)], bytes),
+                    _ => send_windows(bench, windows, batch, &mut bench.allocate(args.memory, bytes)?),
                 }
             };
             let windowed = |kind: &str, timing: Timing, overlap| {
-                row(&format!("{operation}_{kind}"), bytes, timing.per(window as u64), overlap)
-                    .with("window", window)
+                let row = row(&format!("{operation}_{kind}"), bytes, timing.per(window as u64), overlap);
+                row.with("window", window)
+                    .with_some("method", (operation == "send" || !args.one_place).then_some("osu"))
             };
             let (alone, verdict) = time_windows(bench, Duration::ZERO)?;
             record(bench, windowed("nb", alone, None), &verdict)?;
             if args.overlap {
                 let work = Duration::from_nanos(alone.median_ns.ceil() as u64);
-                let computing = time_origin(bench, windows, || Window { operations: 0, work }.run(|| ()))?;
+                let computing = time_origin(bench, windows, || Window { operations: 0, work }.run(drop))?;
                 let (both, verdict) = time_windows(bench, work)?;
                 let overlap = 1.0 - (both.median_ns - computing.median_ns) / alone.median_ns;
                 record(bench, windowed("work", both, Some(overlap.clamp(0.0, 1.0))), &verdict)?;
@@ -79,18 +100,13 @@ fn putget(bench: &mut Bench, args: Args) -> Result<()> {
         }
     }
 
-    let (word, mut added) = (counter.at(TARGET), 0);
+    let (word, mut added) = (counter.at(TARGET).slice(1..), 0);
     let timing = time_origin(bench, args.iters, || world.fetch_add(word, 1).map(|_| added += 1))?;
     // The warm-up adds too, so only the origin knows how often.
     let mismatch =
         if is_origin { Mismatch::in_number(TARGET, added, world.fetch_add(word, 0)?) } else { None };
     let row = row("fetch_add", size_of::<u64>(), timing, None).verified(&bench.verdict(mismatch)?);
     bench.record(is_origin.then_some(row))
-}
-
-/// This rank's end of a put or get.
-fn near<'a>(world: &World, memory: &'a mut [u8], segment: &'a Region<u8>, bytes: usize) -> Shared<'a, u8> {
-    if world.rank() == ORIGIN { Shared::from_mut(memory) } else { segment.local() }.slice(..bytes)
 }
 
 /// Operations in flight at once, and how long their rank then computes.
@@ -103,8 +119,8 @@ struct Window {
 impl Window {
     /// Starts the operations, computes, and leaves them to their scope.
     #[inline(always)]
-    fn run<Handle>(self, mut start: impl FnMut() -> Handle) -> spmd::Result<()> {
-        (0..self.operations).for_each(|_| drop(start()));
+    fn run<Handle>(self, mut start: impl FnMut(usize) -> Handle) -> spmd::Result<()> {
+        (0..self.operations).for_each(|index| drop(start(index)));
         if !self.work.is_zero() {
             let started = Instant::now();
             while started.elapsed() < self.work {}
@@ -135,49 +151,61 @@ fn one_sided(
     Ok((timing, bench.verify_one_sided(source, local, || if is_origin { operation() } else { Ok(()) })?))
 }
 
+/// Each rank waits until it has seen the other's put, and then puts. The time is one way.
+fn put_pingpong(
+    bench: &mut Bench,
+    calls: u64,
+    segment: &Region<u8>,
+    flag: &Region<u64>,
+    message: &mut [u8],
+) -> Result<(Timing, Verdict)> {
+    let (world, peer, inbox) =
+        (bench.world(), 1 - bench.world().rank(), segment.local().slice(..message.len()));
+    let mut seen = flag.local().load(0);
+    world.barrier()?;
+    let mut round_trip = |message: &[u8]| {
+        seen += 1;
+        if peer == ORIGIN {
+            world.wait_signal(flag.local(), seen)?;
+        }
+        world.put_signal(segment.at(peer), message, flag.at(peer))?;
+        world.wait_signal(flag.local(), seen).map(drop)
+    };
+    let timing = bench.time(calls, || round_trip(message))?;
+    let pattern = bench.fresh_pattern(peer);
+    pattern.from_rank(world.rank()).fill(&mut *message);
+    pattern.spoil(inbox);
+    world.barrier()?;
+    round_trip(message)?;
+    Ok((timing.halved(), bench.verdict(pattern.check(inbox))?))
+}
+
+/// The origin sends `memory`, and the target receives each whole window into its own.
 fn send_windows(
     bench: &mut Bench,
     windows: u64,
     batch: Window,
-    message: &mut [u8],
+    memory: &mut [u8],
 ) -> Result<(Timing, Verdict)> {
-    let world = bench.world();
-    let send = |message: &[u8]| {
-        world.scope(|scope| batch.run(|| scope.send(TARGET, DATA, message)))?;
-        world.recv::<u8>(TARGET, ACKNOWLEDGEMENT, &mut []).map(drop)
+    let (world, is_origin) = (bench.world(), bench.world().rank() == ORIGIN);
+    let one_window = |memory: &mut [u8]| {
+        if is_origin {
+            world.scope(|scope| batch.run(|_| scope.send(TARGET, DATA, memory)))?;
+            return world.recv::<u8>(TARGET, ACKNOWLEDGEMENT, &mut []).map(drop);
+        }
+        let (inbox, batch) = (Shared::from_mut(memory), Window { work: Duration::ZERO, ..batch });
+        world.scope(|scope| batch.run(|_| scope.recv_shared(ORIGIN, DATA, inbox)))?;
+        world.send::<u8>(ORIGIN, ACKNOWLEDGEMENT, &[])
     };
-    let timing = bench.time(windows, || send(message))?;
-    bench.fresh_pattern(ORIGIN).fill(&mut *message);
-    send(message)?;
-    Ok((timing, bench.verdict(None)?))
-}
-
-fn receive_windows(
-    bench: &mut Bench,
-    windows: u64,
-    inbox: &mut [u8],
-    bytes: usize,
-) -> Result<(Timing, Verdict)> {
-    let world = bench.world();
-    let timing = bench.time(windows, || receive_window(world, inbox, bytes))?;
+    let timing = bench.time(windows, || one_window(memory))?;
     let pattern = bench.fresh_pattern(ORIGIN);
-    slots(inbox, bytes).for_each(|slot| pattern.spoil(slot));
-    receive_window(world, inbox, bytes)?;
-    let mismatch = slots(inbox, bytes).find_map(|slot| pattern.check(slot));
-    Ok((timing, bench.verdict(mismatch)?))
-}
-
-#[inline]
-fn receive_window(world: &World, inbox: &mut [u8], bytes: usize) -> spmd::Result<()> {
-    world.scope(|scope| {
-        slots(inbox, bytes).for_each(|slot| drop(scope.recv(ORIGIN, DATA, slot)));
-        Ok(())
-    })?;
-    world.send::<u8>(ORIGIN, ACKNOWLEDGEMENT, &[])
-}
-
-fn slots(inbox: &mut [u8], bytes: usize) -> impl Iterator<Item = &mut [u8]> {
-    inbox.chunks_mut(bytes.max(1)).map(move |slot| &mut slot[..bytes])
+    if is_origin {
+        pattern.fill(&mut *memory)
+    } else {
+        pattern.spoil(&mut *memory)
+    }
+    one_window(memory)?;
+    Ok((timing, bench.verdict(pattern.check(memory))?))
 }
 
 /// Times puts, gets, sends and fetch-adds from rank 0 to rank 1.
@@ -193,6 +221,9 @@ struct Args {
     /// Non-blocking operations in flight at once
     #[arg(long, value_name = "N", default_value = "64", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     window: u32,
+    /// All puts or gets of a window use one place, as in perftest. In OSU's each has its own
+    #[arg(long)]
+    one_place: bool,
     /// Also measure how much of each window overlaps with computing on rank 0
     #[arg(long)]
     overlap: bool,
@@ -202,8 +233,8 @@ struct Args {
 }
 
 fn row(operation: &str, bytes: usize, timing: Timing, overlap: Option<f64>) -> Measurement {
-    let (usec, mb_per_s) = (timing.usec(), timing.mb_per_s(bytes));
-    let line = format!("{operation:10} {bytes:10} {usec:12.4} {mb_per_s:12.2} {:12.4}", 1.0 / usec);
+    let (usec, mb_per_s) = (timing.usec(), timing.per_second(bytes) / 1e6);
+    let line = format!("{operation:12} {bytes:10} {usec:12.4} {mb_per_s:12.2} {:12.4}", 1.0 / usec);
     let row = Measurement::new(operation, bytes, timing).peer(TARGET);
     match overlap {
         Some(share) => row.measured("overlap", share).line(format!("{line} {:7.0}%", 100.0 * share)),

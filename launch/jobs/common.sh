@@ -12,6 +12,15 @@ is_count() {
     [[ $1 =~ ^[1-9][0-9]{0,5}$ ]]
 }
 
+# seconds_in TIME: for the forms that Slurm and PBS print, such as 5:00, 00:30:00 and 1-12:00:00.
+seconds_in() {
+    [[ $1 =~ ^(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$ ]] || { [[ $1 =~ ^[0-9]+$ ]] && echo $((10#$1 * 60)); return; }
+    local part=("${BASH_REMATCH[@]}")
+    # After days, two parts are hours and minutes.
+    [[ -z ${part[2]} || -n ${part[4]} ]] || part=('' '' "${part[2]}" '' "${part[5]}" "${part[6]}" 0)
+    echo $((((10#0${part[2]} * 24 + 10#0${part[4]}) * 60 + 10#${part[5]}) * 60 + 10#${part[6]}))
+}
+
 check_site_file() {
     ! grep -q $'\r' "$1" || refuse "$1 has DOS line ends. Convert it, as with dos2unix."
     "$BASH" -O extglob -n "$1" || refuse "$1 is not valid bash. Correct the line named above."
@@ -38,8 +47,7 @@ choose_job() {
     per_node=1 fixed_nodes=''
     case $1 in
     suite) fixed_nodes=2 ;;
-    scaling) per_node=$RANKS_PER_NODE ;;
-    acceptance) per_node=$RANKS_PER_NODE ;;
+    scaling | acceptance) per_node=$RANKS_PER_NODE ;;
     *) refuse "there is no job '$1'. Name suite, scaling or acceptance, or see --help." ;;
     esac
     check_options "$1"
@@ -69,21 +77,55 @@ plan_scaling() {
     done
 }
 
-# shellcheck disable=SC2154 # job sets pass and failed.
+# shellcheck disable=SC2154 # job sets pass and has_failed.
 plan_acceptance() {
-    local roofs=(roofline --kernel triad --size 16k --cache warm) end failures
-    local brief_loads='--iters 2 --window 4 --sizes 8,16k --shuffles 1'
+    local end port ports
     if ((pass == 1)); then
         per_node=1 step spmd-doctor "$1" '' spmd-doctor --json "$SPMD_RESULTS/spmd-doctor.json"
-        end=$((SECONDS + burn_in)) failures=${#failed[@]}
+        end=$((SECONDS + burn_in)) has_failed=false
         # First, so that the steps below meet a warm machine. A failure ends it.
-        while ((SECONDS < end && ${#failed[@]} == failures)); do
-            step burn-in-roofline "$1" '--reps 1' "${roofs[@]}" --label burn-in
-            step burn-in-netload "$1" "$brief_loads" netload --label burn-in
+        while ((SECONDS < end)) && ! $has_failed; do
+            run_roofline "$1" burn-in
+            run_netload "$1" burn-in
         done
     fi
-    step roofline "$1" '--reps 1' "${roofs[@]}"
-    per_node=1 step linkscan "$1" '' linkscan "${link_limits[@]}"
-    step netload "$1" "$brief_loads" netload
+    run_roofline "$1"
+    ports=$(advised port)
+    [[ -n $ports && ${SPMD_TRANSPORT-} != mpi ]] || ports=default
+    for port in $ports; do
+        [[ $port != default ]] || port=''
+        per_node=1 step linkscan "$1" '' linkscan --exit-zero ${port:+"--device=$port"}
+    done
+    run_netload "$1"
+    run_collectives "$1"
+}
+
+# run_PROGRAM NODES [LABEL]: the steps that acceptance may have to repeat.
+
+run_roofline() {
+    local cores granted
+    cores=$(advised cores) granted=$(granted_cpus)
+    [[ -z $cores || -z $granted ]] || ((cores <= granted)) || cores=$granted
+    # Open MPI counts only the slots that the scheduler was asked for.
+    per_node=${cores:-$per_node} OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+        step "${2:+$2-}roofline" "$1" '--reps 1' roofline --kernel triad --size 16k --cache warm ${2:+--label "$2"}
+}
+
+run_netload() {
+    step "${2:+$2-}netload" "$1" '--iters 2 --window 4 --sizes 8,16k --shuffles 1' netload --memory buffer ${2:+--label "$2"}
+}
+
+run_collectives() {
     step collectives "$1" '--iters 10 --sizes 8,64k' collectives
 }
+
+# list_steps JOB NODES: the name and the program of each step, with one round of any burn-in.
+# shellcheck disable=SC2317 # The plan calls these.
+list_steps() (
+    step() { echo "$1 $4" && has_failed=true; }
+    advised() { :; }
+    granted_cpus() { :; }
+    for ((pass = 1; pass <= repeat; pass++)); do
+        "plan_$1" "$2"
+    done
+)

@@ -2,12 +2,11 @@
 # shellcheck disable=SC2034 # The job scripts read what this sets.
 # The options of a job, which `submit` checks and passes on to `job`.
 
-brief=false strict=false repeat=1 burn_in=0 limits='' withs=() link_limits=() options=()
+brief=false repeat=1 burn_in=0 limits='' withs=() options=()
 
 describe_options() {
     cat <<'END'
   --brief                few iterations, to try the set-up
-  --strict               fail if anything was not judged
   --with 'PROGRAM ARGS'  more arguments for a program's steps, in place of the brief ones
   --repeat N             run the steps N times, for `spmd-report compare`
   --limits FILE          for acceptance: the limits that the machine must meet
@@ -22,7 +21,6 @@ take_option() {
     taken=2
     case $1 in
     --brief) brief=true taken=1 ;;
-    --strict) strict=true taken=1 ;;
     --with) withs+=("$value") ;;
     --repeat)
         is_count "$value" || refuse "--repeat takes a positive number, not '$value'."
@@ -53,23 +51,19 @@ is_left_out() {
 }
 
 check_options() {
-    local with planned flags
+    local with planned
     [[ $1 == acceptance || (-z $limits && $burn_in == 0) ]] || refuse "--limits and --burn-in are for acceptance, not $1."
-    # shellcheck disable=SC2317 # The plan calls it.
-    planned=$(step() { echo -n " $4"; } && burn_in=0 pass=1 "plan_$1" 2)
+    planned=$(repeat=1 burn_in=0 list_steps "$1" 2 | while read -r _ program; do echo -n " $program"; done)
     for with in "${withs[@]}"; do
         split_words "$with"
         [[ -n ${split[0]-} && "$planned " == *" ${split[0]} "* ]] ||
             refuse "--with must start with a program of $1 (${planned# }), and '$with' does not."
     done
-    if is_left_out spmd-report && [[ $strict == true || -n $limits ]]; then
-        refuse '--strict and --limits need spmd-report. Take it out of LEAVE_OUT.'
-    fi
+    ! is_left_out spmd-report || refuse 'every job needs spmd-report for its verdict. Take it out of LEAVE_OUT.'
     if ((burn_in > 0)) && is_left_out roofline && is_left_out netload; then
         refuse '--burn-in needs roofline or netload. Take one out of LEAVE_OUT.'
     fi
     [[ -n $limits ]] || return 0
     [[ -x $PROGRAMS/spmd-report ]] || refuse "there is no $PROGRAMS/spmd-report. Run \`make build\`, or correct PROGRAMS in launch/site.sh."
-    flags=$("$PROGRAMS/spmd-report" limits "$limits") || refuse 'correct the limits. Nothing has run.'
-    [[ -z $flags ]] || mapfile -t link_limits <<<"$flags"
+    "$PROGRAMS/spmd-report" limits "$limits" >/dev/null || refuse 'correct the limits. Nothing has run.'
 }

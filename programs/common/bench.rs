@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use spmd::{Shared, World};
-use spmd_record::{Binding, Sidecar};
+use spmd_record::{Binding, Row, Sidecar};
 
 use crate::disturbance::Watch;
 use crate::flags::Flags;
@@ -156,10 +156,9 @@ impl<'w> Bench<'w> {
             }
         }
         control::settle(world, (mine, self.watch.lap()), |all| {
-            let (all, losses): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+            let (all, laps): (Vec<_>, Vec<_>) = all.into_iter().unzip();
             let (recorder, all) = (self.recorder.as_mut().ok_or("the run was not started")?, all.concat());
-            let warning =
-                recorder.write(world, &all, &losses).map_err(|problem| on_rank_0(world, problem))?;
+            let warning = recorder.write(world, &all, &laps).map_err(|problem| on_rank_0(world, problem))?;
             warning.iter().for_each(|text| self.note(text));
             all.iter().find_map(|measurement| corruption(world, measurement)).map_or(Ok(()), Err)
         })?;
@@ -167,10 +166,11 @@ impl<'w> Bench<'w> {
         Ok(())
     }
 
-    /// On rank 0 of a run with files, the sidecar that [`finish`](Self::finish) will write.
-    #[doc(hidden)] // Not API: the sidecar has fields only for this package's programs.
-    pub fn sidecar(&mut self) -> Option<&mut Sidecar> {
-        Some(self.recorder.as_mut()?.writer.as_mut()?.sidecar())
+    /// On rank 0, the rows of the last [`record`](Self::record), and the sidecar that
+    /// [`finish`](Self::finish) will write.
+    #[doc(hidden)] // Not API: for a program that judges its own results.
+    pub fn recorded(&mut self) -> Option<(&[Row], &mut Sidecar)> {
+        self.recorder.as_mut().map(|recorder| (&recorder.rows[..], &mut recorder.sidecar))
     }
 
     /// Collective: marks the run as finished. It happens by itself when the experiment returns
@@ -181,7 +181,8 @@ impl<'w> Bench<'w> {
             if let Some(rows @ 2..) = self.recorder.as_ref().map(|recorder| recorder.disturbed_rows) {
                 self.note(format_args!("warning: {rows} rows were disturbed"));
             }
-            if let Some(writer) = self.recorder.take().and_then(|recorder| recorder.writer) {
+            if let Some(Recorder { writer: Some(mut writer), sidecar, .. }) = self.recorder.take() {
+                *writer.sidecar() = sidecar;
                 let path = writer.path().to_owned();
                 writer.finish().map_err(|error| on_rank_0(world, with_remedy(&error)))?;
                 self.note(format_args!("results are in {}", path.display()));

@@ -4,6 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use procfs::process::Schedstat;
+use procfs::{FromRead, ProcessCGroups};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::Timing;
@@ -43,6 +46,32 @@ impl Cause {
     }
 }
 
+/// What became of a thread's time between two moments.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Lap {
+    elapsed: Duration,
+    throttled: Duration,
+    stolen: Duration,
+    /// It could have run, but another did.
+    waited: Duration,
+    pub ran: Duration,
+}
+
+impl Lap {
+    /// What took much of the time. Ranks of the job that share the CPU ran for `beside`, which disturbs nothing.
+    pub fn loss(&self, beside: Duration) -> Option<Cause> {
+        let losses = [
+            (Cause::Quota, self.throttled, LEAST_LOSS),
+            // A count of ticks can rise by one in no time.
+            (Cause::Steal, self.stolen, 2 * TICK),
+            (Cause::Preempted, self.waited.saturating_sub(beside), LEAST_LOSS),
+        ];
+        let much =
+            losses.into_iter().find(|&(_, lost, least)| lost > least.max(self.elapsed.mul_f64(LEAST_SHARE)));
+        much.map(|(cause, ..)| cause)
+    }
+}
+
 /// Follows the time that this thread has lost. What the system does not tell counts as none.
 pub struct Watch {
     root: PathBuf,
@@ -50,45 +79,46 @@ pub struct Watch {
     /// The statistics of this process's cgroups, and of those above them.
     cgroups: Vec<PathBuf>,
     since: Instant,
-    lost: [Duration; 3],
+    totals: [Duration; 4],
 }
 
 impl Watch {
     pub fn new(root: &Path, cpus: &[usize]) -> Self {
+        let groups =
+            ProcessCGroups::from_file(root.join("proc/self/cgroup")).map_or(Vec::new(), |groups| groups.0);
         let mut cgroups = Vec::new();
-        for line in fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
-            if let [_, controllers, group] = Vec::from_iter(line.splitn(3, ':'))[..]
-                && (controllers.is_empty() || controllers.split(',').any(|name| name == "cpu"))
-            {
-                let mount = root.join("sys/fs/cgroup").join(controllers);
-                let files = Path::new(group.trim_start_matches('/'))
-                    .ancestors()
-                    .map(|group| mount.join(group).join("cpu.stat"));
-                cgroups.extend(files.filter(|file| file.exists()));
-            }
+        for group in groups
+            .iter()
+            .filter(|group| group.controllers.is_empty() || group.controllers.contains(&"cpu".into()))
+        {
+            let mount = root.join("sys/fs/cgroup").join(group.controllers.join(","));
+            let above = Path::new(group.pathname.trim_start_matches('/')).ancestors();
+            cgroups
+                .extend(above.map(|group| mount.join(group).join("cpu.stat")).filter(|file| file.exists()));
         }
         let mut watch = Self {
             root: root.into(),
             cpus: cpus.into(),
             cgroups,
             since: Instant::now(),
-            lost: Default::default(),
+            totals: Default::default(),
         };
         watch.lap();
         watch
     }
 
-    /// What took much of the time since the last call.
-    pub fn lap(&mut self) -> Option<Cause> {
+    /// Since the last call.
+    pub fn lap(&mut self) -> Lap {
         let elapsed = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-        let now = [self.throttled(), self.stolen(), self.waited()];
-        let before = std::mem::replace(&mut self.lost, now);
-        // A count of ticks can rise by one in no time.
-        let causes = [(Cause::Quota, LEAST_LOSS), (Cause::Steal, 2 * TICK), (Cause::Preempted, LEAST_LOSS)];
-        let is_much = |&index: &usize| {
-            now[index].saturating_sub(before[index]) > causes[index].1.max(elapsed.mul_f64(LEAST_SHARE))
-        };
-        (0..causes.len()).find(is_much).map(|index| causes[index].0)
+        let schedstat = Schedstat::from_file(self.root.join("proc/thread-self/schedstat"));
+        let waited = Duration::from_nanos(schedstat.map_or(0, |stat| stat.run_delay));
+        // Unlike schedstat's, this count includes the current turn.
+        let ran = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let now = [self.throttled(), self.stolen(), waited, ran];
+        let before = std::mem::replace(&mut self.totals, now);
+        let [throttled, stolen, waited, ran] =
+            [0, 1, 2, 3].map(|index| now[index].saturating_sub(before[index]));
+        Lap { elapsed, throttled, stolen, waited, ran }
     }
 
     fn throttled(&self) -> Duration {
@@ -100,17 +130,11 @@ impl Watch {
         self.cgroups.iter().filter_map(of_group).sum()
     }
 
-    /// The mean over this rank's CPUs.
+    /// The mean over this rank's CPUs. procfs would lose their numbers, which have gaps if some are offline.
     fn stolen(&self) -> Duration {
         let text = fs::read_to_string(self.root.join("proc/stat")).unwrap_or_default();
         let ticks: u64 = self.cpus.iter().filter_map(|cpu| field(&text, &format!("cpu{cpu}"), 8)).sum();
         TICK.mul_f64(ticks as f64 / self.cpus.len().max(1) as f64)
-    }
-
-    /// The time in which this thread could have run, but another did.
-    fn waited(&self) -> Duration {
-        let text = fs::read_to_string(self.root.join("proc/thread-self/schedstat")).unwrap_or_default();
-        Duration::from_nanos(text.split(' ').nth(1).and_then(|ns| ns.parse().ok()).unwrap_or(0))
     }
 }
 
@@ -144,7 +168,13 @@ mod tests {
             write(file, &format!("{before}7{after}"));
             let mut watch = Watch::new(root.path(), &[3]);
             write(file, &format!("{before}60000000{after}"));
-            assert_eq!([watch.lap(), watch.lap()], [cause, None], "{file}");
+            let laps = [watch.lap(), watch.lap()];
+            assert_eq!(laps.map(|lap| lap.loss(Duration::ZERO)), [cause, None], "{file}");
+            // The turns of the job's own ranks are no loss.
+            assert_eq!(
+                laps[0].loss(Duration::from_secs(60)),
+                cause.filter(|&cause| cause != Cause::Preempted)
+            );
         }
     }
 

@@ -5,7 +5,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a program stops early.
 ///
-/// `Usage` and `Failed` must be returned by all ranks together: rank 0 prints the message and the
+/// `Usage`, `Failed` and `NotJudged` must be returned by all ranks together: rank 0 prints the message and the
 /// job ends in good order. The others may strike one rank alone, and abort the job.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -16,6 +16,9 @@ pub enum Error {
     /// The run was refused, or it or its verdict failed. Exits with 1.
     #[error("{0}")]
     Failed(String),
+    /// The run lacks the evidence for its verdict. Exits with 3.
+    #[error("{0}")]
+    NotJudged(String),
     /// This rank can't go on.
     #[error("{0}")]
     Local(String),

@@ -38,7 +38,8 @@ pub struct Flags {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Route {
     Auto,
     Shm,

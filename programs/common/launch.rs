@@ -9,7 +9,7 @@ use spmd::{Config, LAUNCHER_VARIABLES, Transport, World};
 
 use crate::flags::{self, Notice};
 use crate::signals::SignalHandlers;
-use crate::{Bench, Error, Result, build_info, console, control};
+use crate::{Bench, Error, Result, build_info, console, control, job};
 
 /// What the shared code must know about a program.
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ pub fn run<A: Parser>(program: Program, experiment: impl FnOnce(&mut Bench, A) -
                 Ok(parsed) => parsed,
                 Err(notice) => return show(&notice, prints),
             };
-            check_placement(world)?;
+            job::join(world)?;
             let mut bench = Bench::new(world, program, flags)?;
             experiment(&mut bench, own_arguments)?;
             bench.finish()
@@ -109,6 +109,7 @@ fn exit_code(program: &Program, outcome: Result<()>, prints: bool) -> Result<Exi
         Ok(()) => return Ok(ExitCode::SUCCESS),
         Err(Error::Usage(message)) => (message, program.usage_code),
         Err(Error::Failed(message)) => (message, 1),
+        Err(Error::NotJudged(message)) => (message, 3),
         Err(local) => return Err(local),
     };
     if prints {
@@ -138,23 +139,6 @@ fn check_ranks_agree(world: &World, program: &Program, arguments: &[OsString]) -
         name(0),
         name(rank),
     )))
-}
-
-/// The job scripts say where they meant the ranks to run, since a launcher may ignore them.
-fn check_placement(world: &World) -> Result<()> {
-    let wanted = env::var("SPMD_RANKS_PER_HOST").ok().filter(|count| !count.is_empty());
-    control::settle(world, world.host_ranks().len(), |counts| {
-        let Some(wanted) = wanted else { return Ok(()) };
-        let Some(rank) = counts.iter().position(|count| count.to_string() != wanted.trim()) else {
-            return Ok(());
-        };
-        Err(format!(
-            "the launcher put {} rank(s) on {}, but SPMD_RANKS_PER_HOST asks for {wanted}. Check its \
-             placement flags, and that no two of the hosts' names are one machine.",
-            counts[rank],
-            world.host_of(rank).unwrap_or_default()
-        ))
-    })
 }
 
 /// Rank 0's value, and the first rank with another, and that one.

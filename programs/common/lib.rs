@@ -37,6 +37,10 @@ pub mod counters;
 #[doc(hidden)]
 pub mod flags;
 #[doc(hidden)]
+pub mod job;
+#[doc(hidden)]
+pub mod nodes;
+#[doc(hidden)]
 pub mod platform;
 #[doc(hidden)]
 pub mod processor;

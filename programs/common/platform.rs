@@ -1,11 +1,14 @@
 //! Facts about this host. What the system does not tell is `None`.
 
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Instant;
 use std::{env, fs};
 
+use procfs::{CpuInfo, Current};
 pub use rustix::param::page_size;
 use rustix::time::{ClockId, clock_getres};
+use spmd::RdmaPort;
 
 /// The tick of the clock behind `Instant`.
 pub(crate) fn clock_resolution_ns() -> f64 {
@@ -33,7 +36,7 @@ pub fn kernel() -> Option<String> {
 
 /// The processor's model.
 pub fn cpu_model() -> Option<String> {
-    model_in(&fs::read_to_string("/proc/cpuinfo").ok()?)
+    model_in(&CpuInfo::current().ok()?)
 }
 
 /// The processors whose counters need more than sysfs tells.
@@ -45,12 +48,12 @@ pub(crate) enum Family {
 }
 
 pub(crate) fn cpu_family() -> Family {
-    family_in(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default())
+    CpuInfo::current().map_or(Family::Other, |cpuinfo| family_in(&cpuinfo))
 }
 
-pub(crate) fn family_in(cpuinfo: &str) -> Family {
-    let number = |name| field(cpuinfo, name)?.parse::<u32>().ok();
-    match (field(cpuinfo, "vendor_id"), number("cpu family"), number("model")) {
+pub(crate) fn family_in(cpuinfo: &CpuInfo) -> Family {
+    let number = |name| cpuinfo.get_field(0, name)?.parse::<u32>().ok();
+    match (cpuinfo.vendor_id(0), number("cpu family"), number("model")) {
         // Granite Rapids, Sierra Forest and Clearwater Forest.
         (Some("GenuineIntel"), Some(6), Some(0xad..=0xaf | 0xdd)) => Family::Xeon6,
         (Some("AuthenticAMD"), Some(0x17..), _) => Family::Zen,
@@ -58,13 +61,8 @@ pub(crate) fn family_in(cpuinfo: &str) -> Family {
     }
 }
 
-fn field<'a>(cpuinfo: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-    Some(fields.find(|(key, _)| key.trim() == name)?.1.trim())
-}
-
-fn model_in(cpuinfo: &str) -> Option<String> {
-    let field = |name| field(cpuinfo, name);
+fn model_in(cpuinfo: &CpuInfo) -> Option<String> {
+    let field = |name| cpuinfo.get_field(0, name);
     // x86 has a name, POWER has `cpu`, and Arm has only numbers.
     match field("model name").or_else(|| field("cpu")) {
         Some(name) => Some(name.into()),
@@ -92,6 +90,17 @@ pub fn cpu_list(text: &str) -> Option<Vec<usize>> {
     Some(cpus)
 }
 
+/// The fabric of this host, if the runtime reaches it through MPI by design.
+pub fn mpi_fabric(ports: &[RdmaPort]) -> Option<&'static str> {
+    let lacks_queues = !ports.is_empty() && ports.iter().all(|port| !port.shared_receive_queue);
+    let fabrics = [
+        ("Slingshot", Path::new("/sys/class/cxi/cxi0").exists()),
+        ("Omni-Path", ports.iter().any(|port| port.active && port.is_omni_path())),
+        ("EFA and other NICs without shared receive queues", lacks_queues),
+    ];
+    fabrics.into_iter().find(|&(_, is_here)| is_here).map(|(name, _)| name)
+}
+
 /// The job's name under Slurm, PBS, LSF or Flux.
 pub(crate) fn job_id() -> Option<String> {
     ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"].iter().find_map(|name| env::var(name).ok())
@@ -113,7 +122,9 @@ mod tests {
             ("CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n", Some("implementer 0x41 part 0xd0c")),
             ("", None),
         ] {
-            assert_eq!(model_in(cpuinfo).as_deref(), model);
+            let cpuinfo =
+                procfs::FromRead::from_read(format!("processor\t: 0\n{cpuinfo}").as_bytes()).unwrap();
+            assert_eq!(model_in(&cpuinfo).as_deref(), model);
         }
     }
 

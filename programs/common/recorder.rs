@@ -2,24 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
-use spmd::{RdmaPort, World};
-use spmd_record::{DISTURBED, Device, FORMAT, Host, MEASURED, Row, Sidecar, Writer};
+use spmd::{Config, RdmaPort, Transport, World};
+use spmd_record::{DISTURBED, DISTURBED_HOST, Device, FORMAT, Host, MEASURED, Row, Sidecar, Writer};
 
 use crate::console::{self, Progress};
-use crate::disturbance::Cause;
+use crate::disturbance::{Cause, Lap};
 use crate::flags::Flags;
 use crate::measurement::Parties;
 use crate::pinning::Affinity;
-use crate::{Measurement, Program, build_info, control, platform};
+use crate::{Measurement, Program, build_info, control, job, platform};
 
 /// What each rank tells rank 0 about itself.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RankInfo {
     first_rank_of_host: usize,
+    /// Hosts that are only containers on one machine have the same.
+    boot_id: Option<String>,
     host: Host,
     transports: BTreeSet<String>,
     cpu_warning: Option<String>,
@@ -35,8 +37,12 @@ impl RankInfo {
         host.devices = Vec::from_iter(world.rdma_port().map(device));
         let peers = (0..world.size()).filter(|&peer| peer != world.rank() || world.size() == 1);
         let transports: BTreeSet<_> = peers.filter_map(|peer| world.transport_to(peer)).collect();
+        if transports.iter().any(|&route| route != Transport::Shm) && world.host_ranks()[0] == world.rank() {
+            host.mpi_fabric = platform::mpi_fabric(&Config::new().rdma_ports().ports).map(Into::into);
+        }
         Self {
             first_rank_of_host: world.host_ranks()[0],
+            boot_id: procfs::sys::kernel::random::boot_id().ok(),
             host,
             transports: transports.iter().map(ToString::to_string).collect(),
             cpu_warning: affinity.cpu_warning.clone(),
@@ -61,13 +67,15 @@ fn device(port: &RdmaPort) -> Device {
 pub(crate) struct Recorder {
     /// `None` with `--no-csv`.
     pub writer: Option<Writer>,
-    sidecar: Sidecar,
+    pub sidecar: Sidecar,
+    /// Those of the last call of `write`.
+    pub rows: Vec<Row>,
     all_transports: String,
     progress: Progress,
     /// Unless the program has a column of that name.
     marks_disturbance: bool,
-    /// Ranks that share CPUs always disturb each other, and have a warning of their own.
-    is_crowded: bool,
+    /// For each rank, the others that share a CPU with it. They have a warning of their own.
+    neighbours: Vec<Vec<usize>>,
     pub disturbed_rows: usize,
 }
 
@@ -100,6 +108,7 @@ impl Recorder {
         sidecar.job_id = platform::job_id();
         sidecar.clock_resolution_ns = Some(platform::clock_resolution_ns());
         sidecar.clock_read_ns = Some(platform::clock_read_ns());
+        sidecar.settings = Some(settings(flags));
         sidecar.hosts = hosts(ranks);
 
         let path = match &flags.csv {
@@ -108,17 +117,20 @@ impl Recorder {
             None => Some(results_folder()?.join(format!("{}-{}.csv", program.name, sidecar.run_id))),
         };
         let measured = Vec::from_iter(program.measured.iter().map(|name| format!("{MEASURED}{name}")));
-        let marks_disturbance = !program.columns.iter().any(|name| name.eq_ignore_ascii_case(DISTURBED));
+        let is_a_mark = |name: &&str| [DISTURBED, DISTURBED_HOST].contains(&&*name.to_lowercase());
+        let marks_disturbance = !program.columns.iter().any(is_a_mark);
         let mut columns = program.columns.to_vec();
-        columns.extend(measured.iter().map(String::as_str).chain(marks_disturbance.then_some(DISTURBED)));
+        columns.extend(measured.iter().map(String::as_str));
+        columns.extend([DISTURBED_HOST, DISTURBED].iter().filter(|_| marks_disturbance));
         let writer = path.map(|path| Writer::create(&path, &columns, sidecar.clone())).transpose();
         let transports = BTreeSet::from_iter(ranks.iter().flat_map(|rank| rank.transports.clone()));
         Ok(Self {
             writer: writer.map_err(|error| with_remedy(&error))?,
             marks_disturbance,
-            is_crowded: sidecar.hosts.iter().flat_map(|host| &host.binding).any(|binding| binding.shared),
+            neighbours: neighbours(ranks),
             disturbed_rows: 0,
             sidecar,
+            rows: Vec::new(),
             all_transports: Vec::from_iter(transports).join("+"),
             progress: Progress::new(planned, Instant::now()),
         })
@@ -128,18 +140,25 @@ impl Recorder {
         self.progress.line(Instant::now(), fraction)
     }
 
-    /// `losses` has what disturbed each rank. The first row that is marked gives a warning.
+    /// `laps` has one for each rank. The first row that is marked gives a warning.
     pub fn write(
         &mut self,
         world: &World,
         measurements: &[Measurement],
-        losses: &[Option<Cause>],
+        laps: &[Lap],
     ) -> Result<Option<String>, String> {
         let mut warning = None;
+        self.rows.clear();
         for measurement in measurements {
             let mut row = self.row(world, measurement);
-            if let Some((rank, cause)) = self.disturbance(world, measurement, losses) {
-                row.own.extend(self.marks_disturbance.then(|| (DISTURBED.into(), cause.to_string())));
+            if let Some((rank, cause)) = self.disturbance(world, measurement, laps) {
+                if self.marks_disturbance {
+                    row.own.insert(DISTURBED.into(), cause.to_string());
+                    // Outliers don't tell which end had them.
+                    let host =
+                        world.host_of(rank).filter(|_| cause != Cause::Outliers || row.transport.is_none());
+                    row.own.extend(host.map(|host| (DISTURBED_HOST.into(), host.into())));
+                }
                 self.disturbed_rows += 1;
                 if self.disturbed_rows == 1 {
                     let (name, what, why) = (control::name(world, rank), &row.operation, cause.explanation());
@@ -156,29 +175,25 @@ impl Recorder {
             if let Some(line) = measurement.line.as_ref().filter(|_| row.verified != Some(false)) {
                 console::print(line)?;
             }
+            self.rows.push(row);
         }
         self.progress.advance();
         Ok(warning)
     }
 
-    fn disturbance(
-        &self,
-        world: &World,
-        measurement: &Measurement,
-        losses: &[Option<Cause>],
-    ) -> Option<(usize, Cause)> {
-        let lost = |rank: usize| {
-            Some((rank, (*losses.get(rank)?)?))
-                .filter(|&(_, cause)| !(self.is_crowded && cause == Cause::Preempted))
-        };
+    fn disturbance(&self, world: &World, measurement: &Measurement, laps: &[Lap]) -> Option<(usize, Cause)> {
+        let beside =
+            |rank: usize| self.neighbours[rank].iter().map(|&other| laps[other].ran).sum::<Duration>();
+        let lost = |rank: usize| Some((rank, laps.get(rank)?.loss(beside(rank))?));
         let (me, mut all) = (measurement.rank, 0..world.size());
         let loss = match measurement.parties {
             Parties::Nobody => all.filter(|&rank| world.host_of(rank) == world.host_of(me)).find_map(lost),
             Parties::Peer(peer) => lost(me).or(lost(peer)),
             Parties::Everybody => all.find_map(lost),
         };
+        let is_crowded = || self.neighbours.iter().any(|others| !others.is_empty());
         let outliers =
-            Cause::of_timing(&measurement.timing).filter(|_| !(self.is_crowded || measurement.is_irregular));
+            Cause::of_timing(&measurement.timing).filter(|_| !(measurement.is_irregular || is_crowded()));
         loss.or(outliers.map(|cause| (me, cause)))
     }
 
@@ -237,6 +252,38 @@ impl Recorder {
         }
         warnings
     }
+}
+
+fn neighbours(ranks: &[RankInfo]) -> Vec<Vec<usize>> {
+    let bindings = || ranks.iter().map(|rank| (&rank.boot_id, &rank.host.binding[0]));
+    let mut neighbours = vec![Vec::new(); ranks.len()];
+    for (machine, one) in bindings().filter(|(_, binding)| binding.shared) {
+        for (_, other) in bindings().filter(|&(theirs, other)| theirs == machine && other.rank != one.rank) {
+            if one.cpus.iter().any(|cpu| other.cpus.contains(cpu)) {
+                neighbours[one.rank].push(other.rank);
+                neighbours[other.rank].extend((!other.shared).then_some(one.rank));
+            }
+        }
+    }
+    neighbours
+}
+
+/// The variables that steer the runtime and MPI, without those that a launcher makes up for each job.
+fn settings(flags: &Flags) -> BTreeMap<String, String> {
+    const STEERING: &str = "SPMD_ UCX_ OMPI_MCA_ FI_ I_MPI_";
+    const MADE_UP: &str = "OMPI_MCA_orte_ OMPI_MCA_ess OMPI_MCA_pmix OMPI_MCA_initial_wdir OMPI_MCA_shmem_RUNTIME \
+                           OMPI_MCA_num_procs I_MPI_INFO_ I_MPI_HYDRA_UUID I_MPI_PIN_ OMPI_MCA_mpi_oversubscribe SPMD_RESULTS SPMD_SITE SPMD_TIMEOUT";
+    let starts = |name: &str, with: &str| with.split_whitespace().any(|start| name.starts_with(start));
+    let all = env::vars_os()
+        .map(|(name, value)| [name, value].map(|text| text.to_string_lossy().into_owned()).into());
+    let is_kept = |(name, _): &(String, String)| {
+        starts(name, STEERING) && !starts(name, MADE_UP) && name != job::FOLDER
+    };
+    let chosen = flags.transport.map(|route| ("SPMD_TRANSPORT".into(), route.to_string()));
+    all.filter(is_kept)
+        .chain(chosen)
+        .chain(flags.device.clone().map(|name| ("SPMD_DEVICE".into(), name)))
+        .collect()
 }
 
 fn hosts(ranks: &[RankInfo]) -> Vec<Host> {

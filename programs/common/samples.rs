@@ -52,7 +52,7 @@ impl Timing {
         self.mean_ns / 1e3
     }
 
-    /// The rate when an operation moves `bytes`. A megabyte is 2^20 bytes.
+    /// The rate when an operation moves `bytes`. Its megabyte is that of the ported tests, 2^20 bytes.
     pub fn mb_per_s(&self, bytes: usize) -> f64 {
         self.per_second(bytes) / f64::from(1 << 20)
     }
@@ -60,6 +60,19 @@ impl Timing {
     /// Of several ranks' timings, the one with the longest mean.
     pub fn slowest(all: impl IntoIterator<Item = Self>) -> Option<Self> {
         all.into_iter().max_by(|a, b| a.mean_ns.total_cmp(&b.mean_ns))
+    }
+
+    /// Of several ranks' timings, the average of each statistic, between the fastest and the slowest sample.
+    pub fn average(all: &[Self]) -> Option<Self> {
+        let mean = |statistic: fn(&Self) -> f64| all.iter().map(statistic).sum::<f64>() / all.len() as f64;
+        Some(Self {
+            min_ns: all.iter().map(|timing| timing.min_ns).reduce(f64::min)?,
+            median_ns: mean(|timing| timing.median_ns),
+            mean_ns: mean(|timing| timing.mean_ns),
+            p99_ns: mean(|timing| timing.p99_ns),
+            max_ns: all.iter().map(|timing| timing.max_ns).reduce(f64::max)?,
+            ..all[0]
+        })
     }
 
     fn divided(self, divisor: f64) -> Self {

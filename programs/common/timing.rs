@@ -43,6 +43,22 @@ impl Bench<'_> {
         Ok(timing.per(operations))
     }
 
+    /// Collective: like [`time`](Self::time), but each call is a sample and is followed by a barrier
+    /// that is not timed, so that no rank runs ahead.
+    pub fn time_apart(
+        &mut self,
+        rounds: u64,
+        mut operation: impl FnMut() -> spmd::Result<()>,
+    ) -> Result<Timing> {
+        let world = self.world();
+        let mut once =
+            |_| time_calls(1, &mut operation).and_then(|elapsed| world.barrier().map(|()| elapsed));
+        // All of a call counts here, or a root that never waits would warm up for a long time.
+        self.warm_up(&mut |calls| time_calls(calls, &mut || once(1).map(drop)))?;
+        world.barrier()?;
+        self.sample(Samples::default(), rounds, 1, &mut once)
+    }
+
     /// Doubles the calls until some rank has had enough. Returns the best time of a call.
     fn warm_up(&mut self, repeat: &mut Repeat) -> Result<f64> {
         let mut best_ns = f64::INFINITY;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
+use procfs::{Current, Meminfo};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities, sched_getcpu};
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub struct Host {
     pub ports: Vec<Port>,
     /// The index of the port that a job would try first, or why there is none.
     pub chosen: Result<usize, String>,
+    /// The fabric whose route is MPI, if it has one.
+    pub mpi_fabric: Option<String>,
     /// Whether the user asked for verbs, a device or a GID index.
     pub rdma_demanded: bool,
     /// The hard limit, to which the runtime raises the soft one. `None` is no limit.
@@ -62,9 +65,11 @@ impl Host {
             kernel: platform::kernel(),
             cpu: platform::cpu_model(),
             cores: Processor::of(sched_getcpu()).cores,
-            memory_bytes: memory_bytes(),
+            // Not from the `sysinfo` call: a container may show its own share only here.
+            memory_bytes: Meminfo::current().ok().map(|memory| memory.mem_total),
             bindings: vec![binding],
             ports: survey.ports.iter().map(Port::new).collect(),
+            mpi_fabric: platform::mpi_fabric(&survey.ports).map(Into::into),
             chosen: survey.chosen,
             rdma_demanded,
             lockable_bytes: lockable_bytes(),
@@ -85,7 +90,7 @@ impl Port {
             platform::cpu_list(&platform::read_file(&format!("/sys/devices/system/node/node{node}/cpulist"))?)
         };
         Self {
-            name: format!("{}:{}", port.device, port.number),
+            name: port.name(),
             active: port.active,
             link_layer: port.link_layer.clone(),
             gbit_per_s: port.gbit_per_s,
@@ -127,11 +132,4 @@ fn lockable_bytes() -> Option<u64> {
 fn shm_free_bytes() -> std::io::Result<u64> {
     let space = rustix::fs::statvfs("/dev/shm")?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))
-}
-
-/// Not from the `sysinfo` call: a container may show its own share only here.
-fn memory_bytes() -> Option<u64> {
-    let text = platform::read_file("/proc/meminfo")?;
-    let kib = text.split_whitespace().skip_while(|&word| word != "MemTotal:").nth(1)?;
-    Some(kib.parse::<u64>().ok()? << 10)
 }

@@ -8,7 +8,7 @@ use spmd_bench::sizes::readable;
 use spmd_record::Examination;
 
 /// What the verbs transport registers for itself, before any region or buffer.
-const REGISTERED_AT_START: u64 = 3 << 20;
+const REGISTERED_AT_START: u64 = 7 << 19;
 /// With this much, no program's default run meets the limit.
 const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 /// Open MPI's segment for each rank, with as much again to spare.
@@ -35,7 +35,7 @@ pub struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
-    pub fn examination(&self) -> Examination {
+    pub fn examination(&self, nodes: &[String]) -> Examination {
         let texts = |severity| {
             self.findings
                 .iter()
@@ -46,6 +46,15 @@ impl Diagnosis<'_> {
         let mut examination = Examination::default();
         (examination.host, examination.unlike_majority) = (self.host.name.clone(), self.unlike_majority);
         (examination.problems, examination.warnings) = (texts(Problem), texts(Warning));
+        examination.node = self.host.bindings.first().and_then(|binding| nodes.get(binding.rank)).cloned();
+        examination.cores = self.host.cores;
+        let usable = self
+            .host
+            .ports
+            .iter()
+            .filter(|port| port.active && port.shared_receive_queue && port.gid.is_some());
+        examination.ports =
+            usable.filter(|_| self.host.mpi_fabric.is_none()).map(|port| port.name.clone()).collect();
         examination
     }
 
@@ -67,7 +76,7 @@ const FEATURES: &[Feature] = &[
     Feature {
         name: "the number of active RDMA ports",
         value: |host| Some(host.ports.iter().filter(|port| port.active).count().to_string()),
-        severity: Warning,
+        severity: Problem,
         remedy: "Check the cards, their cables and their driver with `ibv_devinfo`.",
     },
     Feature {
@@ -194,8 +203,9 @@ fn own_findings(host: &Host, any_rdma: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut found = |severity, text: String| findings.push(Finding { severity, text });
     if let Err(why) = &host.chosen {
-        // A machine with no RDMA at all is not broken.
-        let expected = host.rdma_demanded || any_rdma || !host.ports.is_empty();
+        // A machine with no RDMA at all is not broken, and neither is one whose route is MPI.
+        let expected =
+            host.rdma_demanded || (host.mpi_fabric.is_none() && (any_rdma || !host.ports.is_empty()));
         found(if expected { Problem } else { Warning }, why.clone());
     }
     if let Some(port) = host.port() {

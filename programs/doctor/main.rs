@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use spmd::Config;
 use spmd_bench::flags::Route;
-use spmd_bench::{Bench, Error, Program, Result, control};
+use spmd_bench::{Bench, Error, Program, Result, control, nodes};
 
 use crate::facts::Host;
 
@@ -64,8 +64,9 @@ fn examine(bench: &Bench, args: Args) -> Result<()> {
     let hosts = facts::by_host(control::gather(world, (world.host_ranks()[0], mine))?);
     let diagnoses = findings::diagnose(&hosts);
     bench.print(&report::text(&diagnoses))?;
+    let nodes = nodes::names(world)?;
     let write = |path: &PathBuf| {
-        let examinations = Vec::from_iter(diagnoses.iter().map(findings::Diagnosis::examination));
+        let examinations = Vec::from_iter(diagnoses.iter().map(|diagnosis| diagnosis.examination(&nodes)));
         let written =
             File::create_new(path).and_then(|file| Ok(serde_json::to_writer_pretty(file, &examinations)?));
         written

@@ -60,18 +60,13 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
     lines
 }
 
-fn binding_text(Binding { rank, cpus, pinned, shared, .. }: &Binding) -> String {
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let runs: Vec<_> = cpus.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+fn binding_text(binding @ Binding { rank, pinned, shared, .. }: &Binding) -> String {
     let how = match (shared, pinned) {
         (true, _) => "shared",
         (_, true) => "pinned by the program",
         _ => "as launched",
     };
-    format!("rank {rank} on CPU {} ({how})", runs.join(","))
+    format!("rank {rank} on CPU {} ({how})", binding.cpu_list())
 }
 
 fn port_text(port: &Port, chosen: bool) -> String {

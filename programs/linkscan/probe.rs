@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use spmd::{Tag, World};
 
 use spmd_bench::memory::{Block, Memory};
@@ -18,12 +17,14 @@ const LARGEST_BATCH: u64 = 1024;
 /// A slow pair holds up its whole round, so it gets this long, and at least `FEWEST_SAMPLES`.
 const TIME_PER_PAIR: Duration = Duration::from_millis(100);
 const FEWEST_SAMPLES: u64 = 3;
+/// Latency's samples are short, and its tail needs many.
+const LATENCY_SAMPLES_OVER_BANDWIDTH: u64 = 10;
 /// A sleep overshoots by less than this, so the end of a delay is spun away.
 const SLEEP_MARGIN: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// What is measured of a pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Operation {
     /// Half the round trip of a short message.
@@ -110,7 +111,8 @@ impl<'w> Probe<'w> {
         }
         let batch = batch_size(fastest.as_nanos() as f64, LARGEST_BATCH);
         let mut samples = Samples::default();
-        for taken in 1..=self.samples {
+        let multiple = if operation == Operation::Latency { LATENCY_SAMPLES_OVER_BANDWIDTH } else { 1 };
+        for taken in 1..=self.samples.saturating_mul(multiple) {
             samples.add(time(batch)?, batch);
             if taken >= FEWEST_SAMPLES && start.elapsed() > TIME_PER_PAIR {
                 break;

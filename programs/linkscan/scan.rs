@@ -2,121 +2,124 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use spmd::Transport;
+use spmd_bench::memory::Memory;
+use spmd_bench::{Bench, Measurement, Result, control, nodes};
+use spmd_record::{DISTURBED, DISTURBED_HOST, median_low};
+use spmd_verdict::limits::{Limits, OF_LINKS};
+use spmd_verdict::links::{self, Pair, Purpose, Retest, Trial};
+use spmd_verdict::{Verdict, network};
 
 use crate::args::Args;
-use crate::diagnosis::diagnose;
-use crate::nodes;
-use crate::ports::PortRate;
+use crate::ports::{self, PortWatch};
 use crate::probe::{Operation, Probe};
-use crate::report::{Group, Report};
-use crate::schedule::{self, Pair};
-use spmd_bench::{Bench, Error, Measurement, Result, control};
+use crate::schedule;
 
-/// One rank's part in a scan.
+/// One rank's part in a scan. Only rank 0 has the results.
 pub struct Scan<'b, 'w> {
     bench: &'b mut Bench<'w>,
     probe: Probe<'w>,
-    /// The median time of each pair, by transport and operation.
-    sent: BTreeMap<(String, Operation), Vec<(Pair, f64)>>,
+    memory: Memory,
+    nodes: BTreeMap<String, String>,
+    trials: BTreeMap<(String, String, u64), Vec<Trial>>,
 }
-
-/// Why a pair is measured.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum Purpose {
-    Round(usize),
-    Reference,
-    Suspect { limit_ns: f64 },
-}
-
-/// What rank 0 asks all ranks to do while it diagnoses.
-type Order = (Pair, Operation, Purpose);
 
 impl<'b, 'w> Scan<'b, 'w> {
-    /// The run must have been started.
-    pub fn new(bench: &'b mut Bench<'w>, probe: Probe<'w>) -> Self {
-        Self { bench, probe, sent: BTreeMap::new() }
+    /// Collective. The run must have been started.
+    pub fn new(bench: &'b mut Bench<'w>, probe: Probe<'w>, args: &Args) -> Result<Self> {
+        let (names, mut nodes) = (nodes::names(bench.world())?, BTreeMap::new());
+        if let Some((_, sidecar)) = bench.recorded() {
+            sidecar.limits = Some(args.limits());
+            for host in &mut sidecar.hosts {
+                host.node = Some(names[host.binding[0].rank].clone());
+                nodes.extend(host.node.clone().map(|node| (host.name.clone(), node)));
+            }
+        }
+        Ok(Self { bench, probe, memory: args.memory, nodes, trials: BTreeMap::new() })
     }
 
-    /// Collective: measures and records the pairs of one round, all at once.
-    pub fn round(&mut self, round: usize, operation: Operation) -> Result<()> {
+    /// Collective: runs all pairs, those of a round at once, between two readings of the ports' counters.
+    pub fn rounds(&mut self, is_recorded: bool) -> Result<()> {
         let world = self.bench.world();
-        let pair = schedule::pair_of(world.rank(), round, world.size());
-        if let (Some(ns), Some(pair)) = (self.measure(pair, operation, Purpose::Round(round))?, pair) {
-            let transport = world.transport_to(pair.to).map(|t| t.to_string()).unwrap_or_default();
-            self.sent.entry((transport, operation)).or_default().push((pair, ns));
+        let ports = PortWatch::start(world);
+        for round in 0..schedule::rounds(world.size()) {
+            for operation in Operation::ALL {
+                let pair = schedule::pair_of(world.rank(), round, world.size());
+                let row = self
+                    .measure(pair, operation)?
+                    .map(|(row, _)| row.with("retest", false).with("round", round));
+                self.record(row.filter(|_| is_recorded), Purpose::Round)?;
+            }
         }
-        Ok(())
+        ports.finish(self.bench)
     }
 
-    /// Collective: rank 0 judges all pairs, and has those that it suspects measured again alone.
-    pub fn diagnose(mut self, args: &Args) -> Result<Report> {
+    /// Collective: rank 0 judges, and has all ranks measure what it doubts.
+    pub fn retest_until_judged(&mut self, limits: &Limits) -> Result<Verdict> {
         let world = self.bench.world();
-        let mine = Vec::from_iter(std::mem::take(&mut self.sent));
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        let mut host_of = Vec::new();
-        for (host, times) in control::gather(world, (world.host_ranks()[0], mine))? {
-            host_of.push(host);
-            times.into_iter().for_each(|(key, pairs)| groups.entry(key).or_default().extend(pairs));
+        loop {
+            let mut verdict = Verdict { nodes: self.nodes.clone(), ..Verdict::default() };
+            let wanted = self.bench.recorded().map(|(_, sidecar)| {
+                let scan = links::Scan {
+                    sidecar,
+                    trials: &self.trials,
+                    is_from_buffers: self.memory == Memory::Buffer,
+                };
+                let readings = Vec::from_iter(&sidecar.port_errors);
+                (scan.judge(limits, &mut verdict), network::judge_ports(&readings, limits, &mut verdict))
+            });
+            match control::broadcast(world, wanted.unwrap_or_default())? {
+                (retests, _) if !retests.is_empty() => {
+                    retests.into_iter().try_for_each(|retest| self.retest(retest))?
+                }
+                // Errors are rare, so it takes as much traffic to see them again.
+                (_, true) => self.rounds(false)?,
+                (_, false) => return Ok(verdict),
+            }
         }
-
-        let (nodes, port) = (nodes::names(world)?, PortRate::typical(world)?);
-        for host in self.bench.sidecar().into_iter().flat_map(|sidecar| &mut sidecar.hosts) {
-            host.node = host.binding.first().map(|binding| nodes[binding.rank].clone());
-        }
-        let mut report = Report::default();
-        if world.rank() != 0 {
-            while self.retest(None)?.is_some() {}
-            return Ok(report);
-        }
-        if self.probe.delay.is_some() {
-            report.note_delay();
-        }
-        for ((transport, operation), scan) in groups {
-            let port = port.filter(|_| transport == Transport::Verbs.to_string());
-            let limits = args.limits(operation, port);
-            let diagnosis = diagnose(&scan, &host_of, limits, |pair, limit_ns| {
-                let purpose = limit_ns.map_or(Purpose::Reference, |limit_ns| Purpose::Suspect { limit_ns });
-                Ok(self.retest(Some((pair, operation, purpose)))?.unwrap_or(f64::INFINITY))
-            })?;
-            let bytes = self.probe.bytes(operation);
-            let is_bandwidth = operation == Operation::Bandwidth;
-            let share = args.describe_share(port).filter(|_| is_bandwidth);
-            let lacks_port = is_bandwidth
-                && args.wants_share()
-                && port.is_none()
-                && transport != Transport::Shm.to_string();
-            let group = Group {
-                transport,
-                operation,
-                bytes,
-                limits,
-                share,
-                lacks_port,
-                scan: &scan,
-                host_of: &host_of,
-                nodes: &nodes,
-            };
-            report.add(&group, &diagnosis, |rank| world.host_of(rank).unwrap_or_default());
-        }
-        self.retest(None)?;
-        Ok(report)
     }
 
-    /// Collective: carries out rank 0's order, if it has one, and returns the pair's time.
-    fn retest(&mut self, order: Option<Order>) -> Result<Option<f64>> {
-        let world = self.bench.world();
-        let Some((pair, operation, purpose)) = control::broadcast(world, order)? else {
-            return Ok(None);
+    /// A line for the pairs of each transport and operation, and those for the ports.
+    pub fn summary(&mut self) -> String {
+        let mut text = String::from_iter(
+            self.probe.delay.map(|_| "These figures include the fault that --inject-delay made.\n"),
+        );
+        for ((transport, operation, bytes), trials) in &self.trials {
+            let quantity = OF_LINKS[usize::from(*operation == Operation::Bandwidth.to_string())][0];
+            let times =
+                || trials.iter().filter(|trial| trial.purpose == Purpose::Round).map(|trial| trial.ns[0]);
+            let [best, worst, median] =
+                [times().reduce(f64::min), times().reduce(f64::max), median_low(times())]
+                    .map(|ns| quantity.show(quantity.cost_of(ns.unwrap_or_default(), *bytes as f64)));
+            text += &format!(
+                "{transport} {operation}: {} pairs, best {best}, worst {worst}, median {median}\n",
+                times().count()
+            );
+        }
+        text.extend(self.bench.recorded().map(|(_, sidecar)| ports::describe(&sidecar.port_errors)));
+        text
+    }
+
+    fn retest(&mut self, Retest { pair, operation, limit }: Retest) -> Result<()> {
+        let operation = if operation == Operation::Latency.to_string() {
+            Operation::Latency
+        } else {
+            Operation::Bandwidth
         };
-        let mine = Some(pair).filter(|pair| [pair.from, pair.to].contains(&world.rank()));
-        let ns = self.measure(mine, operation, purpose)?;
-        control::decide(world, ns, |all| all[pair.from])
+        let mine = Some(pair).filter(|pair| [pair.from, pair.to].contains(&self.bench.world().rank()));
+        let row = self.measure(mine, operation)?.map(|(row, ns)| {
+            let word = limit
+                .map_or("reference", |(statistic, most)| if ns[statistic] > most { "slow" } else { "ok" });
+            row.with("retest", true).with("verdict", word)
+        });
+        self.record(row, if limit.is_some() { Purpose::Suspect } else { Purpose::Reference })
     }
 
-    /// Collective: each rank measures the pair that it is in. The sender gets the median time.
-    fn measure(&mut self, pair: Option<Pair>, operation: Operation, purpose: Purpose) -> Result<Option<f64>> {
+    /// Collective: each rank measures the pair that it is in. The sender gets the row, its median and its tail.
+    fn measure(
+        &mut self,
+        pair: Option<Pair>,
+        operation: Operation,
+    ) -> Result<Option<(Measurement, [f64; 2])>> {
         let world = self.bench.world();
         let pattern = self.bench.fresh_pattern(pair.map_or(0, |pair| pair.from));
         world.barrier()?;
@@ -133,28 +136,44 @@ impl<'b, 'w> Scan<'b, 'w> {
 
         self.bench.show_progress(1.0);
         let verdict = self.bench.verdict(mismatch)?;
-        let measurement = sent.map(|(pair, timing)| {
-            let row = Measurement::new(operation, self.probe.bytes(operation), timing)
-                .peer(pair.to)
-                .verified(&verdict)
-                .with("retest", !matches!(purpose, Purpose::Round(_)))
-                .with("injected_ns", self.injected_ns(pair, operation));
-            match purpose {
-                Purpose::Round(round) => row.with("round", round),
-                Purpose::Reference => row.with("verdict", "reference"),
-                Purpose::Suspect { limit_ns } if timing.median_ns > limit_ns => row.with("verdict", "slow"),
-                Purpose::Suspect { .. } => row.with("verdict", "ok"),
+        Ok(sent.map(|(pair, timing)| {
+            // Slow samples are judged as the link's tail.
+            let row =
+                Measurement::new(operation, self.probe.bytes(operation), timing).peer(pair.to).irregular();
+            let row = row.verified(&verdict).with("injected_ns", self.injected_ns(pair, operation));
+            (row.with("memory", self.memory), [timing.median_ns, timing.p99_ns])
+        }))
+    }
+
+    /// Collective: wrong data ends the scan, with a verdict.
+    fn record(&mut self, row: Option<Measurement>, purpose: Purpose) -> Result<()> {
+        let (outcome, mut wrong) = (self.bench.record(row), Verdict::default());
+        for row in self.bench.recorded().map_or(&[][..], |(rows, _)| rows) {
+            if row.verified == Some(false) {
+                wrong.fail_wrong_data(
+                    &row.program,
+                    &[&row.host, row.peer_host.as_deref().unwrap_or_default()],
+                );
             }
-        });
-        let recorded = self.bench.record(measurement);
-        if let Err(Error::Failed(_)) = recorded {
-            let mine = mismatch.and(pair);
-            let wrong = control::decide(world, mine, |all| Vec::from_iter(all.into_iter().flatten()))?;
-            if !wrong.is_empty() {
-                self.bench.print(&Report::of_wrong_data(world, &wrong, &nodes::names(world)?).text())?;
-            }
+            let key =
+                (row.transport.clone().unwrap_or_default(), row.operation.clone(), row.bytes.unwrap_or(0));
+            self.trials.entry(key).or_default().push(Trial {
+                pair: Pair { from: row.rank, to: row.peer.unwrap_or(0) },
+                purpose,
+                ns: [row.median_ns, row.p99_ns].map(Option::unwrap_or_default),
+                disturbed: row
+                    .own
+                    .get(DISTURBED)
+                    .and(row.own.get(DISTURBED_HOST))
+                    .map(|host| host.as_str().into()),
+            });
         }
-        recorded.map(|()| sent.map(|(_, timing)| timing.median_ns))
+        if matches!(outcome, Err(spmd_bench::Error::Failed(_)))
+            && control::broadcast(self.bench.world(), !wrong.failed.is_empty())?
+        {
+            self.bench.print(&Verdict { nodes: self.nodes.clone(), ..wrong }.text())?;
+        }
+        outcome
     }
 
     fn injected_ns(&self, pair: Pair, operation: Operation) -> u128 {

@@ -1,14 +1,7 @@
 //! A round-robin tournament: every rank sends once to every other, and is in at most one pair a
 //! round. A rank finds its own pair in constant time.
 
-use serde::{Deserialize, Serialize};
-
-/// Two ranks and a direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Pair {
-    pub from: usize,
-    pub to: usize,
-}
+use spmd_verdict::links::Pair;
 
 /// How many rounds `ranks` ranks need.
 pub fn rounds(ranks: usize) -> usize {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spmd::{Tag, World};
+use spmd::{Shared, Tag, World};
 use spmd_bench::memory::{Block, Memory};
 use spmd_bench::{Bench, Result, Timing, Verdict, control};
 
@@ -15,9 +15,9 @@ pub struct Buffers<'w> {
 }
 
 impl<'w> Buffers<'w> {
-    /// Collective: room to send one message, and to receive `slots`.
+    /// Collective: room to send one message, and to receive one from each of `slots` ranks.
     pub fn new(bench: &Bench<'w>, memory: Memory, bytes: usize, slots: usize) -> Result<Self> {
-        bench.require_memory((1 + slots as u128) * bytes as u128, "--sizes or --window")?;
+        bench.require_memory((1 + slots as u128) * bytes as u128, "--sizes")?;
         Ok(Self { outbox: bench.allocate(memory, bytes)?, inbox: bench.allocate(memory, slots * bytes)? })
     }
 }
@@ -67,7 +67,7 @@ impl Flows {
         rounds: u64,
     ) -> Result<(Timing, Verdict)> {
         let (world, message) = (bench.world(), &mut buffers.outbox[..bytes]);
-        let inbox = &mut buffers.inbox[..self.from.len() * self.window * bytes];
+        let inbox = &mut buffers.inbox[..self.from.len() * bytes];
         let timing = bench.time(rounds, || self.round(world, message, inbox))?;
         let timing = control::decide(world, timing, Timing::slowest)?.unwrap_or(timing);
 
@@ -82,7 +82,9 @@ impl Flows {
     #[inline]
     fn round(&self, world: &World, message: &[u8], inbox: &mut [u8]) -> spmd::Result<()> {
         world.scope(|scope| {
-            self.slots(inbox, message.len()).for_each(|(from, slot)| drop(scope.recv(from, DATA, slot)));
+            for (from, slot) in self.slots(inbox, message.len()) {
+                (0..self.window).for_each(|_| drop(scope.recv_shared(from, DATA, slot)));
+            }
             if let Some(to) = self.to {
                 (0..self.window).for_each(|_| drop(scope.send(to, DATA, message)));
             }
@@ -95,13 +97,13 @@ impl Flows {
         Ok(())
     }
 
+    /// As in OSU's benchmarks, all of a sender's window goes to one place.
     #[inline]
     fn slots<'a>(
         &self,
         inbox: &'a mut [u8],
         bytes: usize,
-    ) -> impl Iterator<Item = (usize, &'a mut [u8])> + use<'a> {
-        let windows = self.from.clone().zip(inbox.chunks_mut(self.window * bytes));
-        windows.flat_map(move |(from, window)| window.chunks_mut(bytes).map(move |slot| (from, slot)))
+    ) -> impl Iterator<Item = (usize, Shared<'a, u8>)> + use<'a> {
+        self.from.clone().zip(inbox.chunks_mut(bytes).map(Shared::from_mut))
     }
 }

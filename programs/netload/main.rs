@@ -4,6 +4,7 @@
 
 mod congestion;
 mod flows;
+mod loads;
 
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use spmd_bench::{Bench, Error, Measurement, Program, Result, Timing, sizes};
 
 use crate::flows::{Buffers, Flows};
 
-const PROGRAM: Program = Program::new("netload", &["memory", "window", "shuffle"]).measuring(&[
+const PROGRAM: Program = Program::new("netload", &["memory", "window", "shuffle", "method"]).measuring(&[
     "total_bytes_per_s",
     "slowdown",
     "p99_slowdown",
@@ -29,21 +30,24 @@ fn netload(bench: &mut Bench, args: Args) -> Result<()> {
     if ranks < 2 {
         return Err(Error::Usage("needs at least 2 ranks, but has 1. Start it with mpirun.".into()));
     }
-    let loads = Vec::from_iter(
-        Load::value_variants()
-            .iter()
-            .filter(|load| args.operations.is_empty() || args.operations.contains(load)),
-    );
+    let mut loads = Load::value_variants().to_vec();
+    loads.retain(|load| args.operations.is_empty() || args.operations.contains(load));
+    if ranks < congestion::FEWEST_NODES && loads.pop_if(|load| *load == Load::Congestion).is_some() {
+        let why = format!("congestion needs at least {} ranks, but has {ranks}", congestion::FEWEST_NODES);
+        if !args.operations.is_empty() {
+            return Err(Error::Usage(format!("{why}. Start more, on as many hosts.")));
+        }
+        bench.note(format_args!("{why}, so it is not measured"));
+    }
     let largest = args.sizes.iter().copied().max().unwrap_or(1);
-    let mut buffers =
-        Buffers::new(bench, args.memory, largest, if me == 0 { window.max(ranks) } else { window })?;
+    let mut buffers = Buffers::new(bench, args.memory, largest, if me == 0 { ranks - 1 } else { 1 })?;
     bench.start(loads.len() * args.sizes.len())?;
     bench.print("# GB is 10^9 bytes. The first three figures are the slowest pair's, and the total is that rate for all.\n\
                  #operation          bytes         usec         GB/s   M messages/s   total GB/s")?;
 
-    for &load in loads {
+    for load in loads {
         if load == Load::Congestion {
-            congestion::measure(bench, &mut buffers, window * largest, args.iters * u64::from(args.window))?;
+            congestion::measure(bench, args.iters * u64::from(args.window))?;
             continue;
         }
         for shuffle in 0..if load == Load::Bisection { args.shuffles } else { 1 } {
@@ -59,7 +63,9 @@ fn netload(bench: &mut Bench, args: Args) -> Result<()> {
                 let (timing, verdict) = flows.measure(bench, &mut buffers, bytes, args.iters)?;
                 let row =
                     row(load, bytes, timing, flows.pairs).with("memory", args.memory).with("window", window);
-                let row = row.with_some("shuffle", (load == Load::Bisection).then_some(shuffle));
+                let row = row
+                    .with("method", "osu")
+                    .with_some("shuffle", (load == Load::Bisection).then_some(shuffle));
                 bench.record((me == 0).then(|| row.verified(&verdict)))?;
             }
         }
@@ -87,7 +93,7 @@ struct Args {
     #[arg(long, value_name = "N", default_value = "5", value_parser = sizes::positive_count)]
     shuffles: u64,
     /// Where the messages live
-    #[arg(long, default_value = "buffer")]
+    #[arg(long, default_value = "heap")]
     memory: Memory,
 }
 
@@ -103,7 +109,7 @@ enum Load {
     Bisection,
     /// All ranks send to rank 0
     Incast,
-    /// The latency of some pairs, while the other ranks rest and while they load the network
+    /// The latency among a fifth of the nodes, while the others rest and while they load the network
     Congestion,
 }
 

@@ -1,6 +1,7 @@
 //! From a host's reading to its row and its lines on stdout.
 
 use spmd::World;
+use spmd_record::ABOVE_ROOF;
 
 use crate::clock::cycle_clock_hz;
 use crate::host::leads;
@@ -20,6 +21,7 @@ pub const COLUMNS: &[&str] = &[
     "dram_read_bytes",
     "dram_write_bytes",
     "efficiency",
+    "above_roof",
 ];
 
 pub const HEADER: &str = "operation level  cache   size/rank   GFLOP/s      GB/s flop/byte efficiency  host";
@@ -71,11 +73,12 @@ impl Report {
             per_call(0).map(|bytes| format!("{bytes:.3}")),
             per_call(1).map(|bytes| format!("{bytes:.3}")),
             efficiency.map(|share| format!("{share:.4}")),
+            efficiency.map(|share| (share > ABOVE_ROOF).to_string()),
         ];
 
         let shown = |applies: bool, text: String| if applies { text } else { "-".into() };
         let line = format!(
-            "{:<9} {:<6} {:<5} {:>11} {:>9} {:>9} {:>9} {:>10}  {}{}",
+            "{:<9} {:<6} {:<5} {:>11} {:>9} {:>9} {:>9} {:>10}  {}{}{}",
             work.operation,
             cells[0].as_deref().unwrap_or("-"),
             cells[1].as_deref().unwrap_or("-"),
@@ -85,6 +88,7 @@ impl Report {
             shown(bytes > 0 && flops > 0, format!("{:.3}", flops as f64 / bytes as f64)),
             efficiency.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share)),
             control::host(world),
+            if efficiency > Some(ABOVE_ROOF) { " (above its roof, which was measured too low)" } else { "" },
             self.totals(),
         );
 

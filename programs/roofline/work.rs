@@ -7,7 +7,8 @@ use crate::vector::{GRAIN, Loop, MATRIX_GRAIN, Vectors};
 const WORD: usize = size_of::<f64>();
 /// Arrays of whole pages start alike within a page, so no load is mistaken for a recent store.
 const PAGE_WORDS: usize = 4096 / WORD;
-const SCALE: f64 = 3.0;
+/// The triad's factor.
+pub const SCALE: f64 = 3.0;
 /// The smallest size that holds three arrays.
 pub const MIN_SIZE: usize = 4096;
 /// What the arrays may need beyond their size: the stencil's edge, or the smallest matrices.
@@ -141,22 +142,8 @@ impl Work {
 
     #[inline]
     pub fn run(&self, arena: &mut [f64]) -> f64 {
-        let (len, (to, from)) = (self.len, self.split(arena));
-        self.vectors.run(match self.operation {
-            Operation::PeakF32 => Loop::PeakF32,
-            Operation::PeakF64 => Loop::PeakF64,
-            Operation::Load => Loop::Load(&from[..len]),
-            Operation::Store => Loop::Store { to, value: from[0], streaming: false },
-            Operation::StoreNt => Loop::Store { to, value: from[0], streaming: true },
-            Operation::Copy { streaming } => Loop::Copy { to, from, streaming },
-            Operation::Kernel(Kernel::Sum) => Loop::Sum(&from[..len]),
-            Operation::Kernel(Kernel::Dot) => Loop::Dot(&from[..len], &from[len..]),
-            Operation::Kernel(Kernel::Triad) => Loop::Triad { a: to, b: from, c: &from[len..], scale: SCALE },
-            Operation::Kernel(Kernel::Stencil) => Loop::Stencil { to, from },
-            Operation::Kernel(Kernel::Matmul) => {
-                Loop::Matmul { c: to, a: from, b: &from[len..], order: len.isqrt() }
-            }
-        })
+        let (to, from) = self.split(arena);
+        self.vectors.run(Loop { operation: self.operation, to, from, len: self.len })
     }
 
     /// Compares the output, or what [`run`](Self::run) `returned`, with plain scalar code.

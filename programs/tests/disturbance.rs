@@ -21,6 +21,7 @@ fn a_run_beside_a_busy_loop_is_marked() {
     busy.wait().unwrap();
     let (outcome, run) = finished.unwrap();
     assert_ne!(own(&run.rows[0], "disturbed"), "", "{outcome:?}");
+    assert_eq!(own(&run.rows[0], "disturbed_host"), host_name());
     assert!(
         outcome.stderr.contains("this run is disturbed. In exact_sum of 1048576 bytes, rank 0 on"),
         "{outcome:?}"

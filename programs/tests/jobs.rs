@@ -1,169 +1,12 @@
-//! The job scripts: submitted to a real Slurm, and run here in their PBS and hostfile forms.
+//! The job scripts, in their PBS and hostfile forms.
 
 mod support;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::process::{Command, Output};
-use std::{env, fs};
+use std::fs;
 
-use spmd_harness::{Job, TempDir, scratch, skip};
-use spmd_record::Run;
+use support::site::*;
 use support::*;
-
-const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../launch");
-
-/// roofline takes longer than all the others together, so only `make acceptance` runs it in a job.
-const SUITE: [&str; 6] = ["offload", "pingpong", "pipebcast", "putget", "testalign", "testbarrier"];
-/// What acceptance measures when the site leaves out roofline.
-const ACCEPTANCE: [&str; 3] = ["collectives", "linkscan", "netload"];
-const ONLY_SCAN: &str = "LEAVE_OUT=(roofline netload collectives)";
-/// Two names of this host, so that the launcher needs no remote shell.
-const HOSTS: &str = "localhost\nlocalhost slots=4 # again\n\n127.0.0.1:2\n";
-
-/// A folder to submit from, with a site file.
-struct Site(TempDir);
-
-impl Site {
-    fn new(settings: &str) -> Self {
-        let site = Self(scratch());
-        let report = report_program();
-        let programs = report.parent().unwrap().display();
-        fs::write(site.path("site.sh"), format!("PROGRAMS='{programs}'\n{settings}\n")).unwrap();
-        fs::write(site.path("hosts"), HOSTS).unwrap();
-        site
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// Runs `script`, in which `$launch` is the folder of the job scripts.
-    fn shell(&self, mut command: Command, script: &str) -> Output {
-        let inherited = env::vars_os().map(|(name, _)| name).filter(|name| {
-            let name = name.to_string_lossy();
-            !["SPMD_MPIRUN", "SPMD_SLURM_NODES"].contains(&&*name)
-                && ["SPMD_", "SLURM_", "PBS_"].iter().any(|start| name.starts_with(start))
-        });
-        for name in inherited {
-            command.env_remove(name);
-        }
-        command.args(["timeout", "300", "bash", "-ec", script]).current_dir(self.0.path());
-        command.env("launch", LAUNCH).env("SPMD_SITE", "site.sh").output().unwrap()
-    }
-
-    fn here(&self, script: &str) -> Output {
-        let mut command = Command::new("env");
-        command.envs(Job::local_settings());
-        self.shell(command, script)
-    }
-
-    /// The programs that left a CSV in a job's folder. All must have finished, with sound data,
-    /// and be in the job's report.
-    #[track_caller]
-    fn runs(&self, job_id: &str) -> Vec<Run> {
-        let mut files = csv_files(&self.path("results").join(job_id));
-        files.sort();
-        let runs: Vec<_> = files.iter().map(|file| spmd_record::read(file).unwrap()).collect();
-        let report = self.read(&format!("results/{job_id}/report.html"));
-        for run in &runs {
-            assert!(run.warnings.is_empty() && report.contains(&run.rows[0].run_id));
-            assert!(run.sidecar.as_ref().unwrap().finished && !run.rows.is_empty());
-            assert!(run.rows.iter().all(|row| row.verified != Some(false)));
-        }
-        runs
-    }
-
-    /// The id of the only job so far.
-    fn job_id(&self) -> String {
-        let folder = fs::read_dir(self.path("results")).unwrap().next().unwrap();
-        folder.unwrap().file_name().into_string().unwrap()
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-}
-
-fn programs(runs: &[Run]) -> Vec<&str> {
-    runs.iter().map(|run| &*run.rows[0].program).collect()
-}
-
-fn slurm() -> Option<Command> {
-    let testbed = || Command::new(format!("{LAUNCH}/slurm"));
-    let check = testbed().arg("--check").output().unwrap();
-    if !check.status.success() {
-        skip(String::from_utf8_lossy(&check.stderr).trim());
-    }
-    check.status.success().then(testbed)
-}
-
-fn all_jobs_pass_under_slurm(settings: &str) {
-    let Some(testbed) = slurm() else { return };
-    let site = Site::new(&format!("PARTITION=main LEAVE_OUT=(roofline)\n{settings}"));
-    // `sbatch --wait` would look at its job only every few seconds.
-    let script = r#"
-        for job in suite scaling acceptance; do "$launch/submit" slurm $job --nodes 2 --brief; done
-        while [[ -n $(squeue --noheader) ]]; do sleep 0.2; done
-        cat slurm-*.out
-        scontrol show jobs"#;
-    let output = site.shell(testbed, script);
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(stdout.matches("JobState=COMPLETED").count(), 3, "{stdout}{stderr}");
-
-    for (job_id, expected) in [("1", &SUITE[..]), ("2", &["collectives", "pipebcast"]), ("3", &ACCEPTANCE)] {
-        let runs = site.runs(job_id);
-        assert_eq!(programs(&runs), expected);
-        for sidecar in runs.iter().flat_map(|run| &run.sidecar) {
-            assert_eq!(sidecar.job_id.as_deref(), Some(job_id));
-            let hosts: Vec<_> = sidecar.hosts.iter().map(|host| (&*host.name, host.binding.len())).collect();
-            assert_eq!(hosts, [("node0", 1), ("node1", 1)]);
-        }
-    }
-    assert!(site.read("results/3/spmd-doctor.log").contains("\nhosts: 2,"));
-}
-
-#[test]
-fn slurm_runs_the_jobs_through_srun() {
-    // Open MPI speaks PMIx, and MPICH speaks PMI-2.
-    let pmi = if under_mpich() { "pmi2" } else { "pmix" };
-    all_jobs_pass_under_slurm(&format!("LAUNCHER=(srun --mpi={pmi})"));
-}
-
-#[test]
-fn slurm_runs_the_jobs_through_mpirun() {
-    all_jobs_pass_under_slurm("");
-}
-
-/// With two nodes, a slow one can't be told from their link.
-#[test]
-#[ignore = "judges times, and takes minutes"]
-fn acceptance_passes_a_healthy_machine_and_names_a_slow_node() {
-    let Some(mut testbed) = slurm() else { return };
-    let site = Site::new("");
-    // Two of the nodes take turns on one CPU.
-    let limits = "latency <= 15ms\nbandwidth >= 80MB/s\nmemory_bandwidth >= 0.5G\nmemory_bandwidth >= 0.1x median\n\
-              flops >= 1GFLOP/s\nflops >= 10% of median\nmessage_rate >= 10/s\nallreduce_latency <= 1s\n";
-    fs::write(site.path("limits"), limits).unwrap();
-    let script = r#"
-        accept() { "$launch/submit" slurm acceptance --nodes 3 --brief --limits limits "$@" -- --wait; }
-        accept || { cat slurm-1.out; exit 1; }
-        accept --with 'linkscan --inject-delay 1:100000' && exit 1
-        sbatch --wait --nodes 2 --exclude="$(sed -n 's/^exclude: //p' results/2/verdict.log)" --wrap 'srun hostname'"#;
-    testbed.env("SPMD_SLURM_NODES", "3");
-    let output = site.shell(testbed, script);
-    assert!(output.status.success(), "{output:?}");
-    assert_eq!(programs(&site.runs("1")), ["collectives", "linkscan", "netload", "roofline"]);
-    assert!(site.read("results/1/report.html").contains("Verdict: pass"));
-    let page = site.read("results/2/report.html");
-    assert!(
-        page.contains("Verdict: fail")
-            && page.contains("<code>node1</code>")
-            && page.contains("<tr class=\"fail\"><td>node1<")
-    );
-    assert_eq!(BTreeSet::from_iter(site.read("slurm-3.out").lines()), ["node0", "node2"].into());
-}
 
 #[test]
 fn options_reach_the_steps_and_the_verdict() {
@@ -182,12 +25,12 @@ fn options_reach_the_steps_and_the_verdict() {
         runs.iter().filter(|run| (&*run.rows[0].program, &*run.rows[0].label) == (program, label)).count()
     };
     assert!(
-        count("linkscan", "a $b *") == 2 && count("netload", "") == 2 && count("netload", "burn-in") >= 1
+        count("linkscan", "a $b *") == 2 && count("netload", "") >= 2 && count("netload", "burn-in") >= 1
     );
     let verdict = site.read("results/7/verdict.log");
     for part in [
-        "met: the latency and bandwidth of every link",
-        "FAILED: incast_bandwidth is",
+        "met: shm latency of every link is at most 1 s",
+        "FAILED: the whole machine: incast_bandwidth is",
         "NOT JUDGED: roofline was left out",
     ] {
         assert!(verdict.contains(part), "{verdict}");
@@ -195,12 +38,71 @@ fn options_reach_the_steps_and_the_verdict() {
 }
 
 #[test]
-fn strict_fails_a_job_that_judged_nothing() {
+fn each_attempt_is_judged_alone_and_overwrites_nothing() {
     let site = Site::new(ONLY_SCAN);
-    let output = site.here(r#""$launch/job" acceptance --hostfile hosts --strict"#);
+    site.write("limits", "latency <= 1ns\n");
+    let script = r#"
+        export PBS_JOBID=7 PBS_NODEFILE=hosts
+        "$launch/job" acceptance --limits limits && exit 9
+        "$launch/job" acceptance"#;
+    let output = site.here(script);
+    assert_eq!(output.status.code(), Some(3), "{output:?}");
+    for (attempt, verdict) in [("7", "fail"), ("7-2", "not judged")] {
+        assert_eq!(programs(&site.runs(attempt)), ["linkscan"]);
+        assert!(
+            site.read(&format!("results/{attempt}/verdict.json"))
+                .contains(&format!("\"verdict\": \"{verdict}\""))
+        );
+    }
+}
+
+/// The launcher here gives the ranks a folder that the job has not written to.
+#[test]
+fn a_first_node_that_does_not_share_the_results_is_named() {
+    let site = Site::new(&format!("{ONLY_SCAN} LAUNCHER=(bash apart)"));
+    site.write(
+        "apart",
+        r#"exec "${SPMD_MPIRUN:-mpirun}" "${@/#SPMD_JOB_FOLDER=*/SPMD_JOB_FOLDER=$PWD/other}""#,
+    );
+    let output = site.here(r#""$launch/job" acceptance --hostfile hosts"#);
     assert_eq!(output.status.code(), Some(1), "{output:?}");
-    let page = site.read(&format!("results/{}/report.html", site.job_id()));
-    assert!(page.contains("Verdict: fail") && page.contains("a median needs 12 pairs"));
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("does not share the job's folder"),
+        "{output:?}"
+    );
+}
+
+/// The launcher here starts nothing, and hangs if it is given the host b.
+#[test]
+fn a_step_ends_at_its_limit_and_a_silent_host_is_left_out() {
+    let site = Site::new(&format!("{ONLY_SCAN} TIME_LIMIT=0:01 LAUNCHER=(bash hang)"));
+    site.write("hang", r#"echo "$2" >>given; case $2 in b:1) exit 1 ;; *b:1*) exec sleep 100 ;; esac"#);
+    let output = site.here(r#""$launch/job" acceptance --hostfile <(printf '%s\n' a b c)"#);
+    let verdict = site.read(&format!("results/{}/verdict.log", site.job_id()));
+    assert!(
+        verdict.contains("spmd-doctor ran out of its 15 s") && verdict.ends_with("fail\nexclude: b\n"),
+        "{output:?}"
+    );
+    assert!(site.read("given").ends_with("\na:1,c:1\n"));
+}
+
+/// The launcher here stands in for the doctor, and records each step's ranks and last argument.
+#[test]
+fn acceptance_plans_all_cores_and_each_port() {
+    let site = Site::new("LEAVE_OUT=(netload collectives) LAUNCHER=(bash plan)");
+    let host = |name| {
+        format!(
+            r#"{{"host": "{name}", "cores": 48, "ports": ["x:1", "y:2"], "unlike_majority": false, "problems": [], "warnings": []}}"#
+        )
+    };
+    site.write("doctor", format!("[{}, {}]", host("a"), host("b")));
+    site.write("plan", r#"[[ $1 == --version ]] || echo "$2 ${*: -1}" >>given; [[ ${*: -2:1} != --json ]] || cp doctor "${*: -1}""#);
+    let output = site.here(r#""$launch/job" acceptance --hostfile <(printf '%s\n' a b)"#);
+    let given = site.read("given");
+    assert!(
+        given.ends_with("\na:48,b:48 warm\na:1,b:1 --device=x:1\na:1,b:1 --device=y:2\n"),
+        "{given} {output:?}"
+    );
 }
 
 /// The launcher here records its words, and then puts all ranks on this host.
@@ -208,7 +110,7 @@ fn strict_fails_a_job_that_judged_nothing() {
 fn intel_mpi_is_told_the_placement_and_a_step_checks_it() {
     let site = Site::new(&format!("{ONLY_SCAN} LAUNCHER=(bash intel)"));
     let launcher = r#"[[ $1 != --version ]] || exec echo 'Intel(R) MPI Library for Linux* OS, Version 2021'
-        echo "$I_MPI_JOB_RESPECT_PROCESS_PLACEMENT ${*:1:6}" >given
+        [[ ${*: -1} == true ]] || echo "$I_MPI_JOB_RESPECT_PROCESS_PLACEMENT ${*:1:6}" >given
         exec "${SPMD_MPIRUN:-mpirun}" "${@:5}""#;
     fs::write(site.path("intel"), launcher).unwrap();
     let output = site.here(r#""$launch/job" acceptance --hostfile <(printf 'a\nb\n')"#);
@@ -230,7 +132,7 @@ fn the_pbs_scripts_run_with_pbs_variables() {
     let script = r#"
         for job in suite scaling acceptance; do
             "$launch/submit" pbs $job --nodes 2 --brief --print >$job.pbs
-            PBS_JOBID=$job.head PBS_NODEFILE=$PWD/hosts env -C / -u SPMD_SITE bash "$PWD/$job.pbs"
+            PBS_JOBID=$job.head PBS_NODEFILE=$PWD/hosts env -C / -u SPMD_SITE bash "$PWD/$job.pbs" || [[ $job$? == acceptance3 ]]
         done"#;
     let output = site.here(script);
     assert!(output.status.success(), "{output:?}");
@@ -256,10 +158,7 @@ fn a_failed_step_loses_no_other_on_a_hostfile() {
     let job_id = site.job_id();
     let steps = site.read(&format!("results/{job_id}/steps.txt"));
     let ran = Vec::from_iter(steps.lines().filter(|line| !line.ends_with("left out")));
-    assert_eq!(
-        ran,
-        ["spmd-doctor failed with code 1", "linkscan passed", "verdict failed with code 1", "report passed"]
-    );
+    assert_eq!(ran, ["spmd-doctor failed with code 1", "linkscan finished"]);
     assert!(
         site.read(&format!("results/{job_id}/verdict.log")).contains(&format!("FAILED: {}: ", host_name()))
     );
@@ -276,7 +175,7 @@ fn paths_may_hold_any_character() {
         ln -s -- "$built"/{linkscan,spmd-report} "$PROGRAMS"
         declare -p PROGRAMS RESULTS LEAVE_OUT >'-s ite'
         mv -- hosts '-h osts'
-        SPMD_SITE='-s ite' "$launch/job" acceptance --hostfile '-h osts'
+        SPMD_SITE='-s ite' "$launch/job" acceptance --hostfile '-h osts' || (($? == 3))
         mv -- "$RESULTS" results"#;
     let output = site.here(script);
     assert!(output.status.success(), "{output:?}");
@@ -284,16 +183,11 @@ fn paths_may_hold_any_character() {
 }
 
 #[test]
-fn a_step_fails_if_the_launcher_succeeds_without_its_program() {
+fn a_launcher_that_succeeds_without_its_program_completes_nothing() {
     let site = Site::new("LAUNCHER=(true)");
-    // An earlier run in the same allocation has left its log.
-    let script = r#"
-        mkdir -p results/7 && echo 'linkscan: results are in a.csv' >results/7/linkscan.log
-        PBS_JOBID=7 PBS_NODEFILE=hosts "$launch/job" acceptance"#;
-    let output = site.here(script);
-    assert_eq!(output.status.code(), Some(1), "{output:?}");
-    let steps = site.read("results/7/steps.txt");
-    assert_eq!(steps.matches(" failed without finishing\n").count(), 5, "{steps}");
+    let output = site.here(r#""$launch/job" suite --hostfile hosts"#);
+    assert_eq!(output.status.code(), Some(3), "{output:?}");
+    assert_eq!(String::from_utf8_lossy(&output.stdout).matches("a finished result is missing").count(), 7);
 }
 
 /// The launcher here only shows the hosts that it is given, so none is contacted.
@@ -303,7 +197,8 @@ fn hostfiles_are_read_in_every_form() {
         ("fd00::1\nfd00::2\n", "fd00::1 slots=1\nfd00::2 slots=1\n"),
         ("[fd00::1]:4\r\n[fd00::2]\r\nfd00::1 slots=2\r\n", "fd00::1 slots=1\nfd00::2 slots=1\n"),
         ("fd00:0:0:0:0:0:0:1#c\nb:2", "fd00:0:0:0:0:0:0:1 slots=1\nb slots=1\n"),
-        ("# c: d\r\n\r\n  a slots=4 max_slots=8\r\nme@b.c:2 # e\r\n\ta:4:ifhn=f\r\n", "a:1,me@b.c:1\n"),
+        ("# c: d\r\n\r\n  a slots=4 max_slots=8\r\nme@b.c:2 # e\r\n\ta:4\r\n", "a:1,me@b.c:1\n"),
+        ("\u{feff}n1\nn2", "n1:1,n2:1\n"),
     ] {
         let show = r#"'if [ "$0" = -hostfile ]; then cat "$1"; else echo "$1"; fi >given'"#;
         let site = Site::new(&format!("LAUNCHER=(sh -c {show})"));
@@ -334,6 +229,13 @@ fn mistakes_are_refused_before_anything_runs() {
         ("LAUNCHER=(true)", "job acceptance --hostfile <(echo -x)", "'-x' is no host"),
         ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a,b)", "'a,b' is no host"),
         ("LAUNCHER=(true)", "job acceptance --hostfile <(echo 'n[1-4]')", "'n[1-4]' is no host"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo n1 n2)", "cannot use 'n2' after the host n1"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a:8,b:8)", "'a:8,b:8' is no host"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a slots=2 port=2222)", "port=2222' after"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a user=ann)", "cannot use 'user=ann'"),
+        ("LAUNCHER=(true)", "job acceptance --hostfile <(echo a | iconv -t UTF-16)", "is UTF-16"),
+        ("LEAVE_OUT=(spmd-report)", "job suite --hostfile hosts", "needs spmd-report"),
+        ("", "job acceptance --hostfile hosts --strict", "unknown option '--strict'"),
         ("LAUNCHER=(true) RESULTS=", "job suite --hostfile hosts", "RESULTS is empty"),
         ("ACCOUNT='a b'", "submit slurm suite --print", "ACCOUNT must be one plain word"),
         ("PARTITION=a\r", "submit pbs suite --print", "DOS line ends"),
@@ -350,7 +252,11 @@ fn mistakes_are_refused_before_anything_runs() {
         ("", "job acceptance --hostfile hosts --limits absent", "cannot read the file of limits"),
         ("", "job suite --hostfile hosts --burn-in 1h", "are for acceptance"),
         ("", "job acceptance --hostfile hosts --burn-in 5", "such as 90s"),
-        ("", "job suite --hostfile hosts --with 'linkscan --strict'", "must start with a program of suite"),
+        (
+            "",
+            "job suite --hostfile hosts --with 'linkscan --exit-zero'",
+            "must start with a program of suite",
+        ),
         ("", "job suite --hostfile hosts --with \"putget 'a\"", "quote is not closed"),
         ("", "job suite --hostfile hosts --repeat", "positive number"),
         ("", "submit lsf suite --print", "no scheduler 'lsf'"),

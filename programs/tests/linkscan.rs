@@ -1,4 +1,4 @@
-//! linkscan's arguments, rows and verdicts. Its schedule and diagnosis have tests beside their code.
+//! linkscan's arguments, rows and verdicts. Its schedule and its judging have tests beside their code.
 
 mod support;
 
@@ -18,43 +18,48 @@ fn findings(outcome: &Outcome) -> Vec<&str> {
 }
 
 #[test]
-fn every_ordered_pair_gets_its_rows_and_too_few_are_not_judged() {
+fn every_ordered_pair_gets_its_rows() {
     for (ranks, arguments) in [(2, ""), (3, "--transport mpi --memory heap --size 70001 --samples 3")] {
-        let (outcome, run) = measured(linkscan(arguments).ranks(ranks));
-        let rows = BTreeSet::from_iter(run.rows.iter().map(|r| (r.rank, r.peer.unwrap(), &*r.operation)));
-        assert_eq!((rows.len(), run.rows.len()), (2 * ranks * (ranks - 1), rows.len()));
-        for row in &run.rows {
-            assert_eq!(row.bytes == Some(8), row.operation == "latency");
-            assert_eq!((own(row, "retest"), own(row, "injected_ns")), ("false", "0"));
+        let (outcome, run) = measured(linkscan(&format!("--exit-zero {arguments}")).ranks(ranks));
+        let rounds = Vec::from_iter(run.rows.iter().filter(|row| own(row, "retest") == "false"));
+        let rows = BTreeSet::from_iter(rounds.iter().map(|r| (r.rank, r.peer.unwrap(), &*r.operation)));
+        assert_eq!((rows.len(), rounds.len()), (2 * ranks * (ranks - 1), rows.len()), "{outcome:?}");
+        for row in rounds {
+            assert_eq!((row.bytes == Some(8), own(row, "injected_ns")), (row.operation == "latency", "0"));
             assert!(own(row, "round").parse::<usize>().unwrap() < 2 * ranks);
         }
-        assert_eq!(outcome.stdout.matches("speed not judged").count(), 2, "{outcome:?}");
-        assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
-        assert!(run.sidecar.is_some_and(|sidecar| sidecar.slow.is_empty() && sidecar.exclude.is_empty()));
     }
 }
 
 #[test]
-fn strict_fails_what_was_not_judged() {
+fn what_was_not_judged_is_no_pass() {
     for (arguments, unjudged) in [
-        ("", 2),
-        ("--max-latency 1e9 --min-bandwidth 90% --transport mpi", 1),
-        ("--max-latency 1e9 --min-bandwidth 0.001Mbit", 0),
+        ("", "one link has no other"),
+        ("--max-latency 1e9 --min-bandwidth 90% --transport mpi", "no port's rate is known"),
+        ("--max-latency 1e9 --min-bandwidth 1kbit --latency-factor 9", "shm latency: one link"),
     ] {
-        let (outcome, run) = recorded(linkscan(&format!("--strict --samples 3 {arguments}")));
-        assert_eq!(
-            (outcome.stdout.matches("NOT JUDGED").count(), outcome.code == Some(0)),
-            (unjudged, unjudged == 0),
-            "{outcome:?}"
+        let (outcome, run) = recorded(linkscan(&format!("--samples 3 {arguments}")));
+        assert_stopped(&outcome, 3, "could not judge");
+        assert!(
+            outcome.stdout.contains(unjudged) && outcome.stdout.ends_with("verdict: not judged\nexclude: \n")
         );
-        assert_eq!(outcome.stdout.ends_with("verdict: fail\nexclude: \n"), unjudged > 0);
-        assert_eq!(run.sidecar.unwrap().unjudged.unwrap().len(), unjudged);
+        assert!(run.sidecar.unwrap().unjudged.unwrap().iter().any(|text| text.contains(unjudged)));
     }
+    let (outcome, run) = measured(linkscan("--samples 3 --max-latency 1e9 --min-bandwidth 0.001Mbit"));
+    assert!(outcome.stdout.ends_with("verdict: pass\nexclude: \n"), "{outcome:?}");
+    assert_eq!(run.sidecar.unwrap().verdict.as_deref(), Some("pass"));
+}
+
+#[test]
+fn a_slow_rank_among_three_fails_without_limits() {
+    let (outcome, _) = recorded(linkscan("--inject-delay 1:50000 --size 64 --samples 1").ranks(3));
+    assert_stopped(&outcome, 1, "the scan failed");
+    assert!(findings(&outcome).iter().any(|finding| finding.starts_with("rank 1 on")), "{outcome:?}");
 }
 
 #[test]
 fn a_limit_that_no_machine_meets_fails_a_finished_run() {
-    let (outcome, run) = recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").ranks(4));
+    let (outcome, run) = recorded(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").ranks(4));
     assert_stopped(&outcome, 1, "the scan failed");
     assert!(findings(&outcome).contains(&"the whole machine"), "{outcome:?}");
     assert!(outcome.stdout.ends_with(&format!("\nverdict: fail\nexclude: {}\n", run.rows[0].host)));
@@ -76,7 +81,7 @@ fn the_hosts_to_exclude_have_the_schedulers_names() {
         [("SLURMD_NODENAME", "n1", "n1"), ("PBS_NODEFILE", nodes.to_str().unwrap(), &in_full)]
     {
         let (outcome, run) =
-            recorded(linkscan("--min-bandwidth 1P --size 1 --samples 3").env(variable, value));
+            recorded(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").env(variable, value));
         assert!(outcome.stdout.ends_with(&format!("\nexclude: {name}\n")), "{outcome:?}");
         assert_eq!(run.sidecar.unwrap().exclude, [name]);
         assert_eq!(run.rows[0].host, host);
@@ -103,6 +108,7 @@ fn bad_arguments_and_rank_counts_are_refused() {
     assert_refused(linkscan("--inject-delay 2:5"), 2, "the ranks are 0 to 1");
     assert_refused(linkscan("--inject-delay 500"), 2, "expected RANK:MICROSECONDS");
     assert_refused(linkscan("--latency-factor nan"), 2, "expected a number above 1");
+    assert_refused(linkscan("--min-bandwidth 200G"), 2, "could mean bytes or bits");
     assert_refused(linkscan("--size 1P"), 1, "Lower --size");
     assert_refused(linkscan("").ranks(1), 2, "at least 2 ranks");
 }
@@ -124,7 +130,7 @@ fn only_the_injected_rank_is_blamed_among_eight() {
 fn ten_clean_runs_of_ten_pass_on_two_bound_ranks() {
     for _ in 0..10 {
         // Two ranks have no median, so without limits they could not fail.
-        let (outcome, run) = measured(linkscan("--max-latency 5 --min-bandwidth 1G"));
+        let (outcome, run) = measured(linkscan("--max-latency 5 --min-bandwidth 1GB/s"));
         let bindings = &run.sidecar.as_ref().unwrap().hosts[0].binding;
         assert!(bindings.iter().all(|binding| binding.cpus.len() == 1 && !binding.shared), "{bindings:?}");
         assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");

@@ -6,14 +6,14 @@ use support::*;
 
 #[test]
 fn every_load_is_measured_on_any_number_of_ranks() {
-    for (ranks, transport) in [(2, "shm"), (5, "shm"), (4, "mpi")] {
+    for (ranks, transport) in [(2, "shm"), (5, "shm"), (10, "mpi")] {
         let arguments = format!("--sizes 8,140001 --iters 3 --window 3 --shuffles 2 --transport {transport}");
         let (outcome, run) = measured(job(NETLOAD, &arguments).ranks(ranks));
         let mut expected =
             ["two_way", "many_pairs", "bisection", "bisection", "incast"].map(|load| [load; 2]).concat();
         expected.extend(["quiet_latency", "loaded_latency"].iter().filter(|_| ranks >= 4));
         assert_eq!(Vec::from_iter(run.rows.iter().map(|row| &*row.operation)), expected);
-        assert_eq!(outcome.stderr.contains("congestion is not measured"), ranks < 4);
+        assert_eq!(outcome.stderr.contains("so it is not measured"), ranks < 4);
         assert_eq!(outcome.stdout.lines().count(), 2 + expected.len());
         let incast = (3 / (ranks - 1)).max(1) * (ranks - 1);
         for row in &run.rows[..10] {
@@ -23,6 +23,7 @@ fn every_load_is_measured_on_any_number_of_ranks() {
                 _ => (6, ranks / 2),
             };
             assert_eq!(row.iterations, Some(3 * messages as u64), "{row:?}");
+            assert_eq!([own(row, "memory"), own(row, "method")], ["heap", "osu"]);
             let total = own(row, "measured_total_bytes_per_s").parse().unwrap();
             assert_close(total, pairs as f64 * row.bytes_per_s.unwrap(), 1.0);
         }
@@ -36,6 +37,7 @@ fn every_load_is_measured_on_any_number_of_ranks() {
 #[test]
 fn bad_arguments_and_rank_counts_are_refused() {
     assert_refused(job(NETLOAD, "--window 0"), 2, "0 is not in 1..");
-    assert_refused(job(NETLOAD, "--sizes 1P"), 1, "Lower --sizes or --window");
+    assert_refused(job(NETLOAD, "--sizes 1P"), 1, "Lower --sizes");
+    assert_refused(job(NETLOAD, "--operations congestion"), 2, "needs at least 4 ranks, but has 2");
     assert_refused(job(NETLOAD, "").ranks(1), 2, "at least 2 ranks");
 }

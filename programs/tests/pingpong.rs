@@ -12,7 +12,7 @@ fn the_sweep_prints_what_it_records() {
         let (outcome, run) = measured(job(PINGPONG, "37 20 --transport").args([transport]));
         let lines: Vec<_> = outcome.stdout.lines().collect();
         assert_eq!((lines[0], lines.len()), (HEADER, 6));
-        assert_eq!(run.own_columns, ["memory", "touch", "disturbed"]);
+        assert_eq!(run.own_columns, ["memory", "touch", "disturbed_host", "disturbed"]);
         assert_eq!(run.rows.len(), 5);
 
         for ((line, row), bytes) in lines[1..].iter().zip(&run.rows).zip([1, 2, 4, 8, 16]) {

@@ -7,7 +7,10 @@ use support::*;
 #[test]
 fn by_default_all_topologies_run_from_rank_0() {
     let (outcome, run) = measured(job(PIPEBCAST, "--sizes 8,100k --iters 3"));
-    assert_eq!(run.own_columns, ["topology", "pipe_bytes", "root", "concurrent", "disturbed"]);
+    assert_eq!(
+        run.own_columns,
+        ["topology", "pipe_bytes", "root", "concurrent", "disturbed_host", "disturbed"]
+    );
     let plans = run.rows.iter().map(|row| [&row.own["topology"], &row.own["pipe_bytes"]]);
     let (hypercube, linear) = (["hypercube", "8196"], ["linear", "8196"]);
     // Between two ranks the runtime sends a message whole.
@@ -21,7 +24,7 @@ fn by_default_all_topologies_run_from_rank_0() {
         assert_eq!(cells[..3], [&row.own["topology"], &row.own["pipe_bytes"], "0"]);
         assert_eq!(cells[3].parse().ok(), row.bytes);
         assert_close(cells[4].parse().unwrap(), row.mean_ns.unwrap() / 1e3, 0.01);
-        assert_close(cells[5].parse().unwrap(), row.bytes_per_s.unwrap() / 1048576.0, 0.01);
+        assert_close(cells[5].parse().unwrap(), row.bytes_per_s.unwrap() / 1e6, 0.01);
         assert_eq!([&row.operation, &row.own["root"], &row.own["concurrent"]], ["broadcast", "0", "false"]);
         assert_eq!((row.iterations, row.peer), (Some(3), None));
     }

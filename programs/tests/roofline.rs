@@ -32,7 +32,7 @@ fn best_rate(row: &Row, column: &str) -> f64 {
 fn a_host_gets_its_platform_its_roofs_and_its_kernels() {
     let (outcome, run) = measured(job(ROOFLINE, "--size 6k --reps 2"));
     let columns = "level cache flops flops_per_s model_bytes dram_read_bytes dram_write_bytes efficiency";
-    assert_eq!(run.own_columns.join(" "), format!("{columns} disturbed"));
+    assert_eq!(run.own_columns.join(" "), format!("{columns} above_roof disturbed_host disturbed"));
     assert!(run.rows.iter().all(|row| (row.rank, row.ranks) == (0, 2)));
 
     let (roofs, kernels) = split(&run.rows);
@@ -55,6 +55,7 @@ fn a_host_gets_its_platform_its_roofs_and_its_kernels() {
             let bandwidth = same_level.map(|roof| best_rate(roof, "model_bytes")).fold(0.0, f64::max);
             let roof = best_rate(roofs[1], "flops").min(bandwidth * flops as f64 / 12288.0);
             assert_close(number(row, "efficiency"), number(row, "flops_per_s") / roof, 0.0001);
+            assert!(own(row, "above_roof") == "true" || number(row, "efficiency") < 1.0501, "{row:?}");
         }
         assert_eq!((pair[1].iterations, pair[1].batch), (Some(2), Some(1)));
     }

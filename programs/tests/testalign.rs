@@ -24,7 +24,7 @@ fn rows_come_in_the_originals_order_and_form() {
         let (outcome, run) = measured(job(TESTALIGN, "7 0 --transport").args([transport]));
         let lines: Vec<_> = outcome.stdout.lines().collect();
         assert_eq!([lines.len(), run.rows.len()], [expected.len(); 2]);
-        assert_eq!(run.own_columns, ["alignment", "memory", "disturbed"]);
+        assert_eq!(run.own_columns, ["alignment", "memory", "disturbed_host", "disturbed"]);
 
         for ((line, row), (name, alignment)) in lines.iter().zip(&run.rows).zip(&expected) {
             let rate = throughput(line);

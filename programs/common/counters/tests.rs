@@ -101,9 +101,9 @@ fn both_halves_of_a_channel_are_counted() {
 #[test]
 fn the_cpu_corrects_what_the_kernel_names() {
     let family = |vendor, family, model| {
-        family_in(&format!(
-            "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\nmodel name\t: X\n"
-        ))
+        let text =
+            format!("processor\t: 0\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n");
+        family_in(&procfs::FromRead::from_read(text.as_bytes()).unwrap())
     };
     let (devices, unit) = (scratch(), format!("cpumask 0 {EVENT_AND_UMASK}"));
     let names =

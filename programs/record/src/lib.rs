@@ -6,7 +6,6 @@
 mod cell;
 mod error;
 mod numbers;
-mod rate;
 mod reader;
 mod row;
 mod sidecar;
@@ -16,8 +15,6 @@ mod writer;
 pub use cell::whole_number;
 pub use error::{Error, Result};
 pub use numbers::{Size, median, median_low, scaled, three_digits};
-#[doc(hidden)] // Not API: shared by the programs and their report.
-pub use rate::{Rate, number_and_unit, prefix_and_unit};
 pub use reader::{Run, read, read_rows};
 pub use row::{COMMON_COLUMNS, Row};
 pub use sidecar::{Binding, Device, Examination, Host, PortErrors, Sidecar, read_sidecar, sidecar_path};
@@ -29,8 +26,15 @@ pub const FORMAT: u32 = 1;
 /// The own column that names what disturbed a row's times, if anything did.
 pub const DISTURBED: &str = "disturbed";
 
+/// The own column that names the host on which it happened, where that is known.
+pub const DISTURBED_HOST: &str = "disturbed_host";
+
 /// An own column whose name starts with this holds a result, and not a setting.
 pub const MEASURED: &str = "measured_";
+
+/// Beyond this efficiency, a roofline kernel shows that its roof was measured too low.
+#[doc(hidden)] // Not API: shared by roofline and its report.
+pub const ABOVE_ROOF: f64 = 1.05;
 
 fn check_format(format: u32) -> std::result::Result<(), String> {
     match format {

@@ -49,11 +49,20 @@ pub struct Sidecar {
     pub clock_resolution_ns: Option<f64>,
     /// What one reading of that clock costs.
     pub clock_read_ns: Option<f64>,
+    /// Rank 0's variables that steer the runtime and MPI. `None` in older files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<BTreeMap<String, String>>,
     /// The hosts, in the order of their first ranks.
     pub hosts: Vec<Host>,
     /// The RDMA ports' error counters, from a program that reads them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub port_errors: Vec<PortErrors>,
+    /// The limits that a scan was given by its flags. `None` from other programs, and from older scans.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Vec<String>>,
+    /// A finished scan's `pass`, `fail` or `not judged`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
     /// What a failed scan found too slow, in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slow: Vec<String>,
@@ -71,6 +80,15 @@ pub struct Sidecar {
 pub struct Examination {
     /// As in the rows.
     pub host: String,
+    /// The scheduler's name for it.
+    #[serde(default)]
+    pub node: Option<String>,
+    /// Its physical cores.
+    #[serde(default)]
+    pub cores: Option<usize>,
+    /// The RDMA ports that the runtime can use, such as `mlx5_0:1`.
+    #[serde(default)]
+    pub ports: Vec<String>,
     /// Whether it differs from most others.
     pub unlike_majority: bool,
     /// What would make a job fail, or lose its network's speed.
@@ -111,6 +129,9 @@ pub struct Host {
     pub binding: Vec<Binding>,
     /// The RDMA ports that its ranks used.
     pub devices: Vec<Device>,
+    /// If its ranks used MPI, the fabric of which that is the proper route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mpi_fabric: Option<String>,
 }
 
 /// Where one rank ran.
@@ -125,6 +146,17 @@ pub struct Binding {
     pub pinned: bool,
     /// Whether it had to take turns with another rank, of this job or of another.
     pub shared: bool,
+}
+
+impl Binding {
+    /// Its CPUs in the kernel's notation, such as `0-3,8`.
+    pub fn cpu_list(&self) -> String {
+        let spans = self.cpus.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|span| match span {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => span[0].to_string(),
+        });
+        Vec::from_iter(spans).join(",")
+    }
 }
 
 /// One RDMA port.

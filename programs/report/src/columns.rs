@@ -1,9 +1,9 @@
 //! What the programs' own columns mean.
 
-use spmd_record::{DISTURBED, MEASURED, Row, whole_number};
+use spmd_record::{DISTURBED, DISTURBED_HOST, MEASURED, Row, whole_number};
 
-use crate::output::printable;
 use crate::study::{Case, Setting, Work};
+use crate::units::printable;
 
 /// No measurement lies outside, and within it no arithmetic overflows.
 const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e24;
@@ -20,21 +20,26 @@ use Kind::{Count, Flag, Word};
 fn settings_of(program: &str) -> Option<&'static [(&'static str, Kind)]> {
     Some(match program {
         "pingpong" => &[("memory", Word), ("touch", Flag)],
-        "collectives" => &[("memory", Word)],
-        "putget" => &[("memory", Word), ("window", Count)],
-        "netload" => &[("memory", Word), ("window", Count), ("shuffle", Count)],
+        "collectives" => &[("memory", Word), ("method", Word)],
+        "putget" => &[("memory", Word), ("window", Count), ("method", Word)],
+        "netload" => &[("memory", Word), ("window", Count), ("shuffle", Count), ("method", Word)],
         "testalign" => &[("memory", Word), ("alignment", Count)],
         "pipebcast" => &[("concurrent", Flag), ("topology", Word), ("pipe_bytes", Count), ("root", Count)],
         "testbarrier" => &[],
         "offload" => &[("function", Word), ("place", Word), ("entries", Count), ("cost", Count)],
         "roofline" => &[("level", Word), ("cache", Word)],
-        "linkscan" => &[("retest", Flag), ("verdict", Word), ("injected_ns", Count)],
+        "linkscan" => &[("retest", Flag), ("verdict", Word), ("injected_ns", Count), ("memory", Word)],
         _ => return None,
     })
 }
 
 /// Files from before there was a choice have no such column, and must still pair with later ones.
-const USUAL_WINDOW: Setting = Setting::Count(64);
+fn is_usual(row: &Row, column: &str, setting: &Setting) -> bool {
+    match setting {
+        Setting::Count(count) => (column, *count) == ("window", 64),
+        Setting::Word(word) => word == "buffer" && keyword(&row.program) == "linkscan",
+    }
+}
 
 /// Without these, a row has no place in its figure.
 const NEEDED: [&str; 5] = ["alignment", "topology", "place", "entries", "cost"];
@@ -89,7 +94,7 @@ fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Se
                 whole_number(count).map_err(|fault| format!("{count:.40} in the column {column} {fault}"))?,
             ),
         };
-        if (column, &setting) != ("window", &USUAL_WINDOW) {
+        if !is_usual(row, column, &setting) {
             settings.push((column.into(), setting));
         }
     }
@@ -100,7 +105,7 @@ fn known_settings(row: &Row, columns: &[(&str, Kind)]) -> Result<Vec<(String, Se
 /// than keeping them apart does.
 fn guessed_settings(row: &Row) -> Vec<(String, Setting)> {
     let columns = row.own.iter().filter(|(column, _)| {
-        !["index", DISTURBED].contains(&column.as_str())
+        !["index", DISTURBED, DISTURBED_HOST].contains(&column.as_str())
             && !column.starts_with("unnamed")
             && !column.starts_with(MEASURED)
     });
@@ -112,8 +117,11 @@ fn guessed_settings(row: &Row) -> Vec<(String, Setting)> {
     columns.map(|(column, cell)| (printable(column), setting(cell))).collect()
 }
 
-pub fn is_disturbed(row: &Row) -> bool {
-    row.own.get(DISTURBED).is_some_and(|mark| !matches!(mark.trim(), "" | "false" | "0"))
+/// Older files lack the column, but a row without a transport has only one host.
+pub fn disturbed_host(row: &Row) -> Option<Box<str>> {
+    row.own.get(DISTURBED).filter(|mark| !matches!(mark.trim(), "" | "false" | "0"))?;
+    let host = row.own.get(DISTURBED_HOST).or(row.transport.is_none().then_some(&row.host));
+    Some(host.map_or("".into(), |host| text(host).into()))
 }
 
 /// The results beside the time. A cell that is no number is left out.

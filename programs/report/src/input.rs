@@ -10,9 +10,12 @@ use std::rc::Rc;
 use spmd_record::{Error, Row};
 use walkdir::WalkDir;
 
-use crate::columns::{bus_factor_of, case_of, is_disturbed, keyword, measured_in, plausible, text, work_of};
-use crate::output::{note, printable};
+use crate::columns::{
+    bus_factor_of, case_of, disturbed_host, keyword, measured_in, plausible, text, work_of,
+};
+use crate::output::note;
 use crate::study::{Case, Point, Run, Study};
+use crate::units::printable;
 use crate::{Result, units};
 
 /// About 20 million rows: ten scans of all pairs of 1,000 ranks.
@@ -22,6 +25,18 @@ const TOO_LARGE: &str = "more than the limit of 4 GiB of CSV. Report on fewer fi
 const MOST_RANKS: usize = i32::MAX as usize;
 
 pub fn load(paths: &[PathBuf]) -> Result<Study> {
+    let study = load_any(paths)?;
+    if study.runs.is_empty() {
+        let paths = units::some_of(paths.iter().map(|path| path.display().to_string()));
+        return Err(
+            format!("there are no measurements in {paths}. Name a program's CSV, or its folder").into()
+        );
+    }
+    Ok(study)
+}
+
+/// It may have no runs.
+pub fn load_any(paths: &[PathBuf]) -> Result<Study> {
     let mut loader = Loader::default();
     let mut allowance = MOST_BYTES;
     for (file, was_meant) in find_files(paths)? {
@@ -42,12 +57,6 @@ pub fn load(paths: &[PathBuf]) -> Result<Study> {
     }
     let study = loader.finish();
     study.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
-    if study.runs.is_empty() {
-        let paths = units::some_of(paths.iter().map(|path| path.display().to_string()));
-        return Err(
-            format!("there are no measurements in {paths}. Name a program's CSV, or its folder").into()
-        );
-    }
     Ok(study)
 }
 
@@ -130,13 +139,15 @@ impl Loader {
             }
         }
         if row.verified == Some(false) {
-            run.corrupt.push(case);
+            // A collective's row has a transport but no peer, and tells nothing of who is to blame.
+            let ends = [Some(row.rank).filter(|_| row.peer.is_some() || case.transport.is_empty()), row.peer];
+            run.corrupt.push(ends.into_iter().flatten().map(|rank| run.host(rank).into()).collect());
         } else if let Some(median_ns) = plausible("median_ns", row.median_ns)? {
             let min_ns = plausible("min_ns", row.min_ns)?.unwrap_or(median_ns);
             let p99_ns = plausible("p99_ns", row.p99_ns)?.unwrap_or(median_ns);
             let (bus_factor, work) = (bus_factor_of(&row)?, work_of(&row)?.map(Box::new));
             let (rank, peer) = (row.rank, row.peer);
-            let (measured, is_disturbed) = (measured_in(&row), is_disturbed(&row));
+            let (measured, disturbed) = (measured_in(&row), disturbed_host(&row));
             run.points.push(Point {
                 case,
                 rank,
@@ -147,7 +158,7 @@ impl Loader {
                 bus_factor,
                 work,
                 measured,
-                is_disturbed,
+                disturbed,
             });
         } else {
             *self.untimed.entry(file.into()).or_default() += 1;

@@ -13,21 +13,22 @@ mod plot;
 mod setup;
 mod statistics;
 mod study;
-mod units;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
+use spmd_verdict::limits::Limits;
+use spmd_verdict::units;
 
-use crate::job::Verdict;
-use crate::job::limits::Limits;
+use crate::job::folder::Folder;
+use crate::study::Study;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Turns the benchmarks' result files into figures, and tells whether anything changed.
 #[derive(Parser)]
-#[command(version, after_help = "Exit code: 0 success, 1 a regression or a failed verdict, 2 an error.")]
+#[command(version, after_help = "Exit code: 0 pass or complete, 1 fail, 3 not judged, 2 an error.")]
 enum Command {
     /// Writes one self-contained page of findings and figures
     Html {
@@ -47,54 +48,74 @@ enum Command {
     Verdict {
         /// The folder that launch/job has written
         folder: PathBuf,
-        /// Fail if anything was not judged
-        #[arg(long)]
-        strict: bool,
+        /// Also write the verdict as JSON
+        #[arg(long, value_name = "FILE")]
+        json: Option<PathBuf>,
     },
-    /// Checks a file of limits, and prints the flags that it means for linkscan
+    /// Checks a file of limits, and prints them as they are understood
     Limits { file: PathBuf },
+    /// Tells launch/job what to run next
+    #[command(hide = true)]
+    Advise { folder: PathBuf },
 }
 
-fn verdict(folder: &PathBuf, strict: bool) -> Result<ExitCode> {
-    if !folder.join(job::STEPS).exists() {
-        return Err(format!("{} has no {}. Name the folder of a job", folder.display(), job::STEPS).into());
-    }
-    let verdict = Verdict::of(folder, &input::load(std::slice::from_ref(folder))?, Some(strict))?;
-    output::print(&verdict.text())?;
-    if verdict.passes() && verdict.is_partial() {
-        output::note(
-            "warning: this pass does not cover what is NOT JUDGED. With --strict it would be a fail.",
+fn read_job(path: &Path) -> Result<(Folder, Study)> {
+    if !Folder::is_at(path) {
+        return Err(
+            format!("{} has no plan.txt or steps.txt. Name the folder of a job", path.display()).into()
         );
     }
-    Ok(ExitCode::from(u8::from(!verdict.passes())))
+    Ok((Folder::read(path)?, input::load_any(&[path.into()])?))
 }
 
-fn html(paths: &[PathBuf], page: PathBuf, svg_folder: Option<PathBuf>) -> Result<()> {
-    output::refuse_result_file(&page)?;
-    let study = input::load(paths)?;
+fn html(paths: &[PathBuf], page: &Path, svg_folder: Option<PathBuf>) -> Result<()> {
+    output::refuse_result_file(page, "html")?;
+    let (study, top) = match paths {
+        [path] if Folder::is_at(path) => {
+            let (folder, study) = read_job(path)?;
+            let verdict = job::judge(&folder, &study)?.0;
+            let top =
+                maud::html! { (job::page::verdict(&verdict)) (job::page::hosts(&folder, &study, &verdict)) };
+            (study, top)
+        }
+        _ => (input::load(paths)?, maud::html! {}),
+    };
     let sections = figures::sections(&study)?;
     if let Some(folder) = svg_folder {
         for figure in sections.iter().flat_map(|section| &section.figures) {
             output::replace(&folder.join(format!("{}.svg", figure.name)), &figure.svg)?;
         }
     }
-    let job = paths.first().filter(|folder| paths.len() == 1 && folder.join(job::STEPS).exists());
-    let verdict = job.map(|folder| Verdict::of(folder, &study, None)).transpose()?;
-    output::replace(&page, &page::render(&study, verdict.as_ref(), &sections))?;
+    output::replace(page, &page::render(&study, top, &sections))?;
     output::note(&format!("the report is in {}", page.display()));
     Ok(())
 }
 
+/// Returns the exit code.
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Html { paths, output, svg } => html(&paths, &output, svg)?,
+        Command::Compare(options) => return compare::run(&options),
+        Command::Verdict { folder, json } => {
+            let (folder, study) = read_job(&folder)?;
+            let verdict = job::judge(&folder, &study)?.0;
+            output::print(&format!("{}\n", verdict.text()))?;
+            return output::write_json(json.as_deref(), verdict.json()).map(|()| verdict.answer().1);
+        }
+        Command::Limits { file } => match Limits::read(&file)? {
+            (limits, faults) if faults.is_empty() => output::print(&limits.text())?,
+            (_, faults) => return Err(faults[0].as_str().into()),
+        },
+        Command::Advise { folder } => {
+            let (folder, study) = read_job(&folder)?;
+            output::print(&job::advice(&folder, &job::judge(&folder, &study)?.1))?;
+        }
+    }
+    Ok(0)
+}
+
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Html { paths, output, svg } => html(&paths, output, svg).map(|()| ExitCode::SUCCESS),
-        Command::Compare(options) => compare::run(&options),
-        Command::Verdict { folder, strict } => verdict(&folder, strict),
-        Command::Limits { file } => Limits::read(&file)
-            .and_then(|limits| output::print(&limits.linkscan_flags()))
-            .map(|()| ExitCode::SUCCESS),
-    };
-    outcome.unwrap_or_else(|error| {
+    run(Command::parse()).map(ExitCode::from).unwrap_or_else(|error| {
         output::note(&error.to_string());
         ExitCode::from(2)
     })

@@ -6,11 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::Result;
-
-/// Text from a file must not steer a terminal, and XML forbids control characters.
-pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'), " ")
-}
+use crate::units::printable;
 
 pub fn note(message: &str) {
     // With stderr closed there is nobody left to tell.
@@ -28,19 +24,31 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// A slip such as `-o results/*.csv` must not cost a run.
-pub fn refuse_result_file(path: &Path) -> Result<()> {
+pub fn refuse_result_file(path: &Path, ending: &str) -> Result<()> {
     let mut start = Vec::new();
     if path.is_file() {
         // A file that can't be read is judged by its name alone.
         let _ = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
     }
     let ends_in = |ending: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-    if ends_in("csv") || ends_in("json") || start.starts_with(b"format,") {
-        return Err(
-            format!("{} looks like a result file. Give -o a name ending in .html", path.display()).into()
-        );
+    let is_evidence = path.with_extension("csv").exists() || path.ends_with("spmd-doctor.json");
+    if ends_in("csv")
+        || (ends_in("json") && (ending != "json" || is_evidence))
+        || start.starts_with(b"format,")
+    {
+        return Err(format!(
+            "{} looks like a result file. Give another name, ending in .{ending}",
+            path.display()
+        )
+        .into());
     }
     Ok(())
+}
+
+pub fn write_json(path: Option<&Path>, json: serde_json::Value) -> Result<()> {
+    path.map_or(Ok(()), |path| {
+        refuse_result_file(path, "json").and_then(|()| replace(path, &format!("{json:#}\n")))
+    })
 }
 
 /// Writes the whole file or, on a full disk, leaves the old one.

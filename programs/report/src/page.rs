@@ -3,9 +3,8 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::figures::Section;
-use crate::job::{self, Verdict};
-use crate::output::printable;
 use crate::study::{Run, Study, caveats};
+use crate::units::printable;
 use crate::{setup, units};
 
 const MOST_FINDINGS: usize = 8;
@@ -30,9 +29,9 @@ pub fn document(title: &str, body: Markup) -> String {
     page.into_string() + "\n"
 }
 
-pub fn render(study: &Study, verdict: Option<&Verdict>, sections: &[Section]) -> String {
+pub fn render(study: &Study, top: Markup, sections: &[Section]) -> String {
     let body = html! {
-        @if let Some(verdict) = verdict { (job::page::render(verdict)) }
+        (top)
         (findings(study, sections))
         @for section in sections { (program(section)) }
         h2 id="runs" { "How each run was made" }
@@ -56,8 +55,8 @@ fn findings(study: &Study, sections: &[Section]) -> Markup {
         p.aside {
             a href="#runs" { (units::count(study.runs.len(), "run")) }
             " on " (units::some_of(hosts)) ". Times and rates come from each row's median sample, unless noted. "
-            "Here MB/s and GB/s are 10^6 and 10^9 bytes a second, and KiB and MiB are powers of two. The MB/sec that "
-            "most programs print is a MiB/s."
+            "Here MB/s and GB/s are 10^6 and 10^9 bytes a second, and KiB and MiB are powers of two. The MB/sec of "
+            "pingpong and testalign is a MiB/s."
         }
         h2 { "Findings" }
         ul.alarms {
@@ -116,6 +115,7 @@ fn provenance(run: &Run) -> Markup {
                 } @else {
                     dt { "the rest" } dd { "unknown: the run has no JSON file" }
                 }
+                @for setting in setup::settings(std::slice::from_ref(run)).into_iter().flatten() { dt { "setting" } dd { code { (setting) } } }
                 @for (name, values) in setup::facts(&[run]) {
                     @if !values.is_empty() { dt { (name) } dd { (units::some_of(values)) } }
                 }

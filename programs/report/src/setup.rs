@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use spmd_record::{Binding, Device, Host, Sidecar};
 
-use crate::output::printable;
 use crate::study::Run;
 use crate::units;
+use crate::units::printable;
 
 /// A name, and the values found for it. It has none where that is unknown.
 pub type Fact = (&'static str, BTreeSet<String>);
@@ -29,6 +29,13 @@ pub fn facts(runs: &[&Run]) -> Vec<Fact> {
         fact("build", sidecars().map(build)),
         fact("compiler", sidecars().flat_map(|sidecar| &sidecar.compiler)),
     ]
+}
+
+/// Each as `NAME=value`. `None` unless some run recorded them.
+pub fn settings(runs: &[Run]) -> Option<BTreeSet<String>> {
+    let mut all = runs.iter().filter_map(|run| run.sidecar.as_ref()?.settings.as_ref()).peekable();
+    all.peek()?;
+    Some(all.flatten().map(|(name, value)| printable(&format!("{name}={value}"))).collect())
 }
 
 pub fn host_names(runs: &[&Run]) -> Fact {
@@ -68,14 +75,10 @@ fn device(device: &Device) -> String {
 
 /// The CPUs of a host's ranks, such as `CPUs 0-3 | 4-7`.
 fn binding(host: &Host) -> String {
-    let cpus = |binding: &Binding| {
-        let spans = binding.cpus.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|span| match span {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => span[0].to_string(),
-        });
-        Vec::from_iter(spans).join(",")
-    };
     let shared = if host.binding.iter().any(|binding| binding.shared) { ", shared" } else { "" };
     let ranks = units::count(host.binding.len(), "rank");
-    format!("{ranks} on CPUs {}{shared}", Vec::from_iter(host.binding.iter().map(cpus)).join(" | "))
+    format!(
+        "{ranks} on CPUs {}{shared}",
+        Vec::from_iter(host.binding.iter().map(Binding::cpu_list)).join(" | ")
+    )
 }

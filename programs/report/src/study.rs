@@ -27,8 +27,8 @@ pub struct Run {
     pub file: PathBuf,
     pub sidecar: Option<Sidecar>,
     pub points: Vec<Point>,
-    /// The measurements whose data arrived wrong. They are not among the points.
-    pub corrupt: Vec<Rc<Case>>,
+    /// The ends of each measurement whose data arrived wrong. Those are not among the points.
+    pub corrupt: Vec<Vec<String>>,
 }
 
 /// What was measured, whoever measured it.
@@ -62,7 +62,8 @@ pub struct Point {
     pub work: Option<Box<Work>>,
     /// The results beside the time, by name.
     pub measured: Box<[(String, f64)]>,
-    pub is_disturbed: bool,
+    /// If it was disturbed, on which host. An empty name is an unknown one.
+    pub disturbed: Option<Box<str>>,
 }
 
 /// What one call of a roofline loop does.
@@ -111,7 +112,7 @@ impl Run {
             (self.is_emulated(), "ran on Soft-RoCE, whose times say nothing about hardware"),
             (bindings.any(|binding| binding.shared), "had ranks that shared a CPU"),
             (sidecar.is_some_and(|sidecar| sidecar.profile.as_deref() == Some("debug")), "was a debug build"),
-            (self.points.iter().any(|point| point.is_disturbed), "had rows that other load disturbed"),
+            (self.points.iter().any(|point| point.disturbed.is_some()), "had rows that other load disturbed"),
             (self.points.iter().any(is_delayed), "had a delay injected on purpose"),
         ];
         caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()

@@ -7,10 +7,9 @@ use std::time::Instant;
 use spmd_harness::skip;
 use support::{Csv, Folder, PROGRAMS, assert_has, pingpong, real, scan};
 
-const FIGURES: [&str; 15] = [
+const FIGURES: [&str; 14] = [
     "pingpong-latency",
     "pingpong-bandwidth",
-    "putget-latency",
     "putget-bandwidth",
     "testalign-throughput",
     "pipebcast-time",
@@ -70,10 +69,7 @@ fn real_runs_show_their_findings_and_making_and_save_their_figures() {
     let folder = Folder::new();
     let page = folder.page("\"$runs\" --svg paper/figures");
     let (findings, _) = page.split_once("<figure").unwrap();
-    assert_has(
-        findings,
-        &["stayed slow when retested alone: rank 5 on ", "had a delay injected", "modelled, not measured"],
-    );
+    assert_has(findings, &["had a delay injected", "modelled, not measured"]);
     assert_has(&page, &["<dt>command</dt><dd><code>pingpong", "<dt>MPI</dt><dd>Open MPI", "<dt>kernel</dt>"]);
     for figure in FIGURES {
         assert!(page.contains(&folder.read(&format!("paper/figures/{figure}.svg"))), "{figure}");
@@ -81,14 +77,11 @@ fn real_runs_show_their_findings_and_making_and_save_their_figures() {
 }
 
 #[test]
-fn runs_overlay_each_with_its_fit_and_many_are_merged() {
+fn runs_overlay_and_many_are_merged() {
     let page = page_of(&[pingpong("one", |_| 1.0), pingpong("two", |_| 2.0)]);
     assert_eq!(page.matches("<figure").count(), 2);
     assert_has(&page, &["\nrun one, shm\n", "\nrun two, shm\n", "send_recv takes 800 ns at 1 B"]);
-    assert_has(
-        &page,
-        &["<td>800 ns</td><td>12.5 GB/s</td><td>9.77 KiB</td><td>0%</td>", "<td>1.6 µs</td><td>6.25 GB/s"],
-    );
+    assert_has(&page, &["<td>800 ns at 1 B</td><td>12.4 GB/s at 1 MiB</td></tr>"]);
 
     let many = Vec::from_iter((1..=9).map(|n| pingpong(&format!("r{n}"), |_| f64::from(n))));
     assert_has(&page_of(&many), &["run r1 and 8 more, shm: send_recv takes 4 µs at 1 B"]);
@@ -128,7 +121,7 @@ fn collectives_show_their_bus_bandwidth_by_size_and_by_ranks() {
     assert_has(
         &folder.page(". --svg figures"),
         &[
-            "4 ranks, shm: the best bus bandwidth is 12 GB/s at 8 KiB, by allreduce, heap.",
+            "4 ranks, shm: the best bus bandwidth is 12 GB/s at 8 KiB, by [allreduce, heap].",
             "allreduce, heap</td><td>500 ns at 8 B</td><td>8 GB/s at 8 KiB",
             "exact_sum, heap</td><td>500 ns at 8 B</td><td>-",
         ],
@@ -176,19 +169,50 @@ fn measured_traffic_is_shown_only_where_there_is_some() {
 }
 
 #[test]
-fn a_large_scan_is_drawn_in_blocks_and_names_only_what_stayed_slow() {
+fn a_large_scan_is_drawn_in_blocks() {
     let page = page_of(&[scan(130)]);
     assert_has(
         &page,
-        &["4 pairs stayed slow when retested alone: rank 17 on node17 with 4 peers.", "in blocks of 3"],
+        &["in blocks of 3", "<td>3 on node3</td><td>4 on node4</td><td>5 µs</td><td>fine</td>"],
     );
-    assert_has(
-        &page,
-        &["<td>3 on node3</td><td>4 on node4</td><td>5 µs</td><td>fine</td>", "9 times the median"],
-    );
-    assert_has(&page, &["130 pairs took over twice the median: rank 17 on node17 with 129 peers, rank 3 on"]);
     // Rank 17's row of 44 blocks, the block of the pair from 3 to 4, and the legend.
     assert_eq!(page.matches("#541C06").count(), 44 + 1 + 1);
+}
+
+#[test]
+fn the_map_shows_a_fault_that_most_links_have() {
+    let mut csv = Csv::new("linkscan", "scan", 3, "round,retest,verdict,injected_ns");
+    for pair in [(0, 1), (1, 0), (1, 2), (2, 1), (0, 2), (2, 0)] {
+        csv.row("latency", pair, 8, if pair.0 + pair.1 == 2 { 1e3 } else { 2e5 }, "0,false,,0");
+    }
+    assert_eq!(page_of(&[csv.text]).matches("#541C06").count(), 4 + 1);
+}
+
+#[test]
+fn only_what_waits_for_the_peer_is_drawn_as_latency() {
+    let mut csv = Csv::new("putget", "p", 2, "memory");
+    ["put", "get", "put_nb", "put_pingpong"]
+        .iter()
+        .for_each(|operation| csv.row(operation, (0, 1), 8, 3.0, "heap"));
+    let folder = Folder::new();
+    folder.write("p.csv", csv.text);
+    folder.page(". --svg .");
+    let svg = folder.read("putget-latency.svg");
+    assert!(svg.contains("put_pingpong, heap") && svg.matches(", heap").count() == 1, "{svg}");
+}
+
+#[test]
+fn the_disturbed_host_is_named_and_not_that_of_rank_0() {
+    let mut csv = Csv::new("collectives", "c", 2, "memory,disturbed_host,disturbed");
+    csv.row("allreduce", (0, 1), 8, 1e3, "heap,node1,preempted");
+    assert_has(&page_of(&[csv.text]), &["1 of 1 rows were disturbed, on node1:"]);
+}
+
+#[test]
+fn a_kernel_above_its_roof_is_marked() {
+    let mut csv = Csv::new("roofline", "r", 2, "level,cache,flops,model_bytes,efficiency");
+    csv.row("sum", (0, 1), 8192, 1e3, "memory,cold,1024,8192,1.46");
+    assert_has(&page_of(&[csv.text]), &["146%: the roof was measured too low"]);
 }
 
 #[test]
@@ -209,7 +233,7 @@ fn a_scan_that_failed_without_suspects_leads_the_page() {
         findings,
         &["the scan failed. Check or exclude a, &lt;b&gt; .", "it blames the whole machine."],
     );
-    assert!(!findings.contains("stayed slow") && !findings.contains("is unknown"));
+    assert!(!findings.contains("is unknown"));
 }
 
 #[test]
@@ -301,6 +325,6 @@ fn a_million_rows_take_seconds_and_the_cost_is_linear() {
     });
     let page = folder.read("report.html");
     println!("{quarter:.2} s for a quarter of a million rows, {whole:.2} s for all, {} bytes", page.len());
-    assert_has(&page, &["rank 17 on node17"]);
+    assert_has(&page, &["17 on node17"]);
     assert!(whole < 15.0 && whole < 6.0 * quarter && page.len() < 10_000_000);
 }

@@ -1,135 +1,169 @@
-//! The limits and the verdict of a job, and what disturbed or renumbered runs mean for a comparison.
+//! The verdict on a job's folder.
 
 mod support;
 
 use support::*;
 
-const LIMITS: &str =
-    "latency <= 2.5us\nlatency <= 3x median\nbandwidth >= 200Gbit  # the port\nbandwidth >= 50% of median\n";
+/// A real job on three nodes that passed, and one of the release before plans.
+const JOBS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jobs");
 
-#[test]
-fn limits_are_read_however_they_were_typed_or_saved() {
-    let utf16 = format!("\u{feff}{LIMITS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let typed =
-        "Latency ≤ 2.5 µs\n\n  latency<300 %  of the Median\nBANDWIDTH\t= 25GB/s\nbandwidth: 0.5 × median";
-    let texts = [
-        LIMITS.into(),
-        format!("\u{feff}{}", LIMITS.replace('\n', "\r\n")),
-        LIMITS.replace('\n', "\r"),
-        typed.into(),
-    ];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-        let folder = Folder::new();
-        folder.write("limits", bytes);
-        let flags =
-            "--max-latency=2.5\n--latency-factor=3\n--min-bandwidth=25000000000\n--bandwidth-factor=2\n";
-        folder.report("limits limits").assert(0, &[flags]);
-    }
-}
-
-#[test]
-fn a_bad_limit_is_named_with_its_line() {
+/// A copy of one of them in `job`, which `script` then changes.
+#[track_caller]
+fn changed(name: &str, script: &str) -> Folder {
     let folder = Folder::new();
-    for (line, cause) in [
-        ("latncy <= 1us", "the names are"),
-        ("latency 1us", "expected a name"),
-        ("allreduce_latency <= 1", "with its unit"),
-        ("flops <= 1G", "write >="),
-        ("flops >= 1,5G", "comma"),
-        ("flops >= 2x median", "half of any machine"),
-        ("memory_bandwidth >= 90%", "90% of median"),
-        ("congestion <= 2x median", "has no median"),
-        ("bandwidth >= 90%", "an earlier line"),
-    ] {
-        folder.write("limits", format!("{LIMITS}{line}\n"));
-        folder.report("limits limits").assert(2, &["limits, line 5", cause]);
-    }
-    folder.write("limits", "# nothing\n");
-    folder.report("limits limits").assert(2, &["has no limits"]);
-    folder.report("limits /dev/zero").assert(2, &["64 KiB"]);
+    folder.shell(&format!("cp -r '{JOBS}/{name}' job; cd job; {script}")).assert(0, &[]);
+    folder
 }
 
-/// Four hosts, of which node2 has half the memory bandwidth.
-fn job(steps: &str) -> Folder {
-    let (folder, mut csv) = (Folder::new(), Csv::new("roofline", "r", 4, "level,cache,flops,model_bytes"));
-    for rank in 0..4 {
-        csv.row("peak_f64", (rank, rank), 0, 1000.0, ",,50000,0");
-        csv.row("triad", (rank, rank), 20_000, if rank == 2 { 2000.0 } else { 1000.0 }, "memory,,1000,20000");
+/// Replaces the roofline with runs in which each host has these GB/s. A zero was disturbed.
+fn with_memory(limits: &str, runs: &[[u32; 3]]) -> Folder {
+    let folder =
+        changed("planned", &format!("printf 'latency <= 1s\\nbandwidth >= 1kB/s\\n{limits}' >limits.txt"));
+    let sidecar = folder.shell("cat job/roofline*.json; rm job/roofline*").stdout;
+    let real_id = sidecar.split('"').skip_while(|&word| word != "run_id").nth(2).unwrap();
+    for (number, rates) in runs.iter().enumerate() {
+        let mut csv =
+            Csv::new("roofline", &format!("r{number}"), 3, "level,cache,flops,model_bytes,disturbed");
+        for (rank, &rate) in rates.iter().enumerate() {
+            let mark = if rate == 0 { "preempted" } else { "" };
+            csv.row("peak_f64", (rank, rank), 0, 1000.0, ",,50000,0,");
+            csv.row(
+                "triad",
+                (rank, rank),
+                20_000,
+                20_000.0 / f64::from(rate.max(1)),
+                &format!("memory,,1000,20000,{mark}"),
+            );
+        }
+        folder.write(&format!("job/{number}.csv"), csv.text.replace(",shm,", ",,"));
+        folder.write(
+            &format!("job/{number}.json"),
+            sidecar.replace(real_id, &format!("20260102T030405Z-r{number}")),
+        );
     }
-    folder.write("job/roofline.csv", csv.text);
-    folder.write("job/steps.txt", steps);
     folder
 }
 
 #[test]
-fn a_slow_host_fails_the_job_and_comes_first() {
-    let folder = job("spmd-doctor passed\nroofline passed\nverdict failed with code 1\n");
-    let doctor =
-        r#"[{"host": "node3", "unlike_majority": true, "problems": [], "warnings": ["<old> firmware"]}]"#;
-    folder.write("job/spmd-doctor.json", doctor);
-    let fault = "node2: memory_bandwidth is 10 GB/s, below the limit of 15 GB/s";
-    folder.report("verdict job").assert(1, &[fault, "verdict: fail\nexclude: node2\n"]);
+fn a_pass_names_what_it_covers() {
+    let folder = changed("planned", "");
+    let covers = "covers: 3 hosts, with 1 core(s) each\ncovers: links over mpi as was chosen";
+    folder.report("verdict job --json v.json").assert(0, &[covers, "\nverdict: pass\nexclude: \n"]);
+    assert_has(&folder.read("v.json"), &["\"verdict\": \"pass\"", "\"exclude\": []"]);
+    folder.report("verdict job --json job/spmd-doctor.json").assert(2, &["looks like a result file"]);
+}
+
+#[test]
+fn missing_evidence_is_not_judged() {
+    let mark_all = r"sed -i '2,$s/,[^,]*,[^,]*$/,node2,preempted/'";
+    for (change, reason) in [
+        ("sed -i '3,$d' steps.txt; rm linkscan* netload* collectives*", "the step linkscan has not run"),
+        ("rm linkscan*.json", "lacks its JSON file"),
+        ("sed -i 2d linkscan*.csv", "one row for each pair"),
+        ("sed -i 's/^roofline .*/roofline left out/' steps.txt; rm roofline*", "roofline was left out"),
+        (&format!("{mark_all} roofline*.csv"), "roofline was disturbed on node2."),
+        (&format!("{mark_all} linkscan*.csv"), "linkscan was disturbed on node2."),
+        (&format!("{mark_all} netload*.csv"), "netload was disturbed on node2."),
+        ("sed -i '/SPMD_TRANSPORT/s/mpi/auto/' *.json", "the ranks fell back to MPI"),
+        ("sed -i /^cpus/d plan.txt", "node0, node1, node2: roofline ran on 1 of 2 cores"),
+        ("echo host node3 >>plan.txt", "no scan has all 4 hosts"),
+        ("echo 'congestion <= 2x' >>limits.txt", "congestion was not measured"),
+        ("echo 'port_errors <= 0' >>limits.txt", "port_errors has a limit"),
+        ("echo 'incast_bandwidth >= 200G' >>limits.txt", "could mean bytes or bits"),
+    ] {
+        changed("planned", change)
+            .report("verdict job")
+            .assert(3, &[reason, "verdict: not judged\nexclude: \n"]);
+    }
+}
+
+#[test]
+fn a_port_that_no_scan_took_is_not_judged() {
+    let device = r#"{"name": "a", "port": 1, "link_layer": "", "mtu": 0, "soft_roce": false}"#;
+    let script = format!(
+        r#"sed -i 's/"ports": \[/&"a:1", "b:1"/' spmd-doctor.json; sed -i 's/"devices": \[/&{device}/' linkscan*.json"#
+    );
+    changed("planned", &script).report("verdict job").assert(3, &["node2: b:1 was not scanned"]);
+    changed("planned", &format!("{script}; echo port a >>plan.txt")).report("verdict job").assert(0, &[]);
+}
+
+#[test]
+fn faults_fail_and_name_their_hosts() {
+    for (change, reason, exclude) in [
+        ("echo 'latency <= 1ns' >limits.txt", "slow: the whole machine", "node0,node1,node2"),
+        ("echo node1 >silent.txt", "node1 stopped answering", "node1"),
+        ("echo 'netload failed with code 1' >>steps.txt", "see netload.log", ""),
+        ("sed -i '2s/,true,/,false,/' linkscan*.csv", "wrong data in linkscan", "node1,node2"),
+    ] {
+        changed("planned", change)
+            .report("verdict job")
+            .assert(1, &[reason, &format!("verdict: fail\nexclude: {exclude}\n")]);
+    }
+}
+
+#[test]
+fn a_host_is_retested_before_it_is_blamed() {
+    let (fine, slow, disturbed) = ([20, 20, 20], [20, 10, 20], [20, 0, 20]);
+    for (runs, code, reason) in [
+        (&[slow][..], 3, "no retest confirms it"),
+        (&[slow, fine], 0, "memory_bandwidth of every host is at least 15 GB/s"),
+        (&[disturbed], 3, "roofline was disturbed on node1."),
+        (&[disturbed, fine], 0, "verdict: pass"),
+        (
+            &[fine, slow, disturbed, slow, slow],
+            1,
+            "node1: memory_bandwidth is 10 GB/s, but must be at least 15",
+        ),
+        (&[[10, 20, 10]; 3], 1, "exclude: node0,node2\n"),
+    ] {
+        let folder = with_memory("", runs);
+        folder.report("verdict job").assert(code, &[reason]);
+        assert_eq!(folder.report("advise job").stdout.contains("retest roofline"), code == 3, "{runs:?}");
+    }
+    with_memory("memory_bandwidth >= 40%% of median", &[slow]).report("verdict job").assert(0, &[]);
+}
+
+#[test]
+fn the_page_leads_with_the_verdict_and_the_odd_host() {
+    let folder = with_memory("", &[[20, 20, 10]; 3]);
+    folder.shell("sed -i 's/has no RDMA/<b> &/' job/spmd-doctor.json").assert(0, &[]);
     let page = folder.page("job");
     let places = [
         "Verdict: fail",
-        fault,
-        "<td>node2<",
-        "<td>node3<",
-        "&lt;old&gt; firmware",
+        "<code>node2<",
+        "<tr class=\"fail\"><td>node2<",
+        "&lt;b&gt;",
         "<td>node0<",
         "<h2>Findings",
     ];
     assert!(places.map(|part| page.find(part).expect(part)).is_sorted());
-
-    folder.write("job/limits.txt", "memory_bandwidth >= 0.4x median\nflops >= 60 GFLOP/s");
-    folder.report("verdict job").assert(1, &["flops is 50 GFLOP/s", "exclude: node0,node1,node2,node3\n"]);
 }
 
 #[test]
-fn what_was_not_judged_is_said_and_fails_under_strict() {
-    let folder = job("spmd-doctor passed\nroofline passed\n");
-    folder.write("job/limits.txt", "memory_bandwidth >= 0.4x median\ncongestion <= 2x");
-    folder
+fn a_folder_without_a_plan_is_judged_on_what_it_has() {
+    let folder = changed("unplanned", "");
+    let reasons =
+        ["met: mpi latency of every link", "without plan.txt", "line 3: `memory_bandwidth >= 0.5G`"];
+    folder.report("verdict job").assert(3, &reasons);
+    assert_has(
+        &folder.page("job"),
+        &["Verdict: not judged", "linkscan-latency", "roofline-roofs", "netload-bandwidth"],
+    );
+    changed("unplanned", "echo 'latency <= 1ns' >limits.txt")
         .report("verdict job")
-        .assert(0, &["NOT JUDGED: congestion has a limit, but was not measured\nverdict: pass", "--strict"]);
-    folder.report("verdict job --strict").assert(1, &["verdict: fail\nexclude: \n"]);
-    assert_has(&folder.page("job"), &["Verdict: fail", "has not run to its end"]);
-    folder.write("job/steps.txt", "spmd-doctor passed\nverdict passed\n");
-    assert_has(&folder.page("job"), &["Verdict: pass, but not everything was judged"]);
-}
-
-fn launch(folder: &Folder, side: &str, id: usize, ns: f64, mark: &str) {
-    let mut csv = Csv::new("mine", &format!("{side}{id}"), 2, "measured_residual,disturbed");
-    csv.row("solve", (0, 1), 8, ns + id as f64, &format!("0.{id}1,{mark}"));
-    folder.write(&format!("{side}/{id}.csv"), csv.text);
+        .assert(1, &["the whole machine"]);
+    let measuring =
+        changed("unplanned", "rm spmd-doctor*; printf 'netload passed\\nreport passed\\n' >steps.txt");
+    measuring.report("verdict job").assert(0, &["verdict: complete\n"]);
 }
 
 #[test]
-fn no_verdict_rests_on_a_disturbed_row() {
-    let folder = Folder::new();
-    (0..4).for_each(|id| launch(&folder, "before", id, 1000.0, ""));
-    (0..4).for_each(|id| launch(&folder, "after", id, 9000.0, "preempted"));
-    folder
-        .report("compare before after -o page.html")
-        .assert(0, &["NOTHING WAS JUDGED", "4 disturbed rows", "\nresult: no regression shown\n"]);
-    assert_has(&folder.read("page.html"), &["Result: nothing was judged"]);
-    folder.report("compare before after --strict").assert(1, &[]);
-    (4..8).for_each(|id| launch(&folder, "after", id, 1000.0, ""));
-    folder.report("compare before after --strict").assert(0, &["4+4", "1 same"]);
-    assert_has(&folder.page("after"), &["1 of 1 rows were disturbed", "residual is 0.11"]);
-}
-
-#[test]
-fn scans_pair_by_host() {
-    let folder = Folder::new();
-    for (side, id) in ["before", "after"].into_iter().flat_map(|side| (0..4).map(move |id| (side, id))) {
-        let mut csv = Csv::new("linkscan", &format!("{side}{id}"), 2, "round,retest,verdict,injected_ns");
-        let is_swapped = side == "after";
-        csv.row("latency", (0, 1), 8, if is_swapped { 5000.0 } else { 1000.0 } + f64::from(id), "0,false,,0");
-        csv.row("latency", (1, 0), 8, if is_swapped { 2000.0 } else { 5000.0 } + f64::from(id), "1,false,,0");
-        let swapped = csv.text.replace("node0", "x").replace("node1", "node0").replace(",x,", ",node1,");
-        folder.write(&format!("{side}/{id}.csv"), if is_swapped { swapped } else { csv.text });
+fn rows_of_another_method_do_not_pair() {
+    for program in ["netload", "collectives"] {
+        let said = Folder::new().report(&format!("compare '{JOBS}'/{{un,}}planned/{program}*.csv"));
+        said.assert(2, &["no measurement in common"]);
     }
-    folder.report("compare before after -o page.html").assert(1, &["1 worse, 0 better, 1 same"]);
-    assert_has(&folder.read("page.html"), &["<tr class=\"fail\"><td>latency 8 B, node0 to node1<"]);
+    Folder::new()
+        .report(&format!("compare '{JOBS}'/{{un,}}planned/linkscan*.csv"))
+        .assert(3, &["12 too noisy"]);
 }

@@ -6,6 +6,8 @@
 use std::hint::black_box;
 use std::marker::PhantomData;
 
+use crate::work::{Kernel, Operation, SCALE};
+
 /// Array lengths are multiples of this: one unrolled step of the widest vectors.
 pub const GRAIN: usize = UNROLL * MAX_LANES;
 /// Matrix orders are multiples of this: the width of a tile of the widest vectors.
@@ -71,48 +73,17 @@ pub trait Doubles: Vector<Lane = f64> {
     }
 }
 
-/// One call of a loop, with its arrays.
-pub enum Loop<'a> {
-    /// Returns the multiply-adds that it made, counted by the arithmetic itself.
-    PeakF32,
-    PeakF64,
-    /// Returns the exclusive or of all bits.
-    Load(&'a [f64]),
-    Store {
-        to: &'a mut [f64],
-        value: f64,
-        streaming: bool,
-    },
-    Copy {
-        to: &'a mut [f64],
-        from: &'a [f64],
-        streaming: bool,
-    },
-    /// `a = b + scale * c`
-    Triad {
-        a: &'a mut [f64],
-        b: &'a [f64],
-        c: &'a [f64],
-        scale: f64,
-    },
-    Sum(&'a [f64]),
-    Dot(&'a [f64], &'a [f64]),
-    /// `to[i] = (from[i] + from[i + 2]) / 4 + from[i + 1] / 2`
-    Stencil {
-        to: &'a mut [f64],
-        from: &'a [f64],
-    },
-    /// `c = a * b`, for square matrices stored by rows.
-    Matmul {
-        c: &'a mut [f64],
-        a: &'a [f64],
-        b: &'a [f64],
-        order: usize,
-    },
+/// One call of a loop: what it writes, and the one or two arrays of `len` elements that it reads.
+pub struct Loop<'a> {
+    pub operation: Operation,
+    pub to: &'a mut [f64],
+    pub from: &'a [f64],
+    pub len: usize,
 }
 
 /// Runs `call` on vectors `S` and `D`, with `CHAINS` independent multiply-adds for the peaks.
-/// Loops without a result return 0.
+/// A peak returns the multiply-adds that it made, counted by the arithmetic itself, and a load the
+/// exclusive or of all bits. Loops without a result return 0.
 ///
 /// # Safety
 /// The CPU must have the instruction set of `S` and `D`.
@@ -120,19 +91,20 @@ pub enum Loop<'a> {
 pub unsafe fn run<S: Vector, D: Doubles, const CHAINS: usize>(call: Loop) -> f64 {
     // SAFETY: the caller vouches for the instruction set.
     let (singles, loops) = unsafe { (Loops::<S>::new(), Loops::<D>::new()) };
-    match call {
-        Loop::PeakF32 => return singles.peak::<CHAINS>(),
-        Loop::PeakF64 => return loops.peak::<CHAINS>(),
-        Loop::Load(from) => return loops.load(from),
-        Loop::Sum(from) => return loops.sum(from),
-        Loop::Dot(a, b) => return loops.dot(a, b),
-        Loop::Store { to, value, streaming: false } => loops.store::<false>(to, value),
-        Loop::Store { to, value, streaming: true } => loops.store::<true>(to, value),
-        Loop::Copy { to, from, streaming: false } => loops.copy::<false>(to, from),
-        Loop::Copy { to, from, streaming: true } => loops.copy::<true>(to, from),
-        Loop::Triad { a, b, c, scale } => loops.triad(a, b, c, scale),
-        Loop::Stencil { to, from } => loops.stencil(to, from),
-        Loop::Matmul { c, a, b, order } => loops.matmul(c, a, b, order),
+    let Loop { operation, to, from, len } = call;
+    match operation {
+        Operation::PeakF32 => return singles.peak::<CHAINS>(),
+        Operation::PeakF64 => return loops.peak::<CHAINS>(),
+        Operation::Load => return loops.load(&from[..len]),
+        Operation::Store => loops.store::<false>(to, from[0]),
+        Operation::StoreNt => loops.store::<true>(to, from[0]),
+        Operation::Copy { streaming: false } => loops.copy::<false>(to, from),
+        Operation::Copy { streaming: true } => loops.copy::<true>(to, from),
+        Operation::Kernel(Kernel::Sum) => return loops.sum(&from[..len]),
+        Operation::Kernel(Kernel::Dot) => return loops.dot(&from[..len], &from[len..]),
+        Operation::Kernel(Kernel::Triad) => loops.triad(to, from, &from[len..], SCALE),
+        Operation::Kernel(Kernel::Stencil) => loops.stencil(to, from),
+        Operation::Kernel(Kernel::Matmul) => loops.matmul(to, from, &from[len..], len.isqrt()),
     }
     0.0
 }

@@ -3,6 +3,8 @@
 // Each test target uses its own part.
 #![allow(dead_code)]
 
+pub mod site;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};

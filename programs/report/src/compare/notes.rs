@@ -1,13 +1,13 @@
 //! What a reader of the table must also know: what else differed, and what could not be paired.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
-use super::pairing::{self, Key, Row, heading};
+use super::pairing::{self, Row, heading};
 use crate::study::{Study, caveats};
 use crate::{Result, setup, units};
 
-pub fn write_differences(text: &mut String, before: &Study, after: &Study) -> Result<()> {
+pub fn differences(before: &Study, after: &Study) -> Vec<String> {
+    let mut differences = Vec::new();
     let [old, new] = [before, after].map(|study| {
         let mut facts = setup::facts(&Vec::from_iter(&study.runs));
         facts.push(("command", study.runs.iter().filter_map(setup::command).collect()));
@@ -19,10 +19,14 @@ pub fn write_differences(text: &mut String, before: &Study, after: &Study) -> Re
             let list = |own: &BTreeSet<String>, other| {
                 units::some_of(own.difference(other).chain(own.intersection(other)))
             };
-            writeln!(text, "differs: {name}: {} -> {}", list(&old, &new), list(&new, &old))?;
+            differences.push(format!("{name}: {} -> {}", list(&old, &new), list(&new, &old)));
         }
     }
-    Ok(())
+    if let [Some(old), Some(new)] = [before, after].map(|study| setup::settings(&study.runs)) {
+        differences.extend(old.difference(&new).map(|setting| format!("only BEFORE has {setting}")));
+        differences.extend(new.difference(&old).map(|setting| format!("only AFTER has {setting}")));
+    }
+    differences
 }
 
 pub fn unlike_transports(before: &Study, after: &Study, across: bool) -> Result<Vec<String>> {
@@ -50,15 +54,11 @@ pub fn unlike_transports(before: &Study, after: &Study, across: bool) -> Result<
     Ok(notes)
 }
 
-pub fn left_out(unpaired: &[Row]) -> Vec<String> {
-    let mut groups = BTreeMap::<_, Vec<&Key>>::new();
-    for (key, row) in unpaired {
-        let side = if row.after.is_empty() { "BEFORE" } else { "AFTER" };
-        groups.entry((heading(key), side)).or_default().push(key);
-    }
-    let sentences = groups.into_iter().map(|(((program, ranks, _), side), keys)| {
+pub fn left_out(unpaired: &[Row], side: &str) -> Vec<String> {
+    let sentences = unpaired.chunk_by(|(a, _), (b, _)| heading(a) == heading(b)).map(|keys| {
+        let (program, ranks, _) = heading(&keys[0].0);
         let count = units::count(keys.len(), "measurement");
-        format!("Only in {side}: {count} of {program} on {ranks} ranks, such as {}.", keys[0].case)
+        format!("Only in {side}: {count} of {program} on {ranks} ranks, such as {}.", keys[0].0.case)
     });
     sentences.collect()
 }
@@ -80,7 +80,7 @@ pub fn doubts(before: &Study, after: &Study) -> Vec<String> {
             }
         }
         let disturbed =
-            study.runs.iter().flat_map(|run| &run.points).filter(|point| point.is_disturbed).count();
+            study.runs.iter().flat_map(|run| &run.points).filter(|point| point.disturbed.is_some()).count();
         if disturbed > 0 {
             notes.push(format!(
                 "{side}: no verdict rests on its {}.",
@@ -94,14 +94,6 @@ pub fn doubts(before: &Study, after: &Study) -> Vec<String> {
                 "{side}: no JSON file for {runs}, so a change of MPI, kernel or firmware can't be seen."
             ));
         }
-    }
-    let old_ids = BTreeSet::from_iter(before.runs.iter().map(|run| &run.id));
-    let twice = after.runs.iter().filter(|run| old_ids.contains(&run.id)).count();
-    if twice > 0 {
-        notes.push(format!(
-            "Both sides hold the same {}, which hides any change.",
-            units::count(twice, "run")
-        ));
     }
     notes
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::verdict::Launches;
+use super::change::Launches;
 use crate::statistics::median;
 use crate::study::{Case, Point, Run, Study};
 
@@ -52,7 +52,7 @@ pub fn pair(before: &Study, after: &Study, across_transports: bool) -> BTreeMap<
             }
             // A size that was listed twice is still one launch.
             for (key, points) in launch {
-                let is_disturbed = points.iter().any(|point| point.is_disturbed);
+                let is_disturbed = points.iter().any(|point| point.disturbed.is_some());
                 rows.entry(key).or_default()[side][usize::from(is_disturbed)]
                     .push(median(points.iter().map(|point| point.median_ns)));
             }

@@ -3,7 +3,7 @@
 use spmd_record::Size;
 
 use super::Section;
-use super::overlay::{Quantity, Together, group_by, overlays, sources, tracks, variant};
+use super::overlay::{Quantity, group_by, sources, tracks, variant};
 use crate::statistics::median;
 use crate::study::{Case, Point, Run};
 use crate::{Result, units};
@@ -29,10 +29,12 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
         }
     }
     let name = |case: &Case| format!("{}, {}", variant(case, &["alignment"]), Size::exact(case.bytes));
-    for overlay in overlays(&tracks(&sources, name, |case| case.count("alignment")), Together::RunsOfAVariant)
-    {
-        let x = ("alignment of the source", units::size as fn(f64) -> String);
-        section.draw("throughput", || overlay.plot("testalign throughput", x, Quantity::Bandwidth))?;
-    }
-    Ok(())
+    let tracks = tracks(&sources, name, |case| case.count("alignment"));
+    section.lines(
+        "throughput",
+        "testalign throughput",
+        &tracks,
+        ("alignment of the source", units::size),
+        Quantity::Bandwidth,
+    )
 }

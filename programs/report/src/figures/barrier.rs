@@ -1,7 +1,7 @@
 //! testbarrier: time against the number of ranks.
 
 use super::Section;
-use super::overlay::{Quantity, Together, median_ns, merged, overlays, sources, tracks};
+use super::overlay::{Quantity, RANKS, median_ns, merged, sources, tracks};
 use crate::study::Run;
 use crate::{Result, units};
 
@@ -18,8 +18,5 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
         });
         section.findings.push(format!("{}: {}.", tracks[0].source, units::some_of(largest)));
     }
-    for overlay in overlays(&tracks, Together::RunsOfAVariant) {
-        section.draw("time", || overlay.plot("testbarrier", ("ranks", units::number), Quantity::Time))?;
-    }
-    Ok(())
+    section.lines("time", "testbarrier", &tracks, RANKS, Quantity::Time)
 }

@@ -4,7 +4,7 @@ use spmd_record::Size;
 
 use super::Section;
 use super::overlay::{
-    CLEAR_LEAD, Quantity, Source, Together, group_by, median_ns, merged, overlays, sources, tracks,
+    CLEAR_LEAD, Quantity, RANKS, SIZE, Source, group_by, median_ns, merged, sources, tracks,
 };
 use crate::study::{Case, Run};
 use crate::{Result, units};
@@ -24,22 +24,20 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     for runs in group_by(runs.iter().copied(), |run| Some(run.ranks)).into_values() {
         let sources = sources(&runs);
         sources.iter().for_each(|source| rank_plans(section, source));
-        for overlay in overlays(&tracks(&sources, plan, |case| Some(case.bytes)), Together::VariantsOfARun) {
-            section.draw("time", || overlay.plot("broadcast", ("size", units::size), Quantity::Time))?;
-        }
+        section.lines(
+            "time",
+            "broadcast",
+            &tracks(&sources, plan, |case| Some(case.bytes)),
+            SIZE,
+            Quantity::Time,
+        )?;
     }
     if runs.iter().any(|run| run.ranks != runs[0].ranks) {
         let sources = merged(runs, false);
         let is_shown = |case: &Case| case.word("topology") == "auto" && !case.is("concurrent");
         let size = |case: &Case| Size::exact(case.bytes);
-        for overlay in overlays(
-            &tracks(&sources, size, |case| is_shown(case).then_some(case.ranks as u64)),
-            Together::VariantsOfARun,
-        ) {
-            section.draw("scaling", || {
-                overlay.plot("broadcast, auto", ("ranks", units::number), Quantity::Time)
-            })?;
-        }
+        let tracks = tracks(&sources, size, |case| is_shown(case).then_some(case.ranks as u64));
+        section.lines("scaling", "broadcast, auto", &tracks, RANKS, Quantity::Time)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! linkscan: a matrix of all pairs, with the suspects marked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use spmd_record::median_low;
 
@@ -12,20 +12,20 @@ use crate::{Result, units};
 
 /// Beyond this many ranks a side, a cell stands for a block of pairs.
 const MOST_CELLS: usize = 64;
-/// Up to which multiple of the median time each shade goes. They differ in lightness.
+/// Up to which multiple of the best time each shade goes. They differ in lightness.
 const SHADES: [(f64, Colour, &str); 5] = [
-    (1.2, Colour(0xdc, 0xe9, 0xf5), "up to 1.2× median"),
-    (1.5, Colour(0xfd, 0xd9, 0x7c), "up to 1.5×"),
-    (2.0, Colour(0xf5, 0x96, 0x32), "up to 2×"),
-    (4.0, Colour(0xc2, 0x4a, 0x0a), "up to 4×"),
-    (f64::INFINITY, Colour(0x54, 0x1c, 0x06), "over 4×"),
+    (1.5, Colour(0xdc, 0xe9, 0xf5), "up to 1.5× the best"),
+    (2.0, Colour(0xfd, 0xd9, 0x7c), "up to 2×"),
+    (4.0, Colour(0xf5, 0x96, 0x32), "up to 4×"),
+    (8.0, Colour(0xc2, 0x4a, 0x0a), "up to 8×"),
+    (f64::INFINITY, Colour(0x54, 0x1c, 0x06), "over 8×"),
 ];
 
 type Pair = (usize, usize);
 
 /// One operation of one run.
 struct Scan<'s> {
-    /// Each pair's time over the median of its transport.
+    /// Each pair's time over the best of its transport. The median would hide a fault that most pairs have.
     ratios: Vec<(Pair, f64)>,
     medians: Vec<String>,
     /// The retests of each suspect.
@@ -59,8 +59,9 @@ impl<'s> Scan<'s> {
             // As in the program: half of the pairs may be slow.
             let typical_ns = median_low(points.iter().map(|point| point.median_ns)).unwrap_or(f64::NAN);
             scan.medians.push(format!("{} over {transport}", figure(points[0], typical_ns)));
+            let best_ns = points.iter().map(|point| point.median_ns).fold(f64::INFINITY, f64::min);
             scan.ratios
-                .extend(points.iter().filter_map(|point| Some((pair(point)?, point.median_ns / typical_ns))));
+                .extend(points.iter().filter_map(|point| Some((pair(point)?, point.median_ns / best_ns))));
         }
         scan
     }
@@ -91,26 +92,7 @@ impl<'s> Scan<'s> {
     }
 }
 
-/// Names the ranks that several slow pairs share, and then the pairs that are left.
-fn common_ends(run: &Run, slow: &BTreeSet<Pair>) -> String {
-    let mut links = BTreeSet::from_iter(slow.iter().map(|&(from, to)| (from.min(to), from.max(to))));
-    let named = |rank: usize| format!("rank {rank} on {}", run.host(rank));
-    let mut parts = Vec::new();
-    // Only the first few are shown, and the search for each is a pass over all links.
-    while parts.len() < 6 {
-        let ends = group_by(links.iter().flat_map(|&(a, b)| [a, b]), |&rank| Some(rank));
-        let busiest =
-            ends.iter().rev().map(|(&rank, links)| (rank, links.len())).max_by_key(|&(_, peers)| peers);
-        let Some((rank, peers @ 2..)) = busiest else { break };
-        parts.push(format!("{} with {peers} peers", named(rank)));
-        links.retain(|&(a, b)| a != rank && b != rank);
-    }
-    units::some_of(
-        parts.into_iter().chain(links.iter().map(|&(a, b)| format!("{} with {}", named(a), named(b)))),
-    )
-}
-
-/// The rows can't tell that a uniformly slow machine failed, since they lack the limits.
+/// The scan's own, from its JSON file.
 fn add_verdict(section: &mut Section, name: &str, run: &Run) {
     let unjudged = run.sidecar.iter().flat_map(|sidecar| sidecar.unjudged.iter().flatten());
     section.alarms.extend(unjudged.map(|what| format!("{name}: not judged: {what}")));
@@ -120,15 +102,15 @@ fn add_verdict(section: &mut Section, name: &str, run: &Run) {
         Some(sidecar) => {
             let (hosts, causes) = (units::some_of(&sidecar.exclude), &sidecar.slow);
             section.alarms.push(format!("{name}: the scan failed. Check or exclude {hosts}."));
-            section
-                .alarms
-                .extend(causes.iter().map(|cause| format!("{name}: it blames {}.", units::restated(cause))));
+            section.alarms.extend(
+                causes.iter().map(|cause| format!("{name}: it blames {}.", cause.replace("MB/sec", "MiB/s"))),
+            );
         }
     }
 }
 
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
-    section.guide = "A cell's shade is the pair's time over the median of its transport; a block shows its worst \
+    section.guide = "A cell's shade is the pair's time over the best of its transport; a block shows its worst \
         pair. A dark row is a slow sender, and a dark column a slow receiver. Marks show the suspects that \
         were measured again alone, up to four for each cause.";
     section.table_header = &["Run", "Operation", "From", "To", "Alone", "Verdict"];
@@ -136,17 +118,14 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
     for run in runs.iter().rev() {
         let name = sources(&[run]).remove(0).name;
         add_verdict(section, &name, run);
-        let (mut medians, mut slow, mut worst) = (Vec::new(), BTreeSet::new(), 0.0f64);
-        let mut far_above = BTreeSet::new();
+        let (mut medians, mut worst) = (Vec::new(), 0.0f64);
         for (operation, points) in
             group_by(&run.points, |&point| Some(&point.case.operation)).into_iter().rev()
         {
             let scan = Scan::of(points);
             medians.extend(scan.medians.iter().map(|median| format!("{operation} {median}")));
             worst = scan.ratios.iter().map(|(_, ratio)| *ratio).fold(worst, f64::max);
-            far_above.extend(scan.ratios.iter().filter(|(_, ratio)| *ratio > 2.0).map(|(pair, _)| *pair));
             for (&(from, to), retests) in &scan.suspects {
-                slow.extend(stayed_slow(retests).then_some((from, to)));
                 let [from, to] = [from, to].map(|rank| format!("{rank} on {}", run.host(rank)));
                 let alone = figure(retests[0], median_ns(retests));
                 let verdict = if stayed_slow(retests) { "slow" } else { "fine" };
@@ -156,23 +135,10 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
             section.draw(kind, || scan.plot(format!("linkscan {operation} · {name}"), run.ranks))?;
         }
         section.findings.push(format!(
-            "{name}: the median pair has {}. The slowest takes {} times the median.",
+            "{name}: the median pair has {}. The slowest takes {} times the best.",
             units::some_of(medians),
             units::number(worst)
         ));
-        if !far_above.is_empty() {
-            let (pairs, ends) = (units::count(far_above.len(), "pair"), common_ends(run, &far_above));
-            section
-                .findings
-                .push(format!("{name}: in the scan, {pairs} took over twice the median: {ends}."));
-        }
-        if !slow.is_empty() {
-            let pairs = units::count(slow.len(), "pair");
-            section.alarms.push(format!(
-                "{name}: {pairs} stayed slow when retested alone: {}.",
-                common_ends(run, &slow)
-            ));
-        }
     }
     Ok(())
 }

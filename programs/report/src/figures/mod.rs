@@ -5,7 +5,6 @@ mod barrier;
 mod broadcast;
 mod collectives;
 mod links;
-mod loads;
 mod offload;
 pub mod overlay;
 mod roofline;
@@ -13,6 +12,7 @@ mod sizes;
 
 use std::collections::BTreeSet;
 
+use self::overlay::{Quantity, Track, XAxis, overlays};
 use crate::plot::Plot;
 use crate::study::{Run, Study};
 use crate::{Result, units};
@@ -47,6 +47,11 @@ pub struct Figure {
 }
 
 impl Section {
+    /// Draws the tracks as lines, in as many figures as the colours need.
+    fn lines(&mut self, kind: &str, subject: &str, tracks: &[Track], x: XAxis, y: Quantity) -> Result<()> {
+        overlays(tracks, y).iter().try_for_each(|overlay| self.draw(kind, || overlay.plot(subject, x, y)))
+    }
+
     fn draw(&mut self, kind: &str, plot: impl FnOnce() -> Plot) -> Result<()> {
         let bytes: usize = self.figures.iter().map(|figure| figure.svg.len()).sum();
         if self.figures.len() >= MOST_FIGURES || bytes > SECTION_BYTES {
@@ -73,18 +78,25 @@ const PROGRAMS: [(&str, Describe); 10] = [
     ("pipebcast", broadcast::describe),
     ("testbarrier", barrier::describe),
     ("collectives", collectives::describe),
-    ("netload", loads::describe),
+    ("netload", sizes::describe),
     ("offload", offload::describe),
     ("roofline", roofline::describe),
     ("linkscan", links::describe),
 ];
 
 fn disturbed_rows(run: &Run) -> Option<String> {
-    let marked = Vec::from_iter(run.points.iter().filter(|point| point.is_disturbed));
-    let names =
-        units::some_of(marked.iter().map(|point| format!("[{} on {}]", point.case, run.host(point.rank))));
-    (!marked.is_empty()).then(|| {
-        format!("{}: {} of {} rows were disturbed: {names}.", run.name(), marked.len(), run.points.len())
+    let marked =
+        Vec::from_iter(run.points.iter().filter_map(|point| Some((point, point.disturbed.as_deref()?))));
+    let hosts = BTreeSet::from_iter(
+        marked.iter().map(|&(_, host)| if host.is_empty() { "an unknown host" } else { host }),
+    );
+    let (count, all, rows) = (
+        marked.len(),
+        run.points.len(),
+        units::some_of(marked.iter().map(|(point, _)| format!("[{}]", point.case))),
+    );
+    (count > 0).then(|| {
+        format!("{}: {count} of {all} rows were disturbed, on {}: {rows}.", run.name(), units::some_of(hosts))
     })
 }
 

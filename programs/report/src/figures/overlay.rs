@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::output::printable;
 use crate::plot::{Axis, COLOURS, Layer, Mark, Place, Plot};
 use crate::statistics::median;
 use crate::study::{Case, Point, Run};
 use crate::units;
+use crate::units::printable;
 
 /// A smaller lead would not survive another launch.
 pub const CLEAR_LEAD: f64 = 1.05;
@@ -126,6 +126,11 @@ pub struct Overlay<'s> {
     lines: Vec<(String, &'s Track<'s>)>,
 }
 
+/// Its title, and how it writes a value.
+pub type XAxis = (&'static str, fn(f64) -> String);
+pub const SIZE: XAxis = ("size", units::size);
+pub const RANKS: XAxis = ("ranks", units::number);
+
 /// What the y axis shows.
 #[derive(Clone, Copy)]
 pub enum Quantity {
@@ -136,14 +141,19 @@ pub enum Quantity {
     BusBandwidth,
 }
 
+impl Quantity {
+    fn of(self, point: &Point) -> f64 {
+        match self {
+            Self::Time | Self::TimeAndTail => point.median_ns,
+            Self::Bandwidth => point.bytes_per_s(),
+            Self::BusBandwidth => point.bus_bytes_per_s(),
+        }
+    }
+}
+
 impl Overlay<'_> {
-    pub fn plot(&self, subject: &str, (x_title, x_label): (&str, fn(f64) -> String), y: Quantity) -> Plot {
-        let has_band = matches!(y, Quantity::TimeAndTail);
-        let value = |point: &Point| match y {
-            Quantity::Time | Quantity::TimeAndTail => point.median_ns,
-            Quantity::Bandwidth => point.bytes_per_s(),
-            Quantity::BusBandwidth => point.bus_bytes_per_s(),
-        };
+    pub fn plot(&self, subject: &str, (x_title, x_label): XAxis, y: Quantity) -> Plot {
+        let (has_band, value) = (matches!(y, Quantity::TimeAndTail), |point: &Point| y.of(point));
         let curves = Vec::from_iter(self.lines.iter().map(|(_, track)| {
             (track.curve(value), if has_band { track.curve(|point| point.p99_ns) } else { Vec::new() })
         }));
@@ -162,8 +172,10 @@ impl Overlay<'_> {
         let (mut plot, mut rings) = (Plot::new(title, x, y), Vec::new());
         for ((name, track), (line, tail)) in self.lines.iter().zip(curves) {
             let outline = Vec::from_iter(line.iter().chain(tail.iter().rev()).copied());
-            let is_disturbed =
-                track.points.range(1..).map(|(_, points)| points.iter().any(|point| point.is_disturbed));
+            let is_disturbed = track
+                .points
+                .range(1..)
+                .map(|(_, points)| points.iter().any(|point| point.disturbed.is_some()));
             rings.extend(
                 line.iter()
                     .zip(is_disturbed)
@@ -181,18 +193,12 @@ impl Overlay<'_> {
     }
 }
 
-/// What stays together when one figure has too few colours for all tracks.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Together {
-    RunsOfAVariant,
-    VariantsOfARun,
-}
-
-pub fn overlays<'s>(tracks: &'s [Track<'s>], together: Together) -> Vec<Overlay<'s>> {
-    let by_variant =
-        together == Together::RunsOfAVariant && tracks.iter().any(|t| t.source != tracks[0].source);
+/// Where one figure has too few colours for all tracks, the runs of a variant stay together.
+pub fn overlays<'s>(tracks: &'s [Track<'s>], y: Quantity) -> Vec<Overlay<'s>> {
+    let by_variant = tracks.iter().any(|track| track.source != tracks[0].source);
+    let is_drawn = |track: &&Track| track.curve(|point| y.of(point)).iter().any(|&(_, value)| value > 0.0);
     let mut order = BTreeMap::new();
-    let numbered = tracks.iter().filter(|track| track.points.range(1..).next().is_some()).map(|track| {
+    let numbered = tracks.iter().filter(is_drawn).map(|track| {
         let (next, group) = (order.len(), if by_variant { &track.variant } else { track.source });
         (if tracks.len() > COLOURS.len() { *order.entry(group).or_insert(next) } else { 0 }, track)
     });

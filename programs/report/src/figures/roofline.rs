@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use spmd_record::ABOVE_ROOF;
+
 use super::Section;
 use super::overlay::group_by;
 use crate::plot::{Axis, COLOURS, GREY, Layer, Mark, Place, Plot};
@@ -135,7 +137,13 @@ pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
                     level(point),
                     point.case.word("cache").into(),
                     units::flop_rate(work.flops * 1e9 / point.median_ns),
-                    work.efficiency.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share)),
+                    work.efficiency.map_or("-".into(), |share| {
+                        format!(
+                            "{:.0}%{}",
+                            100.0 * share,
+                            if share > ABOVE_ROOF { ": the roof was measured too low" } else { "" }
+                        )
+                    }),
                     units::size(work.model_bytes),
                     work.dram_bytes.map_or("not measured".into(), units::size),
                 ]

@@ -1,96 +1,94 @@
-//! Latency and bandwidth against size: pingpong, putget, and any program that is not known here.
+//! Time and bandwidth against size: pingpong, putget, netload, and any program that is not known here.
 
 use std::collections::BTreeMap;
 
 use super::Section;
-use super::overlay::{Quantity, Together, Track, median_ns, overlays, sources, tracks, variant};
-use crate::statistics::{Fit, median};
-use crate::study::{Point, Run};
+use super::overlay::{Quantity, SIZE, Track, median_ns, sources, tracks, variant};
+use crate::statistics::median;
+use crate::study::{Case, Point, Run};
 use crate::{Result, units};
 
 pub fn describe(section: &mut Section, runs: &[&Run]) -> Result<()> {
-    section.guide = "Times are per operation, and one way in pingpong. The fitted columns come from the model \
-        time = start-up + size / peak, and are not measurements. Caches and protocol changes bend the real \
-        curve; the last column says how far it strays from the model. Size 0 is in the table only.";
-    section.table_header = &[
-        "Run",
-        "Operation",
-        "Time at the smallest size",
-        "Best bandwidth",
-        "Fitted start-up latency",
-        "Fitted peak bandwidth",
-        "Fitted half-performance size",
-        "Worst misfit",
-    ];
-    let sources = sources(runs);
-    let tracks = tracks(&sources, |case| variant(case, &[]), |case| Some(case.bytes));
-    for tracks in tracks.chunk_by(|a, b| a.source == b.source) {
-        section.findings.push(finding(tracks));
-        section.findings.extend(measured(tracks));
-    }
-    for track in &tracks {
-        let fitted = match Fit::of(&track.curve(|point| point.median_ns)) {
-            Some(fit) => [
-                units::time(fit.startup_ns),
-                units::bandwidth(fit.peak_bytes_per_s),
-                units::size(fit.half_size()),
-                format!("{:.0}%", 100.0 * fit.worst_error),
-            ],
-            None => ["too narrow a range of sizes", "-", "-", "-"].map(String::from),
-        };
-        let best = best_bandwidth(track).map_or("-".into(), |(_, text)| text);
-        let measured = [track.source.into(), track.variant.clone(), smallest(track), best];
-        section.table.push([measured, fitted].concat());
-    }
-    for overlay in overlays(&tracks, Together::RunsOfAVariant) {
-        for (kind, quantity) in [("latency", Quantity::TimeAndTail), ("bandwidth", Quantity::Bandwidth)] {
-            let subject = format!("{} {kind}", section.program);
-            section.draw(kind, || overlay.plot(&subject, ("size", units::size), quantity))?;
+    section.guide = match &*section.program {
+        "netload" => {
+            "A rate is that of the slowest pair, with both directions added where both send. In incast it is \
+            what rank 0 receives. A line of the bisection is the median of its pairings."
         }
-    }
-    Ok(())
-}
-
-fn finding(tracks: &[Track]) -> String {
-    let operation = |track: &Track| track.variant.split(',').next().unwrap_or_default().to_owned();
-    let latencies = tracks.iter().map(|track| format!("{} takes {}", operation(track), smallest(track)));
-    let best = tracks.iter().filter_map(|track| Some((best_bandwidth(track)?, operation(track))));
-    let best = best.max_by(|(a, _), (b, _)| a.0.total_cmp(&b.0));
-    let best =
-        best.map_or(String::new(), |((_, text), name)| format!(" The best bandwidth is {text}, by {name}."));
-    format!("{}: {}.{best}", tracks[0].source, units::some_of(latencies))
-}
-
-/// A sentence for each result beside the time, at each track's largest size.
-fn measured(tracks: &[Track]) -> Vec<String> {
-    let mut values = BTreeMap::<&str, Vec<String>>::new();
-    for (track, (&bytes, points)) in
-        tracks.iter().filter_map(|track| Some((track, track.points.last_key_value()?)))
-    {
-        for (name, _) in &points[0].measured {
-            let value = units::number(median(points.iter().filter_map(|point| point.measured(name))));
-            values.entry(name).or_default().push(format!(
-                "{value} in [{}] at {}",
-                track.variant,
-                units::size(bytes as f64)
-            ));
+        _ => {
+            "Times are per operation, and one way in a ping-pong. Only what waits for the other rank is drawn as \
+            latency. Size 0 is in the table only."
         }
-    }
-    values
-        .into_iter()
-        .map(|(name, values)| format!("{}: {name} is {}.", tracks[0].source, units::some_of(values)))
-        .collect()
-}
-
-fn smallest(track: &Track) -> String {
-    let first = track.points.first_key_value();
-    let text = |(&bytes, points): (&u64, &Vec<&Point>)| {
-        format!("{} at {}", units::time(median_ns(points)), units::size(bytes as f64))
     };
-    first.map(text).unwrap_or_default()
+    let sources = sources(runs);
+    let of = |is_shown: fn(&Case) -> bool| {
+        tracks(&sources, |case| variant(case, &["shuffle"]), |case| is_shown(case).then_some(case.bytes))
+    };
+    summarise(section, &of(|_| true), Point::bytes_per_s);
+    let program = section.program.clone();
+    section.lines("latency", &format!("{program} latency"), &of(is_latency), SIZE, Quantity::TimeAndTail)?;
+    let has_rate = |case: &Case| case.program != "netload" || !is_latency(case);
+    section.lines("bandwidth", &format!("{program} bandwidth"), &of(has_rate), SIZE, Quantity::Bandwidth)
 }
 
-fn best_bandwidth(track: &Track) -> Option<(f64, String)> {
-    let (bytes, rate) = track.curve(Point::bytes_per_s).into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some((rate, format!("{} at {}", units::bandwidth(rate), units::size(bytes))))
+/// A put ends before its target sees it, and within a host any one-sided call is a local load or store.
+fn is_latency(case: &Case) -> bool {
+    match (&*case.program, &*case.operation) {
+        ("netload", operation) => operation.ends_with("latency"),
+        ("putget", "put_quiet" | "get" | "fetch_add") => case.transport != "shm",
+        ("putget", operation) => operation == "put_pingpong",
+        _ => true,
+    }
+}
+
+/// A table row for each track, and findings for each source.
+pub fn summarise(section: &mut Section, tracks: &[Track], rate: fn(&Point) -> f64) {
+    let bandwidth = if section.program == "collectives" { "bus bandwidth" } else { "bandwidth" };
+    section.table_header = &["Run", "Operation", "Time at the smallest size", "Best bandwidth"];
+    let at = |figure: String, bytes: f64| format!("{figure} at {}", units::size(bytes));
+    for tracks in tracks.chunk_by(|a, b| a.source == b.source) {
+        let (source, mut latencies, mut rates) = (tracks[0].source, Vec::new(), Vec::new());
+        let mut measured = BTreeMap::<&str, Vec<String>>::new();
+        for track in tracks {
+            let (Some((&least, first)), Some((&most, last))) =
+                (track.points.first_key_value(), track.points.last_key_value())
+            else {
+                continue;
+            };
+            let time = at(units::time(median_ns(first)), least as f64);
+            latencies.extend(
+                is_latency(&first[0].case).then(|| format!("{} takes {time}", first[0].case.operation)),
+            );
+            let peak = track
+                .curve(rate)
+                .into_iter()
+                .filter(|&(_, rate)| rate > 0.0)
+                .max_by(|a, b| a.1.total_cmp(&b.1));
+            let text = peak.map_or("-".into(), |(bytes, rate)| at(units::bandwidth(rate), bytes));
+            rates.extend(peak.map(|(_, rate)| (rate, format!("{text}, by [{}]", track.variant))));
+            section.table.push(vec![source.into(), track.variant.clone(), time, text]);
+            for (name, _) in &last[0].measured {
+                let value = median(last.iter().filter_map(|point| point.measured(name)));
+                let value = if name.ends_with("bytes_per_s") {
+                    units::bandwidth(value)
+                } else {
+                    units::number(value)
+                };
+                measured
+                    .entry(name)
+                    .or_default()
+                    .push(at(format!("{value} in [{}]", track.variant), most as f64));
+            }
+        }
+        section
+            .findings
+            .extend((!latencies.is_empty()).then(|| format!("{source}: {}.", units::some_of(latencies))));
+        let best = rates.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
+        section.findings.extend(best.map(|(_, text)| format!("{source}: the best {bandwidth} is {text}.")));
+        measured.remove("slowest_ns");
+        section.findings.extend(
+            measured
+                .into_iter()
+                .map(|(name, values)| format!("{source}: {name} is {}.", units::some_of(values))),
+        );
+    }
 }

@@ -1,228 +1,205 @@
-//! The verdict on the folder of a job: its steps, its runs and its limits.
+//! The verdict on a job: a pure function of its folder.
 
-mod hosts;
-pub mod limits;
+pub mod folder;
 pub mod page;
+mod speeds;
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 
-use self::hosts::Hosts;
-use self::limits::{Bound, Limits, QUANTITIES, Quantity};
-use crate::output::printable;
-use crate::statistics::median;
-use crate::study::Study;
+use spmd_record::Sidecar;
+use spmd_verdict::limits::{OF_HOSTS, OF_THE_MACHINE};
+use spmd_verdict::links::{Pair, Purpose, Scan, Trial};
+use spmd_verdict::{Verdict, network};
+
+use self::folder::Folder;
+use crate::study::{Run, Study};
 use crate::{Result, units};
 
-pub const STEPS: &str = "steps.txt";
-/// With fewer, a slow host moves the median.
-const HOSTS_FOR_A_MEDIAN: usize = 3;
-/// Like hosts differ by less than this, and one that lacks a memory channel of four by as much.
-const USUAL_BOUND: Bound = Bound::TimesMedian(0.75);
-
-#[derive(Default)]
-pub struct Verdict {
-    faults: Vec<String>,
-    unjudged: Vec<String>,
-    /// The limits that were met.
-    met: Vec<String>,
-    /// By the scheduler's names.
-    exclude: BTreeSet<String>,
-    hosts: Hosts,
-    is_strict: bool,
-    judges_speed: bool,
-}
-
-fn read_optional(path: &Path) -> Result<String> {
-    match fs::read(path) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => {
-            Err(format!("cannot read {}: {cause}", path.display()).into())
-        }
-        bytes => Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into()),
+/// Also returns the programs that would settle a doubt if they ran again.
+pub fn judge(folder: &Folder, study: &Study) -> Result<(Verdict, BTreeSet<&'static str>)> {
+    let mut verdict = Verdict { only_measures: !folder.is_acceptance(), ..Verdict::default() };
+    let scanned =
+        sidecars(study, "linkscan").flat_map(|sidecar| &sidecar.hosts).map(|host| (&host.name, &host.node));
+    for (host, node) in folder.examinations.iter().map(|seen| (&seen.host, &seen.node)).chain(scanned) {
+        verdict.nodes.extend(node.clone().map(|node| (host.clone(), node)));
     }
+    judge_steps(folder, study, &mut verdict);
+    let mut retests = BTreeSet::new();
+    if verdict.only_measures {
+        return Ok((verdict, retests));
+    }
+    for seen in &folder.examinations {
+        seen.problems
+            .iter()
+            .for_each(|problem| verdict.fail(&[&seen.host], format!("{}: {problem}", seen.host)));
+    }
+    folder.bad_limits.iter().for_each(|fault| verdict.doubt(&[], fault.clone()));
+    for run in study.runs_of("linkscan") {
+        judge_scan(folder, run, &mut verdict)?;
+    }
+    let readings = Vec::from_iter(sidecars(study, "linkscan").flat_map(|sidecar| &sidecar.port_errors));
+    network::judge_ports(&readings, &folder.limits, &mut verdict);
+    for quantity in
+        OF_HOSTS.into_iter().chain(OF_THE_MACHINE.into_iter().filter(|&quantity| folder.limits.has(quantity)))
+    {
+        if speeds::judge(study, quantity, &folder.limits, &mut verdict) {
+            retests.insert(quantity.program);
+        }
+    }
+    judge_coverage(folder, study, &mut verdict);
+    Ok((verdict, retests))
 }
 
-impl Verdict {
-    /// The job's own call says whether it is `strict`. A later one finds that in the steps.
-    pub fn of(folder: &Path, study: &Study, strict: Option<bool>) -> Result<Self> {
-        let text = read_optional(&folder.join(STEPS))?;
-        let steps = BTreeSet::from_iter(text.lines().filter_map(|line| line.split_once(' ')));
-        let (limits, doctor) = (folder.join("limits.txt"), folder.join("spmd-doctor.json"));
-        let limits = if limits.exists() { Limits::read(&limits)? } else { Limits::default() };
-        let examinations = match read_optional(&doctor)?.as_str() {
-            "" => Vec::new(),
-            json => serde_json::from_str(json).map_err(|cause| format!("{}: {cause}", doctor.display()))?,
+/// Those of the runs that finished.
+fn sidecars<'s>(study: &'s Study, program: &str) -> impl Iterator<Item = &'s Sidecar> + use<'s> {
+    study.runs_of(program).into_iter().flat_map(|run| &run.sidecar).filter(|sidecar| sidecar.finished)
+}
+
+fn judge_steps(folder: &Folder, study: &Study, verdict: &mut Verdict) {
+    // Older jobs listed their verdict and their page as steps.
+    let (last, steps): (Vec<_>, Vec<_>) =
+        folder.steps.iter().partition(|(name, _)| ["verdict", "report"].contains(&&**name));
+    for (name, outcome) in &steps {
+        match &**outcome {
+            "finished" | "passed" => {}
+            "left out" if verdict.only_measures => {}
+            "left out" => verdict.doubt(&[], format!("{name} was left out. Take it out of LEAVE_OUT")),
+            _ => verdict.fail(&[], format!("the step {name} {outcome}: see {name}.log")),
+        }
+    }
+    if !folder.has_plan() && last.is_empty() {
+        verdict.doubt(&[], "the job did not run to its end. Run it again".into());
+    }
+    let planned = Vec::from_iter(folder.planned("step").filter_map(|step| step.split_once(' ')));
+    for &(name, program) in &BTreeSet::from_iter(planned.iter().copied()) {
+        let is_its = |step: &str| planned.contains(&(step, program));
+        let finished = steps.iter().filter(|(step, outcome)| is_its(step) && outcome == "finished").count();
+        let results = if program == "spmd-doctor" {
+            folder.examinations.len()
+        } else {
+            sidecars(study, program).count()
         };
-        let is_last = |step: &str| ["verdict", "report"].contains(&step);
-        let has_failed =
-            steps.iter().any(|&(step, outcome)| step == "verdict" && outcome.starts_with("failed"));
-        let mut verdict = Self {
-            hosts: hosts::gather(study, examinations),
-            is_strict: strict.unwrap_or(has_failed),
-            judges_speed: steps.iter().any(|&(step, _)| ["spmd-doctor", "linkscan"].contains(&step)),
-            ..Self::default()
+        if steps.iter().filter(|(step, _)| step == name).count()
+            < planned.iter().filter(|(step, _)| *step == name).count()
+        {
+            verdict.doubt(&[], format!("the step {name} has not run. Run the job to its end"));
+        } else if results < finished {
+            verdict.doubt(&[], format!("{program}: its launcher returned 0, but a finished result is missing. Check LAUNCHER, and whether the job was signalled"));
+        }
+    }
+    for host in &folder.silent {
+        verdict.fail(&[host], format!("{host} stopped answering"));
+    }
+    for run in &study.runs {
+        run.corrupt.iter().for_each(|ends| {
+            verdict.fail_wrong_data(&run.program, &Vec::from_iter(ends.iter().map(String::as_str)))
+        });
+    }
+}
+
+fn judge_scan(folder: &Folder, run: &Run, verdict: &mut Verdict) -> Result<()> {
+    let Some(sidecar) = run.sidecar.as_ref().filter(|sidecar| sidecar.finished) else {
+        verdict
+            .doubt(&[], format!("the links: linkscan {} did not finish, or lacks its JSON file", run.name()));
+        return Ok(());
+    };
+    // An older scan does not record the limits that it failed by.
+    if sidecar.limits.is_none() && !sidecar.slow.is_empty() {
+        let hosts = Vec::from_iter(sidecar.exclude.iter().map(String::as_str));
+        sidecar
+            .slow
+            .iter()
+            .for_each(|cause| verdict.fail(&hosts, format!("slow: {}", cause.replace("MB/sec", "MiB/s"))));
+        return Ok(());
+    }
+    let mut trials = BTreeMap::<_, Vec<Trial>>::new();
+    for points in run.points.chunk_by(|a, b| a.case == b.case) {
+        let case = &points[0].case;
+        let purpose = match (case.is("retest"), case.word("verdict")) {
+            (false, _) => Purpose::Round,
+            (true, "reference") => Purpose::Reference,
+            (true, _) => Purpose::Suspect,
         };
-        if strict.is_none() && !steps.iter().any(|(step, _)| is_last(step)) {
-            verdict.faults.push("the job has not run to its end".into());
-        }
-        verdict.judge_scans(study);
-        // A scan that met wrong data has told only its log whom to blame.
-        let log = read_optional(&folder.join("linkscan.log"))?;
-        let lists = log.lines().filter_map(|line| line.strip_prefix("exclude: "));
-        verdict.exclude.extend(lists.flat_map(|list| list.split_terminator(',')).map(printable));
-        if verdict.judges_speed {
-            verdict.judge_figures(study, &limits);
-        }
-        verdict.blame_hosts();
-        for &(step, outcome) in steps.iter().filter(|&&(step, outcome)| !is_last(step) && outcome != "passed")
-        {
-            match outcome {
-                "left out" => verdict.unjudged.push(printable(&format!("{step} was left out"))),
-                _ => verdict.faults.push(printable(&format!("the step {step} {outcome}: see {step}.log"))),
-            }
-        }
-        if !verdict.judges_speed {
-            let disturbed = study.runs.iter().filter(|run| run.points.iter().any(|point| point.is_disturbed));
-            verdict
-                .unjudged
-                .extend(disturbed.map(|run| format!("{} {} was disturbed", run.program, run.name())));
-        }
-        for list in [&mut verdict.faults, &mut verdict.unjudged] {
-            let mut seen = BTreeSet::new();
-            list.retain(|text| seen.insert(text.clone()));
-        }
-        Ok(verdict)
+        trials.entry((case.transport.clone(), case.operation.clone(), case.bytes)).or_default().extend(
+            points.iter().map(|point| Trial {
+                pair: Pair { from: point.rank, to: point.peer.unwrap_or(point.rank) },
+                purpose,
+                ns: [point.median_ns, point.p99_ns],
+                disturbed: point.disturbed.clone(),
+            }),
+        );
     }
-
-    fn judge_scans(&mut self, study: &Study) {
-        for sidecar in study
-            .runs_of("linkscan")
-            .into_iter()
-            .flat_map(|run| &run.sidecar)
-            .filter(|sidecar| sidecar.finished)
-        {
-            self.faults.extend(
-                sidecar.slow.iter().map(|cause| format!("slow: {}", units::restated(&printable(cause)))),
-            );
-            self.exclude.extend(sidecar.exclude.iter().map(|node| printable(node)));
-            match &sidecar.unjudged {
-                Some(all) if all.is_empty() && sidecar.slow.is_empty() && self.met.is_empty() => {
-                    self.met.push("the latency and bandwidth of every link".into())
-                }
-                Some(all) => self.unjudged.extend(all.iter().map(|what| printable(what))),
-                None => self.unjudged.push("the scan is too old to say whether it judged speed".into()),
-            }
-        }
-    }
-
-    fn judge_figures(&mut self, study: &Study, limits: &Limits) {
-        let mut unlimited = Vec::new();
-        // The first two are linkscan's to judge.
-        for quantity in QUANTITIES.into_iter().skip(2) {
-            let bounds = Vec::from_iter(limits.of(quantity));
-            match quantity.program {
-                "linkscan" | "roofline" => self.judge_hosts(quantity, bounds),
-                _ => match (bounds.first(), hosts::whole_machine(study, quantity)) {
-                    (Some(&Bound::Absolute(limit)), Some(value)) => match breach(quantity, value, limit) {
-                        Some(text) => self.faults.push(text),
-                        None => self.met.push(format!(
-                            "{} is {}, and must be {}",
-                            quantity.name,
-                            quantity.show(value),
-                            allowed(quantity, limit)
-                        )),
-                    },
-                    (Some(_), _) => {
-                        self.unjudged.push(format!("{} has a limit, but was not measured", quantity.name))
-                    }
-                    (None, _) => unlimited.push(quantity),
-                },
-            }
-        }
-        for program in ["netload", "collectives"] {
-            let mut own = QUANTITIES.iter().filter(|quantity| quantity.program == program);
-            if own.all(|quantity| unlimited.contains(quantity)) && !study.runs_of(program).is_empty() {
-                self.unjudged.push(format!("the speed of {program}, which has no limit"));
-            }
-        }
-    }
-
-    fn judge_hosts(&mut self, quantity: Quantity, mut bounds: Vec<Bound>) {
-        let name = quantity.name;
-        let values = Vec::from_iter(self.hosts.values().filter_map(|host| host.figures.get(name).copied()));
-        if values.is_empty() {
-            return self
-                .unjudged
-                .extend(bounds.first().map(|_| format!("{name} has a limit, but was not measured")));
-        }
-        let has_median = values.len() >= HOSTS_FOR_A_MEDIAN;
-        let is_absolute = |bound: &Bound| matches!(bound, Bound::Absolute(_));
-        if quantity.is_rate() && bounds.iter().all(is_absolute) && (has_median || bounds.is_empty()) {
-            bounds.push(USUAL_BOUND);
-        }
-        for bound in bounds {
-            let limit = match bound {
-                Bound::Absolute(limit) => limit,
-                Bound::TimesMedian(factor) if has_median => factor * median(values.iter().copied()),
-                _ => {
-                    self.unjudged.push(format!("{name} against its median, which needs {HOSTS_FOR_A_MEDIAN} hosts. Give an absolute limit"));
-                    continue;
-                }
-            };
-            if values.iter().all(|&value| breach(quantity, value, limit).is_none()) {
-                self.met.push(format!("{name} of every host is {}", allowed(quantity, limit)));
-            }
-            for host in self.hosts.values_mut() {
-                host.faults.extend(host.figures.get(name).and_then(|&value| breach(quantity, value, limit)));
-            }
-        }
-    }
-
-    fn blame_hosts(&mut self) {
-        for (name, host) in &mut self.hosts {
-            let node = host.node.as_ref().unwrap_or(name);
-            self.faults.extend(host.faults.iter().map(|fault| format!("{name}: {fault}")));
-            if self.exclude.contains(node) {
-                host.faults.push("linkscan blames it".into());
-            } else if !host.faults.is_empty() {
-                self.exclude.insert(node.clone());
-            }
-        }
-    }
-
-    pub fn passes(&self) -> bool {
-        self.faults.is_empty() && self.exclude.is_empty() && (self.unjudged.is_empty() || !self.is_strict)
-    }
-
-    fn exclude_list(&self) -> String {
-        Vec::from_iter(self.exclude.iter().map(String::as_str)).join(",")
-    }
-
-    /// It ends as linkscan's output does.
-    pub fn text(&self) -> String {
-        let lists = [("met", &self.met), ("FAILED", &self.faults), ("NOT JUDGED", &self.unjudged)];
-        let lines = lists
-            .into_iter()
-            .flat_map(|(kind, list)| list.iter().map(move |text| format!("{kind}: {text}\n")));
-        let word = if self.passes() { "pass" } else { "fail" };
-        format!("{}verdict: {word}\nexclude: {}\n", String::from_iter(lines), self.exclude_list())
-    }
-
-    pub fn is_partial(&self) -> bool {
-        !self.unjudged.is_empty()
-    }
+    let limits = folder.limits.and(sidecar.limits.as_deref().unwrap_or_default())?;
+    let is_from_buffers = run.points[0].case.word("memory") != "heap";
+    Scan { sidecar, trials: &trials, is_from_buffers }.judge(&limits, verdict);
+    Ok(())
 }
 
-fn allowed(quantity: Quantity, limit: f64) -> String {
-    format!("at {} {}", if quantity.is_rate() { "least" } else { "most" }, quantity.show(limit))
+/// Whether every planned host was measured, on all its cores and through each of its ports.
+fn judge_coverage(folder: &Folder, study: &Study, verdict: &mut Verdict) {
+    if !folder.has_plan() {
+        return verdict.doubt(&[], "the cores and ports: a folder without plan.txt can't show that all were measured. Run the job again".into());
+    }
+    let (planned, mut cores) = (folder.planned("host").count(), BTreeSet::new());
+    if sidecars(study, "linkscan").all(|scan| scan.ranks < planned) {
+        verdict.doubt(
+            &[],
+            format!("the links: no scan has all {planned} hosts. Run again on those that answer"),
+        );
+    }
+    let roofs = OF_HOSTS.map(|quantity| speeds::measured(study, quantity));
+    let mut lacking = BTreeMap::<String, Vec<&str>>::new();
+    for host in &folder.examinations {
+        let name: &str = &host.host;
+        let seen =
+            |program| sidecars(study, program).flat_map(|run| &run.hosts).filter(|seen| seen.name == name);
+        let cpus = |seen: &spmd_record::Host| {
+            BTreeSet::from_iter(seen.binding.iter().flat_map(|rank| &rank.cpus)).len().min(seen.binding.len())
+        };
+        let used = seen("roofline")
+            .map(cpus)
+            .min()
+            .filter(|_| roofs.iter().all(|roof| roof.contains_key(name)))
+            .unwrap_or(0);
+        cores.insert(used);
+        if folder.cores(host).is_none_or(|cores| used < cores) {
+            let all = folder.cores(host).map_or("an unknown number of".into(), |cores| cores.to_string());
+            lacking.entry(format!("roofline ran on {used} of {all} cores. Ask for whole nodes; under PBS, set RANKS_PER_NODE to their cores")).or_default().push(name);
+        }
+        let scanned = BTreeSet::from_iter(
+            seen("linkscan")
+                .flat_map(|seen| &seen.devices)
+                .map(|used| format!("{}:{}", used.name, used.port)),
+        );
+        // Without verbs, the route's own finding says what was judged.
+        for port in
+            folder.ports(host).into_iter().filter(|port| !scanned.is_empty() && !scanned.contains(*port))
+        {
+            lacking.entry(format!("{port} was not scanned. Scan it with hosts that have it too, or list the ports that count in PORTS")).or_default().push(name);
+        }
+    }
+    for (text, hosts) in lacking {
+        verdict.doubt(&hosts, format!("{}: {text}", units::some_of(hosts.clone())));
+    }
+    let cores = units::some_of(cores.iter().map(usize::to_string));
+    verdict
+        .covers
+        .insert(format!("{}, with {cores} core(s) each", units::count(folder.examinations.len(), "host")));
 }
 
-fn breach(quantity: Quantity, value: f64, limit: f64) -> Option<String> {
-    let (is_beyond, side) =
-        if quantity.is_rate() { (value < limit, "below") } else { (value > limit, "above") };
-    is_beyond.then(|| {
-        format!("{} is {}, {side} the limit of {}", quantity.name, quantity.show(value), quantity.show(limit))
-    })
+/// What `launch/job` is to do next: the ranks that fill a host, the ports to scan, and the programs to retest.
+pub fn advice(folder: &Folder, retests: &BTreeSet<&str>) -> String {
+    let hosts = &folder.examinations;
+    // Several names may be one machine.
+    let names_per_host = (folder.planned("host").count() / hosts.len().max(1)).max(1);
+    let cores =
+        hosts.iter().filter_map(|host| folder.cores(host)).min().map(|cores| (cores / names_per_host).max(1));
+    let mut ports = hosts.first().map_or(Vec::new(), |host| folder.ports(host));
+    ports.retain(|port| hosts.iter().all(|host| host.ports.contains(port)));
+    let mut text = String::from_iter(cores.map(|cores| format!("cores {cores}\n")));
+    if hosts.iter().any(|host| host.ports.len() > 1) {
+        text.extend(ports.iter().map(|port| format!("port {port}\n")));
+    }
+    text.extend(retests.iter().map(|program| format!("retest {program}\n")));
+    text
 }

@@ -23,9 +23,9 @@ pub fn message_rate(per_s: f64) -> String {
     scaled(per_s, 1000.0, &["messages/s", "k messages/s", "M messages/s", "G messages/s"], None)
 }
 
-/// The programs' MB/sec is not the page's MB/s.
-pub fn restated(text: &str) -> String {
-    text.replace("MB/sec", "MiB/s")
+/// Text from a file must not steer a terminal, and XML forbids control characters.
+pub fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
 pub fn count(count: usize, noun: &str) -> String {

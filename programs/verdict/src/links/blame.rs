@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::schedule::Pair;
+use super::Pair;
 
 /// A rank that is slow with this many places is to blame, however many others it is fine with.
 /// Otherwise a rank just around the limit would condemn half of its peers as ends of slow links.
@@ -10,29 +10,29 @@ const TOO_MANY_PLACES: usize = 3;
 
 /// Why pairs are slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
+pub enum Cause<'a> {
     Sender(usize),
     Receiver(usize),
     /// The path between two places, the lower first.
-    Link(Place, Place),
+    Link(Place<'a>, Place<'a>),
 }
 
 /// The end of a path. The ranks of a host share their paths to other hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    Host(usize),
+pub enum Place<'a> {
+    Host(&'a str),
     Rank(usize),
 }
 
 /// Who is where, and how many pairs of one transport each rank is in.
 pub struct Layout<'a> {
-    host_of: &'a [usize],
+    host_of: &'a [&'a str],
     sends: Vec<usize>,
     receives: Vec<usize>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(host_of: &'a [usize], pairs: impl Iterator<Item = Pair>) -> Self {
+    pub fn new(host_of: &'a [&'a str], pairs: impl Iterator<Item = Pair>) -> Self {
         let (mut sends, mut receives) = (vec![0; host_of.len()], vec![0; host_of.len()]);
         for pair in pairs {
             sends[pair.from] += 1;
@@ -42,7 +42,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The sender's and the receiver's.
-    pub fn places(&self, Pair { from, to }: Pair) -> (Place, Place) {
+    pub fn places(&self, Pair { from, to }: Pair) -> (Place<'a>, Place<'a>) {
         match (self.host_of[from], self.host_of[to]) {
             (here, there) if here == there => (Place::Rank(from), Place::Rank(to)),
             (here, there) => (Place::Host(here), Place::Host(there)),
@@ -51,7 +51,7 @@ impl<'a> Layout<'a> {
 
     /// Each cause with the pairs that speak for it. Those to different places come first, since
     /// they are what tells one cause from another.
-    pub fn blame(&self, slow: &BTreeSet<Pair>) -> BTreeMap<Cause, Vec<Pair>> {
+    pub fn blame(&self, slow: &BTreeSet<Pair>) -> BTreeMap<Cause<'a>, Vec<Pair>> {
         let slow_counts = Layout::new(self.host_of, slow.iter().copied());
         let mut causes = BTreeMap::<Cause, Vec<Pair>>::new();
         for &pair in slow {

@@ -7,7 +7,7 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 use spmd::World;
 
-use spmd_bench::{Result, control};
+use crate::{Result, control};
 
 #[derive(Serialize, Deserialize)]
 struct RankHost {

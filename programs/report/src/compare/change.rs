@@ -20,14 +20,14 @@ const MOST_BORROWED_FREEDOM: f64 = 40.0;
 const UNTYPICAL: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum Change {
     Worse,
     Better,
     Same,
     TooNoisy,
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["worse", "better", "same", "too noisy"][*self as usize])
     }
@@ -45,7 +45,7 @@ pub struct Judgement {
     pub after_ns: f64,
     /// Of after over before. `None` if the launches are too few.
     pub interval: Option<(f64, f64)>,
-    pub verdict: Verdict,
+    pub change: Change,
 }
 
 /// The variance of a launch's log time, and the degrees of freedom behind that estimate.
@@ -182,13 +182,13 @@ pub fn judge(rows: &[&Launches], tested: usize, threshold: f64) -> Vec<Judgement
             ((shift - margin).exp().min(ratio), (shift + margin).exp().max(ratio))
         });
         let limit = 1.0 + threshold;
-        let verdict = match interval {
-            Some((low, _)) if low > 1.0 && ratio >= limit => Verdict::Worse,
-            Some((_, high)) if high < 1.0 && ratio <= 1.0 / limit => Verdict::Better,
-            Some((low, high)) if low > 1.0 / limit && high < limit => Verdict::Same,
-            _ => Verdict::TooNoisy,
+        let change = match interval {
+            Some((low, _)) if low > 1.0 && ratio >= limit => Change::Worse,
+            Some((_, high)) if high < 1.0 && ratio <= 1.0 / limit => Change::Better,
+            Some((_, high)) if high < limit => Change::Same,
+            _ => Change::TooNoisy,
         };
-        Judgement { before_ns, after_ns, interval, verdict }
+        Judgement { before_ns, after_ns, interval, change }
     };
     rows.iter().map(judge_row).collect()
 }
@@ -200,7 +200,7 @@ mod tests {
     use super::*;
 
     /// Five launches a side. `shared` is the part of the variance that a launch's rows have in common.
-    fn verdicts(seed: u64, noise: &[f64], shared: f64, slowdown: impl Fn(usize) -> f64) -> Vec<Verdict> {
+    fn verdicts(seed: u64, noise: &[f64], shared: f64, slowdown: impl Fn(usize) -> f64) -> Vec<Change> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut normal = || Normal::standard().inverse_cdf(random.f64().max(1e-12));
         let mut rows = vec![Launches::default(); noise.len()];
@@ -211,7 +211,7 @@ mod tests {
                 if launch < 5 { row.before.push(ns) } else { row.after.push(ns * slowdown(index)) }
             }
         }
-        judge(&Vec::from_iter(&rows), rows.len(), 0.05).iter().map(|row| row.verdict).collect()
+        judge(&Vec::from_iter(&rows), rows.len(), 0.05).iter().map(|row| row.change).collect()
     }
 
     fn per_thousand(holds: impl Fn(u64) -> bool) -> usize {
@@ -225,9 +225,9 @@ mod tests {
         {
             let noise = vec![0.03; rows];
             let in_all =
-                per_thousand(|seed| verdicts(seed, &noise, shared, |_| 1.1).contains(&Verdict::Worse));
+                per_thousand(|seed| verdicts(seed, &noise, shared, |_| 1.1).contains(&Change::Worse));
             let in_one = |row: usize| if row == 0 { 1.1 } else { 1.0 };
-            let alone = per_thousand(|seed| verdicts(seed, &noise, shared, in_one)[0] == Verdict::Worse);
+            let alone = per_thousand(|seed| verdicts(seed, &noise, shared, in_one)[0] == Change::Worse);
             println!("{rows} rows, {shared} shared: {in_all} in all, {alone} alone");
             assert!(in_all >= 950 && alone >= 850, "{rows} rows, {shared} shared: {in_all}, {alone}");
         }
@@ -240,7 +240,7 @@ mod tests {
         for noise in [&[0.03][..], &[0.03; 21], &[0.03; 200], &[0.2; 3], &[0.2; 21], &mixed, &one_wild] {
             for shared in [0.0, 0.5, 0.8, 0.9, 0.97, 1.0] {
                 let alarms =
-                    per_thousand(|seed| verdicts(seed, noise, shared, |_| 1.0).contains(&Verdict::Worse));
+                    per_thousand(|seed| verdicts(seed, noise, shared, |_| 1.0).contains(&Change::Worse));
                 println!("{} rows, {shared} shared: {alarms}", noise.len());
                 assert!(alarms <= 50, "{noise:?}, {shared} shared: {alarms}");
             }
@@ -251,7 +251,7 @@ mod tests {
     fn each_verdict_has_its_case() {
         let slowdowns = [1.2, 0.8, 1.0, 1.02, 1.2];
         let found = verdicts(1, &[0.002, 0.002, 0.002, 0.002, 0.5], 0.0, |row| slowdowns[row]);
-        assert_eq!(found, [Verdict::Worse, Verdict::Better, Verdict::Same, Verdict::Same, Verdict::TooNoisy]);
+        assert_eq!(found, [Change::Worse, Change::Better, Change::Same, Change::Same, Change::TooNoisy]);
     }
 
     #[test]
@@ -259,9 +259,9 @@ mod tests {
         let before = vec![100.0, 101.0, 99.0, 400.0, 102.0, 98.0, 100.0, 101.0];
         let verdict = |factor: f64| {
             let after = before.iter().rev().map(|ns| ns * factor).collect();
-            judge(&[&Launches { before: before.clone(), after }], 1, 0.05)[0].verdict
+            judge(&[&Launches { before: before.clone(), after }], 1, 0.05)[0].change
         };
-        assert_eq!([1.1, 1.0].map(verdict), [Verdict::Worse, Verdict::Same]);
+        assert_eq!([1.1, 1.0].map(verdict), [Change::Worse, Change::Same]);
     }
 
     #[test]
