@@ -41,13 +41,17 @@ is_count "$RANKS_PER_NODE" || refuse "RANKS_PER_NODE must be a positive number, 
 # shellcheck source=launch/jobs/options.sh
 source "$checkout/launch/jobs/options.sh"
 
-# choose_job NAME: sets per_node, and fixed_nodes if the job leaves no choice.
+# choose_job NAME: sets per_node, fewest_nodes, and fixed_nodes if the job leaves no choice.
 # shellcheck disable=SC2034 # The callers read them.
 choose_job() {
-    per_node=1 fixed_nodes=''
+    per_node=1 fewest_nodes=1 fixed_nodes=''
     case $1 in
-    suite) fixed_nodes=2 ;;
-    scaling | acceptance) per_node=$RANKS_PER_NODE ;;
+    suite) fewest_nodes=2 fixed_nodes=2 ;;
+    scaling) per_node=$RANKS_PER_NODE ;;
+    acceptance)
+        per_node=$RANKS_PER_NODE
+        is_left_out linkscan || fewest_nodes=2
+        ;;
     *) refuse "there is no job '$1'. Name suite, scaling or acceptance, or see --help." ;;
     esac
     check_options "$1"

@@ -124,6 +124,13 @@ pub struct Verdict {
     pub(crate) mismatches: Vec<(usize, Mismatch)>,
 }
 
+impl Verdict {
+    /// Whether any rank found a wrong byte.
+    pub fn has_mismatch(&self) -> bool {
+        !self.mismatches.is_empty()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -271,8 +271,9 @@ fn neighbours(ranks: &[RankInfo]) -> Vec<Vec<usize>> {
 /// The variables that steer the runtime and MPI, without those that a launcher makes up for each job.
 fn settings(flags: &Flags) -> BTreeMap<String, String> {
     const STEERING: &str = "SPMD_ UCX_ OMPI_MCA_ FI_ I_MPI_";
-    const MADE_UP: &str = "OMPI_MCA_orte_ OMPI_MCA_ess OMPI_MCA_pmix OMPI_MCA_initial_wdir OMPI_MCA_shmem_RUNTIME \
-                           OMPI_MCA_num_procs I_MPI_INFO_ I_MPI_HYDRA_UUID I_MPI_PIN_ OMPI_MCA_mpi_oversubscribe SPMD_RESULTS SPMD_SITE SPMD_TIMEOUT";
+    const MADE_UP: &str = "OMPI_MCA_orte_ OMPI_MCA_ess OMPI_MCA_pmix OMPI_MCA_initial_wdir OMPI_MCA_num_procs \
+                           OMPI_MCA_shmem_RUNTIME OMPI_MCA_mpi_oversubscribe I_MPI_INFO_ I_MPI_HYDRA_UUID \
+                           I_MPI_PIN_INFO I_MPI_PIN_MAPPING SPMD_RESULTS SPMD_SITE SPMD_TIMEOUT";
     let starts = |name: &str, with: &str| with.split_whitespace().any(|start| name.starts_with(start));
     let all = env::vars_os()
         .map(|(name, value)| [name, value].map(|text| text.to_string_lossy().into_owned()).into());

@@ -45,9 +45,9 @@ impl<'b, 'w> Scan<'b, 'w> {
             for operation in Operation::ALL {
                 let pair = schedule::pair_of(world.rank(), round, world.size());
                 let row = self
-                    .measure(pair, operation)?
+                    .measure(pair, operation, is_recorded)?
                     .map(|(row, _)| row.with("retest", false).with("round", round));
-                self.record(row.filter(|_| is_recorded), Purpose::Round)?;
+                self.record(row, Purpose::Round)?;
             }
         }
         ports.finish(self.bench)
@@ -106,7 +106,7 @@ impl<'b, 'w> Scan<'b, 'w> {
             Operation::Bandwidth
         };
         let mine = Some(pair).filter(|pair| [pair.from, pair.to].contains(&self.bench.world().rank()));
-        let row = self.measure(mine, operation)?.map(|(row, ns)| {
+        let row = self.measure(mine, operation, true)?.map(|(row, ns)| {
             let word = limit
                 .map_or("reference", |(statistic, most)| if ns[statistic] > most { "slow" } else { "ok" });
             row.with("retest", true).with("verdict", word)
@@ -115,10 +115,12 @@ impl<'b, 'w> Scan<'b, 'w> {
     }
 
     /// Collective: each rank measures the pair that it is in. The sender gets the row, its median and its tail.
+    /// A row with wrong data is always recorded, since that fails the run.
     fn measure(
         &mut self,
         pair: Option<Pair>,
         operation: Operation,
+        is_recorded: bool,
     ) -> Result<Option<(Measurement, [f64; 2])>> {
         let world = self.bench.world();
         let pattern = self.bench.fresh_pattern(pair.map_or(0, |pair| pair.from));
@@ -136,7 +138,7 @@ impl<'b, 'w> Scan<'b, 'w> {
 
         self.bench.show_progress(1.0);
         let verdict = self.bench.verdict(mismatch)?;
-        Ok(sent.map(|(pair, timing)| {
+        Ok(sent.filter(|_| is_recorded || verdict.has_mismatch()).map(|(pair, timing)| {
             // Slow samples are judged as the link's tail.
             let row =
                 Measurement::new(operation, self.probe.bytes(operation), timing).peer(pair.to).irregular();

@@ -244,6 +244,7 @@ fn mistakes_are_refused_before_anything_runs() {
         ("PROGRAMS=absent", "job suite --hostfile hosts", "make build"),
         ("module() { false; }; MODULES=(mpi)", "job suite --hostfile hosts", "cannot load the modules mpi"),
         ("RANKS_PER_NODE=all", "submit pbs scaling --nodes 2 --print", "RANKS_PER_NODE must be"),
+        ("", "submit pbs acceptance --nodes 1 --print", "needs 2 or more nodes"),
         ("", "submit pbs scaling --print", "needs --nodes"),
         ("", "submit pbs scaling --nodes 0 --print", "positive number"),
         ("", "submit slurm suite --nodes 3 --print", "runs on 2 nodes"),

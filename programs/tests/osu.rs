@@ -63,8 +63,8 @@ fn loops_in_c_agree_with_ours_on_the_mpi_route() {
     let (peer, source) = (folder.path().join("osu"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/osu.c"));
     assert!(Command::new("mpicc").args(["-O2", source, "-o"]).arg(&peer).status().unwrap().success());
     let mut apart = Vec::new();
-    // What the route costs shows in short messages.
-    for (bytes, rounds, allowed) in [(8, 20_000, 0.5..2.5), (256 << 10, 1280, 0.5..1.6)] {
+    // What the route costs shows in short messages. A get here is one round trip, and takes half of theirs.
+    for (bytes, rounds, allowed) in [(8, 20_000, 0.3..2.5), (256 << 10, 1280, 0.5..1.6)] {
         let all = Vec::from_iter((0..LAUNCHES).flat_map(|_| ratios(peer.to_str().unwrap(), bytes, rounds)));
         for (_, name) in
             NAMES.iter().filter(|(operation, _)| bytes == 8 || !["barrier", "fetch_add"].contains(operation))

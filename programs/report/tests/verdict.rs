@@ -66,6 +66,8 @@ fn missing_evidence_is_not_judged() {
         (&format!("{mark_all} netload*.csv"), "netload was disturbed on node2."),
         ("sed -i '/SPMD_TRANSPORT/s/mpi/auto/' *.json", "the ranks fell back to MPI"),
         ("sed -i /^cpus/d plan.txt", "node0, node1, node2: roofline ran on 1 of 2 cores"),
+        ("echo port absent0 >>plan.txt", "absent0 was to be judged, but is no usable port"),
+        ("truncate -s 50 spmd-doctor.json", "spmd-doctor.json: "),
         ("echo host node3 >>plan.txt", "no scan has all 4 hosts"),
         ("echo 'congestion <= 2x' >>limits.txt", "congestion was not measured"),
         ("echo 'port_errors <= 0' >>limits.txt", "port_errors has a limit"),
@@ -114,6 +116,7 @@ fn a_host_is_retested_before_it_is_blamed() {
             1,
             "node1: memory_bandwidth is 10 GB/s, but must be at least 15",
         ),
+        (&[[40, 40, 40], fine, fine, fine], 0, "verdict: pass"),
         (&[[10, 20, 10]; 3], 1, "exclude: node0,node2\n"),
     ] {
         let folder = with_memory("", runs);
@@ -121,6 +124,25 @@ fn a_host_is_retested_before_it_is_blamed() {
         assert_eq!(folder.report("advise job").stdout.contains("retest roofline"), code == 3, "{runs:?}");
     }
     with_memory("memory_bandwidth >= 40%% of median", &[slow]).report("verdict job").assert(0, &[]);
+}
+
+#[test]
+fn a_burn_in_does_not_stand_in_for_the_run_after_it() {
+    let folder = with_memory("", &[[20, 20, 20], [20, 0, 20]]);
+    folder.shell("sed -i s/Z,,/Z,burn-in,/ job/0.csv").assert(0, &[]);
+    folder.report("verdict job").assert(3, &["roofline was disturbed on node1."]);
+}
+
+#[test]
+fn congestion_needs_an_undisturbed_baseline() {
+    for (mark, code) in [("", 0), ("preempted", 3)] {
+        let folder = changed("planned", "echo 'congestion <= 3x' >>limits.txt");
+        let mut csv = Csv::new("netload", "c", 3, "measured_p99_slowdown,disturbed");
+        csv.row("quiet_latency", (0, 1), 8, 1e3, &format!(",{mark}"));
+        csv.row("loaded_latency", (0, 1), 8, 1e3, "1,");
+        folder.write("job/c.csv", csv.text);
+        folder.report("verdict job").assert(code, &[]);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use spmd_record::{PortErrors, Sidecar};
 
 use crate::limits::{Limits, PORT_ERRORS};
-use crate::{Verdict, units};
+use crate::{MOST_TRIES, Verdict, units};
 
 /// The counters of a bad cable or port. The others also rise on a network that is only busy.
 const LINK_ERRORS: [&str; 6] = [
@@ -96,7 +96,7 @@ pub fn judge_ports(readings: &[&PortErrors], limits: &Limits, verdict: &mut Verd
             verdict.fail(&[host], format!("{text}, and rose again in a retest. Check its cable"));
         } else if rose.last() == Some(&true) {
             verdict.doubt(&[host], format!("{text}, and were not retested. Run again"));
-            wants_retest = true;
+            wants_retest |= rose.len() < MOST_TRIES;
         }
     }
     wants_retest
@@ -127,6 +127,7 @@ mod tests {
         for (counter, rises, limit, expected) in [
             (symbol, &[0][..], "", ("pass", false)),
             (symbol, &[7], "", ("not judged", true)),
+            (symbol, &[0, 0, 0, 0, 7], "", ("not judged", false)),
             (symbol, &[7, 0], "", ("pass", false)),
             (symbol, &[7, 1], "", ("fail", false)),
             (busy, &[7, 7], "", ("pass", false)),

@@ -19,8 +19,8 @@ pub struct Folder {
     pub silent: Vec<String>,
     pub examinations: Vec<Examination>,
     pub limits: Limits,
-    /// The lines of the limits that can't be read, and why.
-    pub bad_limits: Vec<String>,
+    /// What can't be read of the limits and the doctor's findings, and why.
+    pub unreadable: Vec<String>,
 }
 
 fn read_optional(path: &Path) -> Result<String> {
@@ -48,11 +48,13 @@ impl Folder {
             Self { plan: pairs("plan.txt")?, steps: pairs("steps.txt")?, silent, ..Self::default() };
         let (limits, doctor) = (path.join("limits.txt"), path.join("spmd-doctor.json"));
         if limits.exists() || folder.planned("limits").next().is_some() {
-            (folder.limits, folder.bad_limits) = Limits::read(&limits)?;
+            (folder.limits, folder.unreadable) = Limits::read(&limits)?;
         }
         if let json @ [_, ..] = read_optional(&doctor)?.as_bytes() {
-            folder.examinations =
-                serde_json::from_slice(json).map_err(|cause| format!("{}: {cause}", doctor.display()))?;
+            match serde_json::from_slice(json) {
+                Ok(examinations) => folder.examinations = examinations,
+                Err(cause) => folder.unreadable.push(format!("{}: {cause}. Run again", doctor.display())),
+            }
         }
         Ok(folder)
     }
@@ -78,11 +80,13 @@ impl Folder {
 
     /// The ports of a host that are to be judged.
     pub fn ports<'h>(&self, host: &'h Examination) -> Vec<&'h String> {
-        let is_chosen = |port: &&String| {
-            let mut chosen = self.planned("port").peekable();
-            chosen.peek().is_none()
-                || chosen.any(|name| *port == name || port.split(':').next() == Some(name))
-        };
+        let takes_all = self.planned("port").next().is_none();
+        let is_chosen = |port: &&String| takes_all || self.planned("port").any(|name| is_called(port, name));
         host.ports.iter().filter(is_chosen).collect()
     }
+}
+
+/// A device's name stands for all its ports.
+pub fn is_called(port: &str, name: &str) -> bool {
+    port == name || port.split(':').next() == Some(name)
 }

@@ -11,7 +11,7 @@ use spmd_verdict::limits::{OF_HOSTS, OF_THE_MACHINE};
 use spmd_verdict::links::{Pair, Purpose, Scan, Trial};
 use spmd_verdict::{Verdict, network};
 
-use self::folder::Folder;
+use self::folder::{Folder, is_called};
 use crate::study::{Run, Study};
 use crate::{Result, units};
 
@@ -33,7 +33,7 @@ pub fn judge(folder: &Folder, study: &Study) -> Result<(Verdict, BTreeSet<&'stat
             .iter()
             .for_each(|problem| verdict.fail(&[&seen.host], format!("{}: {problem}", seen.host)));
     }
-    folder.bad_limits.iter().for_each(|fault| verdict.doubt(&[], fault.clone()));
+    folder.unreadable.iter().for_each(|fault| verdict.doubt(&[], fault.clone()));
     for run in study.runs_of("linkscan") {
         judge_scan(folder, run, &mut verdict)?;
     }
@@ -84,7 +84,8 @@ fn judge_steps(folder: &Folder, study: &Study, verdict: &mut Verdict) {
         {
             verdict.doubt(&[], format!("the step {name} has not run. Run the job to its end"));
         } else if results < finished {
-            verdict.doubt(&[], format!("{program}: its launcher returned 0, but a finished result is missing. Check LAUNCHER, and whether the job was signalled"));
+            let text = format!("{program}: its launcher returned 0, but a finished result is missing");
+            verdict.doubt(&[], format!("{text}. Check LAUNCHER, and whether the job was signalled"));
         }
     }
     for host in &folder.silent {
@@ -138,7 +139,8 @@ fn judge_scan(folder: &Folder, run: &Run, verdict: &mut Verdict) -> Result<()> {
 /// Whether every planned host was measured, on all its cores and through each of its ports.
 fn judge_coverage(folder: &Folder, study: &Study, verdict: &mut Verdict) {
     if !folder.has_plan() {
-        return verdict.doubt(&[], "the cores and ports: a folder without plan.txt can't show that all were measured. Run the job again".into());
+        let text = "the cores and ports: a folder without plan.txt can't show that all were measured";
+        return verdict.doubt(&[], format!("{text}. Run the job again"));
     }
     let (planned, mut cores) = (folder.planned("host").count(), BTreeSet::new());
     if sidecars(study, "linkscan").all(|scan| scan.ranks < planned) {
@@ -151,6 +153,7 @@ fn judge_coverage(folder: &Folder, study: &Study, verdict: &mut Verdict) {
     let mut lacking = BTreeMap::<String, Vec<&str>>::new();
     for host in &folder.examinations {
         let name: &str = &host.host;
+        let mut lack = |text: String| lacking.entry(text).or_default().push(name);
         let seen =
             |program| sidecars(study, program).flat_map(|run| &run.hosts).filter(|seen| seen.name == name);
         let cpus = |seen: &spmd_record::Host| {
@@ -164,7 +167,8 @@ fn judge_coverage(folder: &Folder, study: &Study, verdict: &mut Verdict) {
         cores.insert(used);
         if folder.cores(host).is_none_or(|cores| used < cores) {
             let all = folder.cores(host).map_or("an unknown number of".into(), |cores| cores.to_string());
-            lacking.entry(format!("roofline ran on {used} of {all} cores. Ask for whole nodes; under PBS, set RANKS_PER_NODE to their cores")).or_default().push(name);
+            let remedy = "Ask for whole nodes; under PBS, set RANKS_PER_NODE to their cores";
+            lack(format!("roofline ran on {used} of {all} cores. {remedy}"));
         }
         let scanned = BTreeSet::from_iter(
             seen("linkscan")
@@ -175,7 +179,11 @@ fn judge_coverage(folder: &Folder, study: &Study, verdict: &mut Verdict) {
         for port in
             folder.ports(host).into_iter().filter(|port| !scanned.is_empty() && !scanned.contains(*port))
         {
-            lacking.entry(format!("{port} was not scanned. Scan it with hosts that have it too, or list the ports that count in PORTS")).or_default().push(name);
+            lack(format!("{port} was not scanned. List the ports that count in PORTS"));
+        }
+        for port in folder.planned("port").filter(|name| !host.ports.iter().any(|port| is_called(port, name)))
+        {
+            lack(format!("{port} was to be judged, but is no usable port. Check its name and its link"));
         }
     }
     for (text, hosts) in lacking {

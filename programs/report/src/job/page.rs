@@ -39,7 +39,7 @@ pub fn verdict(verdict: &Verdict) -> Markup {
 fn columns(study: &Study) -> Vec<(&str, Quantity, BTreeMap<&str, f64>)> {
     let roof = |quantity| {
         let all = speeds::measured(study, quantity).into_iter();
-        all.filter_map(|(host, series)| Some((host, *series.costs.last()?))).collect()
+        all.filter_map(|(host, series)| Some((host, *series.costs.values().last()?))).collect()
     };
     let links = |quantity: Quantity, end: fn(&Point) -> Option<usize>| {
         let rows = study
@@ -88,8 +88,9 @@ pub fn hosts(folder: &Folder, study: &Study, verdict: &Verdict) -> Markup {
         @if !rows.is_empty() {
             h2 #hosts { "Hosts" }
             p.aside {
-                "The odd ones come first. The roofs are from the last undisturbed run, and memory bandwidth is that of the triad. "
-                "A link figure is the median over the host's peers, and port errors are those that rose during the scans."
+                "The odd ones come first. The roofs are from the last undisturbed run, and memory bandwidth is "
+                "that of the triad. A link figure is the median over the host's peers, and "
+                "port errors are those that rose during the scans."
             }
             details open {
                 summary { "Table of " (units::count(rows.len(), "host")) }

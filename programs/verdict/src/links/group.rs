@@ -54,7 +54,8 @@ impl Group<'_> {
         let factor = limits.relative(quantity).or(usual).filter(|_| places > 2);
         if factor.is_none() && (absolute.is_none() || limits.relative(quantity).is_some()) {
             let flag = if quantity.is_rate() { "--min-bandwidth" } else { "--max-latency" };
-            verdict.doubt(&[], format!("{name}: one link has no other to compare with. Give an absolute limit, in the file of limits or as {flag}"));
+            let remedy = format!("Give an absolute limit, in the file of limits or as {flag}");
+            verdict.doubt(&[], format!("{name}: one link has no other to compare with. {remedy}"));
         }
         let (absolute, factor) = (absolute.unwrap_or(f64::INFINITY), factor.unwrap_or(f64::INFINITY));
         if absolute.min(factor).is_infinite() {
@@ -82,6 +83,11 @@ impl Group<'_> {
         let is_suspect = |trial: &&&Trial| trial.disturbed.is_some() || self.cost(trial) > scan_limit;
         let mut suspects =
             BTreeMap::from_iter(rounds.iter().filter(is_suspect).map(|&trial| (trial.pair, trial)));
+        // The scan then can't show that limit met, so each rank shows it alone.
+        let is_contended = in_scan > absolute && !is_all_slow;
+        if is_contended {
+            suspects.extend(self.slowest_of_each(&rounds));
+        }
 
         let wanted = if !references.is_empty() {
             let is_open = |pair: &&Pair| {
@@ -121,7 +127,8 @@ impl Group<'_> {
             !alone.get(pair).and_then(|trials| self.best(trials)).is_some_and(|best| best <= limit)
         });
         if suspects.is_empty() && !is_all_slow {
-            verdict.met.insert(format!("{name} of every link is {}", quantity.allowed(limit)));
+            let links = if is_contended { "each host's slowest link, alone," } else { "every link" };
+            verdict.met.insert(format!("{name} of {links} is {}", quantity.allowed(limit)));
         }
         for (cause, pairs) in layout.blame(&suspects.keys().copied().collect()) {
             let trials = |pair: &Pair| alone.get(pair).map_or(&[][..], Vec::as_slice);
@@ -172,6 +179,16 @@ impl Group<'_> {
         faster.truncate(rounds.len().div_ceil(2));
         let typical = faster[1..].iter().rev().take(TYPICAL_REFERENCES);
         typical.chain(&faster[..1]).map(|trial| trial.pair).collect()
+    }
+
+    /// Each rank's slowest pair as a sender, and as a receiver.
+    fn slowest_of_each<'t>(&self, rounds: &[&'t Trial]) -> impl Iterator<Item = (Pair, &'t Trial)> + use<'t> {
+        let mut sorted = rounds.to_vec();
+        sorted.sort_by(|a, b| self.cost(a).total_cmp(&self.cost(b)));
+        let ends = sorted
+            .into_iter()
+            .flat_map(|trial| [((trial.pair.from, true), trial), ((trial.pair.to, false), trial)]);
+        BTreeMap::from_iter(ends).into_values().map(|trial| (trial.pair, trial))
     }
 
     fn retest(&self, pair: Pair, limit: Option<f64>) -> Retest {

@@ -173,8 +173,18 @@ fn contention_neither_hides_a_fault_nor_makes_one() {
         let contended = Machine { contention: 8.0, limit, ..MACHINE };
         contended.assert_finds(|from, _| from == 2, &["n2 as sender"], "n2");
         contended.assert_finds(|_, _| false, &[], "");
-        assert!(contended.scan(0, |_, _| 1.0).1 < 100);
+        assert!(contended.scan(0, |_, _| 1.0).1 < 150);
     }
+}
+
+#[test]
+fn a_limit_that_contention_hides_is_checked_for_each_host_alone() {
+    let tapered = Machine { contention: 2.0, limit: "bandwidth >= 23.5GB/s", hiccups: 0.0, ..MACHINE };
+    assert!(
+        tapered.scan(0, |_, _| 1.0).0.text().contains("bandwidth of each host's slowest link, alone, is")
+    );
+    let (verdict, _) = tapered.scan(0, |from, _| if from == 7 { 1.25 } else { 1.0 });
+    assert_eq!(verdict.exclude(), ["n7"], "{}", verdict.text());
 }
 
 #[test]
