@@ -106,3 +106,27 @@ fn a_network_that_drops_rdma_names_both_ends() {
     assert_failed(&outcome, &[&ends[..], &["no other ports", "SPMD_TRANSPORT=mpi"]].concat());
     assert!(!on_guest(1, "nft list table ip wall").stdout.contains("packets 0 "), "no probe was sent");
 }
+
+#[test]
+#[ignore = "slow under emulation"]
+fn acceptance_scans_each_port() {
+    if !softroce() {
+        return;
+    }
+    let add = "rdma link add rxe1 type rxe netdev eth1; chmod a+rw /dev/infiniband/*";
+    let _second = [0, 1].map(|node| Change::new(node, add, "rdma link delete rxe1"));
+    let (folder, programs) = (spmd_harness::scratch(), report_program().with_file_name(""));
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    write("site.sh", &format!("PROGRAMS={programs:?} LEAVE_OUT=(roofline netload collectives)"));
+    write("hosts", "node0\nnode1\n");
+    write("limits", "latency <= 1s\nbandwidth >= 1kB/s\nport_errors <= 1000000\n");
+    let job = "acceptance --hostfile hosts --limits limits --with 'linkscan --size 4k --samples 1'";
+    let said =
+        on_guest(0, &format!("cd {:?} && SPMD_SITE=site.sh {}/job {job}", folder.path(), site::LAUNCH))
+            .stdout;
+    let verdict = said.split("=== verdict").nth(1).expect(&said);
+    for part in ["verbs, through rxe0:1", "verbs, through rxe1:1", "met: port_errors", "verdict: not judged"]
+    {
+        assert!(verdict.contains(part) && !verdict.contains("was not scanned"), "{said}");
+    }
+}

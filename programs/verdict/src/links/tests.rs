@@ -225,9 +225,11 @@ fn a_disturbed_pair_is_measured_again_before_it_is_given_up() {
         &[],
         "",
     );
-    let loaded = Machine { is_disturbed: |pair, _| pair.from == 1 || pair.to == 1, ..MACHINE };
-    let (verdict, _) = loaded.scan(0, |from, _| if from == 1 { 3.0 } else { 1.0 });
-    assert!(verdict.answer().1 == 3 && verdict.text().contains("disturbed on n1."), "{}", verdict.text());
+    let loaded = Machine { is_disturbed: |pair, _| pair.from == 1 || pair.to == 1, hiccups: 0.0, ..MACHINE };
+    for slowdown in [1.0, 3.0] {
+        let (verdict, _) = loaded.scan(0, |from, _| if from == 1 { slowdown } else { 1.0 });
+        assert!(verdict.answer().1 == 3 && verdict.text().contains("disturbed on n1."), "{}", verdict.text());
+    }
 }
 
 #[test]
