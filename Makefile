@@ -61,7 +61,7 @@ run: build
 compare: packages
 	@launch/packages compare $(if $(findstring --softroce,$(ARGS)),softroce) || true
 	@launch/testbeds/peers "$(CARGO_TARGET_DIR)"/peers || true
-	cargo build --release -p spmd-bench -p spmd-report -p spmd-compare
+	cargo build --release -p spmd-bench -p spmd-compare
 	"$(CARGO_TARGET_DIR)"/release/spmd-compare $(ARGS)
 
 # All of the workspace is named, so that this shares its build with `make test`.

@@ -1,6 +1,5 @@
 /* The applications of applications.rs on MPI. Change both together.
  * Each returns the mean time of its communication. Buffers are allocated before the clock starts. */
-#include <stdint.h>
 
 enum { BINS = 1 << 16, BLOCK = 1 << 16, DEGREE = 8, SAMPLES_PER_RANK = 64, CHUNK = 1 << 14 };
 
@@ -8,6 +7,7 @@ static int *sent, *sent_at, *received, *received_at;
 static uint64_t *keys, *outgoing, *incoming, *bins;
 static uint32_t *graph, *levels, *frontier;
 static long key_count;
+static void (*work)(void);
 
 static uint64_t scramble(uint64_t x) { return (x ^ x >> 31) * 0x9e3779b97f4a7c15; }
 
@@ -114,10 +114,16 @@ static void histogram(void) {
     }
 }
 
-/* The first round warms up. */
-static double repeat(void (*work)(void), long rounds) {
+static double solves(long rounds) {
     double spent = 0;
-    for (long round = 0; round <= rounds; round++) {
+    for (long round = 0; round < rounds; round++) spent += jacobi(key_count);
+    return spent / rounds;
+}
+
+/* Times the work from a barrier, and not what prepares it. */
+static double repeat(long rounds) {
+    double spent = 0;
+    for (long round = 0; round < rounds; round++) {
         /* As the sorts before and after would, this leaves both in this core's cache. */
         for (long at = 0; work == redistribute && at < key_count; at++) {
             volatile uint64_t *key = &keys[at], *arrived = &incoming[at];
@@ -126,37 +132,32 @@ static double repeat(void (*work)(void), long rounds) {
         MPI_Barrier(WORLD);
         double started = now_ns();
         work();
-        if (round > 0) spent += now_ns() - started;
+        spent += now_ns() - started;
     }
     return spent / rounds;
 }
 
-/* Negative if there is no such application. */
-static double time_application(const char *name, long rounds, long words) {
-    if (!strcmp(name, "jacobi")) {
-        double spent = 0;
-        jacobi(words);
-        for (long round = 0; round < rounds; round++) spent += jacobi(words);
-        return spent / rounds;
-    }
-    if (strcmp(name, "sample_sort") && strcmp(name, "breadth_first") && strcmp(name, "histogram")) return -1;
+/* Null if there is no such application. */
+static Loop *prepare_application(const char *name, long words) {
+    key_count = words;
+    if (!strcmp(name, "jacobi")) return solves;
+    if (strcmp(name, "sample_sort") && strcmp(name, "breadth_first") && strcmp(name, "histogram")) return NULL;
     long room = ranks * (words + BLOCK * DEGREE) * sizeof(uint64_t);
     sent = calloc(4 * ranks, sizeof *sent), sent_at = sent + ranks;
     received = sent_at + ranks, received_at = received + ranks;
     keys = (uint64_t *)heap(room), outgoing = (uint64_t *)heap(room), incoming = (uint64_t *)heap(room);
-    key_count = words;
     for (long at = 0; at < words; at++) keys[at] = scramble(scramble(rank * words + at));
     if (!strcmp(name, "sample_sort")) {
         qsort(keys, words, sizeof *keys, by_value);
-        return repeat(redistribute, rounds);
+        return work = redistribute, repeat;
     }
     if (!strcmp(name, "histogram")) {
         bins = calloc(BINS, sizeof *bins);
         for (long at = 0; at < words; at++) keys[at] = (keys[at] >> 32) % (ranks * BINS);
-        return repeat(histogram, rounds);
+        return work = histogram, repeat;
     }
     graph = (uint32_t *)keys, levels = calloc(2 * BLOCK, sizeof *levels), frontier = levels + BLOCK;
     for (long at = 0; at < BLOCK * DEGREE; at++)
         graph[at] = (scramble(scramble((long)rank * BLOCK * DEGREE + at + 1)) >> 32) % (ranks * BLOCK);
-    return repeat(search, rounds);
+    return work = search, repeat;
 }

@@ -12,77 +12,77 @@ mod jacobi;
 mod sample_sort;
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use spmd::{Result, World};
-use spmd_bench::Samples;
+use spmd::Result;
+
+use crate::timing::Timer;
 
 /// The histogram's bins on each rank.
 const BINS: usize = 1 << 16;
 
-/// `None` if there is no such application. `words` is the width of a row, or the keys of a rank.
-pub fn time(world: &World, name: &str, rounds: u64, words: usize) -> Result<Option<Samples>> {
-    let (mut samples, keys) = (Samples::default(), sample_sort::keys(world.rank(), words));
-    // The first round warms up. `work` is called untimed to prepare each, and then timed.
-    let mut repeat = |work: &mut dyn FnMut(bool) -> Result<()>| {
-        (0..=rounds).try_for_each(|round| {
-            work(false)?;
-            world.barrier()?;
-            let start = Instant::now();
-            work(true).map(|()| {
-                if round > 0 {
-                    samples.add(start.elapsed(), 1)
-                }
-            })
-        })
-    };
-    match name {
-        "jacobi" => {
-            for round in 0..=rounds {
+/// `None` if there is no such application. The size is the width of a row, or the keys of a rank.
+pub fn time(timer: &Timer) -> Option<Result<()>> {
+    let (world, words) = (timer.world, timer.bytes / size_of::<u64>());
+    let keys = sample_sort::keys(world.rank(), words);
+    Some(match timer.name {
+        "jacobi" => timer.sample(|solves| {
+            let (mut spent, mut iterations) = (Duration::ZERO, 0);
+            for _ in 0..solves {
                 jacobi::solve(jacobi::band(world, words - 2), words, |grid, change| {
                     // Or the wait for the slower rank's computing would count.
                     world.barrier()?;
                     let start = Instant::now();
-                    jacobi::settle(world, grid, words, change).inspect(|_| {
-                        if round > 0 {
-                            samples.add(start.elapsed(), 1)
-                        }
-                    })
+                    let change = jacobi::settle(world, grid, words, change);
+                    (spent, iterations) = (spent + start.elapsed(), iterations + 1);
+                    change
                 })?;
             }
-        }
+            Ok(spent.as_nanos() as f64 / f64::from(iterations))
+        }),
         "sample_sort" => {
-            let (mut keys, mut run) = (Vec::from_iter(keys), Vec::new());
+            let mut keys = Vec::from_iter(keys);
             keys.sort_unstable();
-            repeat(&mut |is_timed| match is_timed {
-                true => sample_sort::redistribute(world, &keys, &mut run),
-                // As the sorts before and after would, this leaves both in this core's cache.
-                false => {
-                    keys.iter_mut().chain(&mut run).for_each(|key| *key = black_box(*key));
-                    Ok(())
-                }
-            })?
+            // As the sorts before and after would, this leaves both in this core's cache.
+            let touch = |(keys, run): &mut (Vec<u64>, Vec<u64>)| {
+                keys.iter_mut().chain(run).for_each(|key| *key = black_box(*key))
+            };
+            repeat(timer, (keys, Vec::new()), touch, |(keys, run)| {
+                sample_sort::redistribute(world, keys, run)
+            })
         }
         "breadth_first" => {
-            let graph = breadth_first::block(world);
-            repeat(&mut |is_timed| {
-                if is_timed {
-                    breadth_first::search(world, &graph).map(|levels| _ = black_box(levels))
-                } else {
-                    Ok(())
-                }
-            })?
+            let search =
+                |graph: &mut Vec<_>| breadth_first::search(world, graph).map(|levels| _ = black_box(levels));
+            repeat(timer, breadth_first::block(world), |_| (), search)
         }
         "histogram" => {
             let keys = Vec::from_iter(keys.map(|key| (key >> 32) as usize % (world.size() * BINS)));
-            let mut counts = Box::new([0u64; BINS]);
             let items = || keys.iter().map(|&key| (key / BINS, key));
-            repeat(&mut |is_timed| {
-                if is_timed { world.exchange(items(), |_, key, _| counts[key % BINS] += 1) } else { Ok(()) }
-            })?;
-            black_box(counts);
+            let count =
+                |counts: &mut Box<[u64; BINS]>| world.exchange(items(), |_, key, _| counts[key % BINS] += 1);
+            repeat(timer, Box::new([0; BINS]), |counts| _ = black_box(counts), count)
         }
-        _ => return Ok(None),
-    }
-    Ok(Some(samples))
+        _ => return None,
+    })
+}
+
+/// Times `work` from a barrier, and not what prepares it.
+fn repeat<S>(
+    timer: &Timer,
+    mut state: S,
+    prepare: impl Fn(&mut S),
+    work: impl Fn(&mut S) -> Result<()>,
+) -> Result<()> {
+    timer.sample(|rounds| {
+        let mut spent = Duration::ZERO;
+        for _ in 0..rounds {
+            prepare(&mut state);
+            timer.world.barrier()?;
+            let start = Instant::now();
+            work(&mut state)?;
+            spent += start.elapsed();
+        }
+        Ok(spent.as_nanos() as f64 / rounds as f64)
+    })
 }

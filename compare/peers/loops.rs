@@ -1,121 +1,83 @@
 //! The loops of loops.c on spmd. Change both together.
-
-#![forbid(unsafe_code)]
+//!
+//! `make compare` builds this as a user's crate, on this checkout and on any other, so it keeps to
+//! the calls of the latest release. Usage: loops heap|buffer LOOP:BYTES...
 
 mod applications;
+mod steps;
+mod timing;
 
-use std::hint::black_box;
+use std::error::Error;
 use std::process::ExitCode;
 
-use bytemuck::cast_slice_mut;
 use spmd::Reduction::{Max, Sum};
-use spmd::World;
-use spmd_bench::memory::Memory;
-use spmd_bench::{Bench, Error, Measurement, Program, Result, Samples, Timing, control};
+use spmd::{Result, World};
 
-/// Times the loops in which applications spend their time, for `make compare`.
-#[derive(clap::Parser)]
-struct Args {
-    rounds: u64,
-    #[arg(value_name = "LOOP:BYTES", value_parser = named_size)]
-    loops: Vec<(String, usize)>,
-}
+use crate::timing::Timer;
 
-fn named_size(text: &str) -> std::result::Result<(String, usize), &'static str> {
-    let parsed = text.split_once(':').and_then(|(name, bytes)| Some((name.into(), bytes.parse().ok()?)));
-    parsed.ok_or("expected a loop, a colon and bytes")
-}
+const WINDOW: usize = 64;
 
 fn main() -> ExitCode {
-    spmd_bench::run(Program::new("loops", &[]), |bench, args: Args| {
-        let world = bench.world();
-        let room = world.size() * args.loops.iter().map(|(_, bytes)| *bytes).max().unwrap_or(0);
-        let (mut out, mut into) = (bench.allocate(Memory::Heap, room)?, bench.allocate(Memory::Heap, room)?);
-        bench.start(args.loops.len())?;
-        for (name, bytes) in &args.loops {
-            let [out, into] =
-                [&mut out, &mut into].map(|all| cast_slice_mut(&mut all[..world.size() * bytes]));
-            let timing = time(bench, name, args.rounds, out, into)?;
-
-            let timing = control::decide(world, timing, Timing::slowest)?.filter(|_| world.rank() == 0);
-            bench.record(timing.map(|timing| Measurement::new(name, *bytes, timing).collective()))?;
+    spmd::run(|world| -> std::result::Result<(), Box<dyn Error>> {
+        let line =
+            std::env::var_os("COMPARE_LINE").map(|path| timing::map_line(path.as_ref())).transpose()?;
+        let is_buffer = std::env::args().nth(1).is_some_and(|memory| memory == "buffer");
+        for word in std::env::args().skip(2) {
+            let (name, bytes) = word.split_once(':').ok_or("expected a loop, a colon and bytes")?;
+            let timer = Timer { world, line, name, bytes: bytes.parse()? };
+            let len = timer.bytes / size_of::<f64>()
+                * if name == "step_halo" { steps::FACES } else { world.size() };
+            let outcome = if is_buffer {
+                time(&timer, &mut world.buffer(len)?, &mut world.buffer(len)?)
+            } else {
+                time(&timer, &mut vec![1.0; len], &mut vec![1.0; len])
+            };
+            outcome.ok_or(format!("no loop is called {name}"))??;
         }
         Ok(())
     })
 }
 
-fn time(bench: &mut Bench, name: &str, rounds: u64, all: &mut [f64], into: &mut [f64]) -> Result<Timing> {
-    let world = bench.world();
-    let (count, peer) = (all.len() / world.size(), world.rank() ^ 1);
+/// `None` if there is no such loop.
+fn time(timer: &Timer, all: &mut [f64], into: &mut [f64]) -> Option<Result<()>> {
+    let (world, count) = (timer.world, timer.bytes / size_of::<f64>());
+    let (is_first, peer) = (world.rank() == 0, world.rank() ^ 1);
     let (counts, mut sized) = (vec![count; world.size()], Vec::new());
     let one = &mut all[..count];
-    match name {
-        "allreduce" => bench.time(rounds, || world.allreduce(Sum, one)),
-        "allreduce_max_i32" => bench.time(rounds, || world.allreduce::<i32>(Max, cast_slice_mut(one))),
-        "reduce" => bench.time(rounds, || world.reduce(0, Sum, one)),
-        "scan" => bench.time(rounds, || world.scan(Sum, one)),
-        "exact_sum" => bench.time(rounds, || world.exact_sum(one).map(drop)),
-        "allgather" => bench.time(rounds, || world.allgather(one, into)),
-        "scatter" => bench.time(rounds, || world.scatter(0, all, &mut into[..count])),
-        "alltoall" => bench.time(rounds, || world.alltoall(all, into)),
-        "alltoallv" => bench.time(rounds, || world.alltoallv(all, &counts, &mut sized).map(drop)),
-        "broadcast_barrier" => bench.time(rounds, || world.broadcast(0, one).and_then(|()| world.barrier())),
-        "gather_barrier" => bench.time(rounds, || world.gather(0, one, into).and_then(|()| world.barrier())),
-        "round_trip_named" => bench.time(rounds, || round_trip(world, Some(peer), one)),
-        "round_trip_any" => bench.time(rounds, || round_trip(world, None, one)),
-        "scope" => bench.time(rounds, || {
+    Some(match timer.name {
+        "barrier" => timer.time(|| world.barrier()),
+        "allreduce" => timer.time(|| world.allreduce(Sum, one)),
+        "allreduce_max_i32" => timer.time(|| world.allreduce::<i32>(Max, bytemuck::cast_slice_mut(one))),
+        "reduce" => timer.time(|| world.reduce(0, Sum, one)),
+        "scan" => timer.time(|| world.scan(Sum, one)),
+        "allgather" => timer.time(|| world.allgather(one, into)),
+        "scatter" => timer.time(|| world.scatter(0, all, &mut into[..count])),
+        "alltoall" => timer.time(|| world.alltoall(all, into)),
+        "alltoallv" => timer.time(|| world.alltoallv(all, &counts, &mut sized)),
+        "broadcast_barrier" => timer.time(|| world.broadcast(0, one).and_then(|()| world.barrier())),
+        "gather_barrier" => timer.time(|| world.gather(0, one, into).and_then(|()| world.barrier())),
+        "pingpong" => timer.time_each(2, || round_trip(world, Some(peer), one)),
+        "pingpong_any" => timer.time_each(2, || round_trip(world, None, one)),
+        "scope" => timer.time(|| {
             world.scope(|scope| {
                 scope.recv(peer, 0, &mut into[..count]);
                 scope.send(peer, 0, one);
                 Ok(())
             })
         }),
-        // These have no peer in loops.c.
-        "scope_add" => {
-            let region = world.region::<u64>(count)?;
-            let add_all = || {
-                world.scope(|scope| {
-                    (0..count).for_each(|at| _ = scope.add(region.at(peer).slice(at..), 1));
-                    Ok(())
-                })
-            };
-            Ok(bench.time(rounds, add_all)?.per(count as u64))
-        }
-        "sum_of_slice" => bench.time(rounds, || sum(count, |at| one[at])),
-        "sum_of_region" => {
-            let region = world.region::<f64>(count)?;
-            let view = region.local();
-            bench.time(rounds, || sum(count, |at| view.load(at)))
-        }
-        "scale_slice" => bench.time(rounds, || {
-            let (from, to) = black_box((&*one, &mut *into));
-            (0..count).for_each(|at| to[at] = 0.5 * from[at]);
-            spmd::Result::Ok(())
-        }),
-        "scale_region" => {
-            let region = world.region::<f64>(2 * count)?;
-            let views = (region.local().slice(..count), region.local().slice(count..));
-            bench.time(rounds, || {
-                let (from, to) = black_box(views);
-                (0..count).for_each(|at| to.store(at, 0.5 * from.load(at)));
-                spmd::Result::Ok(())
+        "window" => time_windows(timer, one, is_first, !is_first),
+        "two_way" => time_windows(timer, one, true, true),
+        "put_quiet" => world.region::<f64>(count).and_then(|region| {
+            timer.time(|| {
+                if is_first { world.put(region.at(1), one).and_then(|()| world.quiet()) } else { Ok(()) }
             })
-        }
-        _ => {
-            let samples = applications::time(world, name, rounds, count)?;
-            samples.and_then(Samples::timing).ok_or(Error::Usage(format!("no loop is called {name}")))
-        }
-    }
+        }),
+        _ => return steps::time(timer, all, into).or_else(|| applications::time(timer)),
+    })
 }
 
 #[inline(always)]
-fn sum(count: usize, element: impl Fn(usize) -> f64) -> spmd::Result<()> {
-    black_box((0..black_box(count)).map(element).sum::<f64>());
-    Ok(())
-}
-
-#[inline(always)]
-fn round_trip(world: &World, from: Option<usize>, data: &mut [f64]) -> spmd::Result<()> {
+fn round_trip(world: &World, from: Option<usize>, data: &mut [f64]) -> Result<()> {
     if world.rank() == 1 {
         world.recv(from, 0, data)?;
     }
@@ -124,4 +86,26 @@ fn round_trip(world: &World, from: Option<usize>, data: &mut [f64]) -> spmd::Res
         world.recv(from, 0, data)?;
     }
     Ok(())
+}
+
+/// Each receive has a place of its own. A rank that only receives answers each window.
+fn time_windows(timer: &Timer, data: &[f64], sends: bool, receives: bool) -> Result<()> {
+    let (world, mut places) = (timer.world, vec![1.0; WINDOW * data.len()]);
+    let peer = world.rank() ^ 1;
+    timer.time_each(if sends && receives { 2 * WINDOW } else { WINDOW }, || {
+        world.scope(|scope| {
+            if receives {
+                places.chunks_mut(data.len()).for_each(|place| _ = scope.recv(peer, 0, place));
+            }
+            if sends {
+                (0..WINDOW).for_each(|_| _ = scope.send(peer, 0, data));
+            }
+            Ok(())
+        })?;
+        match (sends, receives) {
+            (false, _) => world.send::<f64>(peer, 1, &[]),
+            (_, false) => world.recv::<f64>(peer, 1, &mut []).map(drop),
+            _ => Ok(()),
+        }
+    })
 }

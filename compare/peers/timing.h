@@ -1,22 +1,36 @@
-/* The warm-up, batches and statistic of programs/common/timing.rs. Change both together. */
+/* The warm-up, samples and probes of timing.rs. Change both together. */
+#include <fcntl.h>
 #include <mpi.h>
+#include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
-#define WARM_UP_NS 2e6
-#define WARM_UP_LIMIT_NS 1e8
-enum { MIN_WARM_UP_STEPS = 3, MAX_WARM_UP_STEPS = 24, CLOCK_READS_PER_SAMPLE = 256, FLOODS = 5, FILLER = 1 };
+#define WORLD MPI_COMM_WORLD
+#define SAMPLE_NS 2e6
+enum { SAMPLES = 5, PROBE_BLOCKS = 3, PROBE_ROUND_TRIPS = 100, FILLER = 1 };
 
-/* Makes so many calls. Each experiment has its own loop, so no call goes through a pointer. */
-typedef void Loop(long calls);
+/* Makes so many calls, and returns the nanoseconds of each. */
+typedef double Loop(long calls);
+
+/* Each experiment has its own loop, so no call goes through a pointer. */
+#define LOOP(name, messages, ...) \
+    static double name(long calls) { \
+        double started = now_ns(); \
+        for (long left = calls; left > 0; left--) { __VA_ARGS__; } \
+        return (now_ns() - started) / calls / (messages); \
+    }
 
 /* Makes the optimiser assume that the memory behind a pointer is read and written. */
 #define KEEP(pointer) __asm__ volatile("" : : "r"(pointer) : "memory")
 
 static int rank, ranks;
+/* Null where ranks share cores. */
+static _Atomic uint64_t *line;
 
 /* MPICH's MPI_STATUSES_IGNORE is a pointer that GCC takes for an array of no elements. */
 static MPI_Status *volatile __attribute__((unused)) no_statuses = MPI_STATUSES_IGNORE;
@@ -41,10 +55,10 @@ static inline void start(int *argc, char ***argv) {
         fail("needs two or more ranks on one host. Is the launcher this MPI's own?");
     MPI_Get_library_version(version, &length);
     if (rank == 0) printf("version %.*s\n", (int)strcspn(version, ",\n"), version);
-}
-
-static inline void report(const char *operation, long bytes, long alignment, double ns, const char *variant) {
-    if (rank == 0) printf("figure %s %ld %ld %.4f %s\n", operation, bytes, alignment, ns, variant);
+    if (getenv("COMPARE_LINE")) {
+        line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED, open(getenv("COMPARE_LINE"), O_RDWR), 0);
+        if (line == MAP_FAILED) fail("cannot map the file that COMPARE_LINE names");
+    }
 }
 
 /* Page-aligned, with every page present. */
@@ -63,63 +77,60 @@ static inline double now_ns(void) {
     return (time.tv_sec - epoch) * 1e9 + time.tv_nsec;
 }
 
-static inline double clock_step_ns(void) {
-    enum { READS = 1000 };
-    static double step;
-    if (step == 0) {
-        struct timespec resolution;
+/* Collective: the nanoseconds that a bare cache line takes from one rank to the other. */
+static inline double distance(void) {
+    double least = 1e300;
+    MPI_Barrier(WORLD);
+    if (!line) return 0;
+    for (int block = 0; block < PROBE_BLOCKS; block++) {
         double started = now_ns();
-        for (int read = 0; read < READS; read++) now_ns();
-        step = (now_ns() - started) / READS;
-        clock_getres(CLOCK_MONOTONIC, &resolution);
-        if (step < resolution.tv_nsec) step = resolution.tv_nsec;
+        for (int trip = 0; trip < PROBE_ROUND_TRIPS; trip++) {
+            while (atomic_load_explicit(line, memory_order_acquire) != (uint64_t)rank) {}
+            atomic_store_explicit(line, 1 - rank, memory_order_release);
+        }
+        double ns = (now_ns() - started) / (2 * PROBE_ROUND_TRIPS);
+        if (ns < least) least = ns;
     }
-    return step;
+    return least;
 }
 
-static inline double elapsed_ns(Loop *loop, long calls) {
-    double started = now_ns();
+static inline double greatest(double value) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    return value;
+}
+
+/* Collective. */
+static inline void sample(Loop *loop, const char *name, long bytes, const char *variant) {
+    long calls = 1;
     loop(calls);
-    return now_ns() - started;
-}
-
-/* Doubles the calls until some rank has had enough. Returns the best time of a call. */
-static inline double warm_up(Loop *loop) {
-    double best = 1e300, spent = 0;
-    int enough = 0;
-    for (int step = 1; step <= MAX_WARM_UP_STEPS && !enough; step++) {
-        long calls = 1L << (step - 1);
-        double elapsed = elapsed_ns(loop, calls);
-        spent += elapsed;
-        if (elapsed / calls < best) best = elapsed / calls;
-        enough = (step >= MIN_WARM_UP_STEPS && best * 2 * calls >= WARM_UP_NS) || spent >= WARM_UP_LIMIT_NS;
-        MPI_Allreduce(MPI_IN_PLACE, &enough, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+    for (;; calls *= 2) {
+        double started = now_ns();
+        loop(calls);
+        if (greatest(now_ns() - started) >= SAMPLE_NS) break;
     }
-    return best;
-}
-
-static inline double sample(Loop *loop, long rounds, long batch) {
-    double total = 0;
-    for (long left = rounds, calls; left > 0; left -= calls) {
-        calls = left / 2 < batch ? left : batch;
-        total += elapsed_ns(loop, calls);
+    double before = distance();
+    for (int taken = 0; taken < SAMPLES; taken++) {
+        double ns = greatest(loop(calls)), after = distance();
+        if (rank == 0) printf("figure %s %ld 0 %.4f %.1f %.1f %s\n", name, bytes, ns, before, after, variant);
+        before = after;
     }
-    return total / rounds;
 }
 
-/* Collective: the mean time of a call. */
-static inline double time_calls(Loop *loop, long rounds) {
-    double sample_ns = CLOCK_READS_PER_SAMPLE * clock_step_ns(), call_ns = warm_up(loop);
-    long batch = 1;
-    while (batch < rounds && batch * call_ns < sample_ns) batch *= 2;
-    loop(1);
-    return sample(loop, rounds, batch);
+/* Vectors, because rustc makes them of our loops, and a C compiler at -O2 may not. */
+typedef uint64_t Vector __attribute__((vector_size(16), may_alias, aligned(8)));
+
+static __attribute__((noinline, unused)) void write_all(double *data, long count) {
+    typedef double Pair __attribute__((vector_size(16), may_alias, aligned(8)));
+    long at = 0;
+    for (; at + 4 <= count; at += 4) *(Pair *)(data + at) = (Pair){1, 1}, *(Pair *)(data + at + 2) = (Pair){1, 1};
+    for (; at < count; at++) data[at] = 1;
 }
 
-/* Collective: the mean time of a flood. */
-static inline double time_floods(Loop *loop) {
-    warm_up(loop);
-    return sample(loop, FLOODS, 1);
+static __attribute__((noinline, unused)) void read_all(const double *data, long count) {
+    Vector even = {0}, odd = {0};
+    long at = 0;
+    for (; at + 4 <= count; at += 4) even ^= *(Vector *)(data + at), odd ^= *(Vector *)(data + at + 2);
+    for (; at < count; at++) even[0] ^= data[at] == 0;
+    volatile Vector bits = even ^ odd;
+    (void)bits;
 }
-
-static inline void idle(long calls) { (void)calls; }

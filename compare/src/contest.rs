@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use spmd_record::Sidecar;
 
+use crate::checkout::Checkout;
 use crate::figures::{Figure, Reading, Role};
 use crate::launcher::{Failure, LONG_LIMIT};
 use crate::ours::{self, Ours};
 use crate::peers::Peer;
-use crate::plan::{Heat, Layout, Memory};
+use crate::plan::{Heat, Layout, Memory, Program};
 use crate::{Result, perftest};
 
 /// With more ranks than cores, a peer gets this many times our own launch's time. One that spins
@@ -19,9 +20,42 @@ const LEAST_PEER_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy)]
 enum Entrant<'a> {
-    Ours(Memory),
+    Loops(Memory, Role, &'a Checkout),
+    Program(Memory, u64),
     Peer(&'a Peer),
-    Perftest,
+    Perftest(u64),
+}
+
+/// All who may enter a heat.
+pub struct Field {
+    pub ours: Ours,
+    /// This checkout first.
+    pub checkouts: Vec<(Role, Checkout)>,
+    pub peers: Vec<Peer>,
+    pub has_perftest: bool,
+}
+
+impl Field {
+    fn entrants(&self, heat: &Heat) -> Vec<Entrant<'_>> {
+        let (memories, mut entrants) = (heat.distinct(|row| row.memory), Vec::new());
+        match heat.program {
+            Program::Loops => {
+                for memory in memories {
+                    entrants.extend(
+                        self.checkouts.iter().map(|(role, checkout)| Entrant::Loops(memory, *role, checkout)),
+                    );
+                }
+            }
+            Program::Testalign(rounds) | Program::Putget(rounds) | Program::Packets(rounds) => {
+                entrants.extend(memories.into_iter().map(|memory| Entrant::Program(memory, rounds)));
+                entrants.extend(
+                    (self.has_perftest && heat.layout == Layout::Hosts).then_some(Entrant::Perftest(rounds)),
+                );
+            }
+        }
+        entrants.extend(self.peers.iter().filter(|peer| peer.enters(heat)).map(Entrant::Peer));
+        entrants
+    }
 }
 
 #[derive(Default)]
@@ -29,8 +63,7 @@ pub struct Contest {
     pub figures: Vec<Figure>,
     pub notes: Vec<String>,
     pub versions: BTreeSet<String>,
-    /// How our latest run on one host was made, and our latest on two.
-    pub on_one_host: Option<Sidecar>,
+    /// How our latest run on two hosts was made.
     pub on_two_hosts: Option<Sidecar>,
     /// Pairs of a heat and a peer that failed in it.
     retired: BTreeSet<(&'static str, String)>,
@@ -39,29 +72,21 @@ pub struct Contest {
 
 impl Contest {
     /// One launch of everyone. The order rotates, and ours is the very first: the peers depend on it.
-    pub fn run(
-        &mut self,
-        heat: &Heat,
-        launch: usize,
-        ours: &Ours,
-        peers: &[Peer],
-        perftest: bool,
-    ) -> Result<()> {
-        let mut entrants = Vec::from_iter(heat.memories().into_iter().map(Entrant::Ours));
-        entrants.extend(peers.iter().filter(|peer| peer.enters(heat)).map(Entrant::Peer));
-        entrants.extend((perftest && heat.layout == Layout::Hosts).then_some(Entrant::Perftest));
+    pub fn run(&mut self, heat: &Heat, launch: usize, field: &Field) -> Result<()> {
+        let mut entrants = field.entrants(heat);
         let turn = launch % entrants.len();
         entrants.rotate_left(turn);
         for entrant in entrants {
             let (name, role) = match entrant {
-                Entrant::Ours(memory) => (ours::name(memory), Role::Ours),
+                Entrant::Loops(memory, role, _) => (ours::name(memory), role),
+                Entrant::Program(memory, _) => (ours::name(memory), Role::Ours),
                 Entrant::Peer(peer) => (peer.name.into(), peer.role()),
-                Entrant::Perftest => ("perftest".into(), Role::Peer),
+                Entrant::Perftest(_) => ("perftest".into(), Role::Peer),
             };
             if self.retired.contains(&(heat.name, name.clone())) {
                 continue;
             }
-            let (what, details) = match self.launch(heat, entrant, ours) {
+            let (what, details) = match self.launch(heat, entrant, &field.ours) {
                 Ok(readings) => {
                     let figure = |reading| Figure { heat: heat.name, launch, role, reading };
                     self.figures.extend(readings.into_iter().map(figure));
@@ -73,7 +98,7 @@ impl Contest {
                 Err(Failure::Failed(why)) => ("failed".into(), format!(": {why}")),
             };
             let note = format!("{name} {what} in launch {} of \"{}\"", launch + 1, heat.name);
-            if role == Role::Ours {
+            if matches!(role, Role::Ours | Role::Checkout) {
                 return Err(note + &details);
             }
             // The details hold paths, so they stay out of the results.
@@ -86,16 +111,18 @@ impl Contest {
 
     fn launch(&mut self, heat: &Heat, entrant: Entrant, ours: &Ours) -> Result<Vec<Reading>, Failure> {
         match entrant {
-            Entrant::Ours(memory) => {
+            Entrant::Loops(memory, _, checkout) => {
                 let started = Instant::now();
-                let (readings, sidecar) = ours.run(heat, memory)?;
-                match heat.layout {
-                    Layout::Pair => self.on_one_host = Some(sidecar),
-                    Layout::Hosts => self.on_two_hosts = Some(sidecar),
-                    Layout::Oversubscribed => {
-                        self.on_one_host.get_or_insert(sidecar);
-                        self.oversubscribed_time = self.oversubscribed_time.max(started.elapsed());
-                    }
+                let readings = ours.run_loops(heat, memory, checkout)?;
+                if heat.layout == Layout::Oversubscribed {
+                    self.oversubscribed_time = self.oversubscribed_time.max(started.elapsed());
+                }
+                Ok(readings)
+            }
+            Entrant::Program(memory, rounds) => {
+                let (readings, sidecar) = ours.run_program(heat, memory, rounds)?;
+                if heat.layout == Layout::Hosts {
+                    self.on_two_hosts = Some(sidecar);
                 }
                 Ok(readings)
             }
@@ -110,10 +137,10 @@ impl Contest {
                 self.versions.extend(version);
                 Ok(readings)
             }
-            Entrant::Perftest => {
+            Entrant::Perftest(rounds) => {
                 let run =
                     self.on_two_hosts.as_ref().ok_or("no run of ours has chosen the ports".to_string())?;
-                perftest::run(&ours.launcher, heat, run)
+                perftest::run(&ours.launcher, heat, rounds, run)
             }
         }
     }

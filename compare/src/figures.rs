@@ -1,31 +1,19 @@
-//! The figures of all launches, and how ours compare with the peers'.
+//! The samples of all launches, and how ours compare with the peers'.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-/// A bound on our figure over the best peer's.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Target {
-    AtMost(f64),
-    /// For rates, where the best peer is the one with the highest figure.
-    AtLeast(f64),
-}
-
-impl Target {
-    pub fn is_met(self, ratio: f64) -> bool {
-        match self {
-            Self::AtMost(bound) => ratio <= bound,
-            Self::AtLeast(bound) => ratio >= bound,
-        }
-    }
-}
+/// Two times of a cache line that differ by less than this factor are one distance.
+const SAME_DISTANCE: f64 = 1.4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Ours,
     Peer,
+    /// Our loops on the runtime of another checkout.
+    Checkout,
     /// Shown beside the others, but not a peer to beat.
     Limit,
 }
@@ -40,7 +28,7 @@ pub enum Unit {
     Packets,
 }
 
-/// One number from one launch.
+/// One sample of one launch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
     pub contestant: String,
@@ -49,12 +37,33 @@ pub struct Reading {
     pub alignment: Option<u64>,
     pub value: f64,
     pub unit: Unit,
+    /// The nanoseconds of a bare cache line between the ranks, just before and just after.
+    pub distances: Option<[f64; 2]>,
 }
 
 impl Reading {
     pub fn new(contestant: &str, operation: &str, bytes: u64, value: f64, unit: Unit) -> Self {
         let (contestant, operation) = (contestant.into(), operation.into());
-        Self { contestant, operation, bytes, alignment: None, value, unit }
+        Self { contestant, operation, bytes, alignment: None, value, unit, distances: None }
+    }
+
+    /// From `figure OPERATION BYTES ALIGNMENT NANOSECONDS BEFORE AFTER [VARIANT]`. Zero stands for none.
+    pub fn parse(contestant: &str, line: &str) -> Option<Self> {
+        let mut cells = line.strip_prefix("figure ")?.split_whitespace();
+        let (operation, bytes) = (cells.next()?, cells.next()?.parse().ok()?);
+        let alignment = Some(cells.next()?.parse().ok()?).filter(|&alignment| alignment > 0);
+        let mut number = || cells.next()?.parse::<f64>().ok();
+        let (ns, distances) = (number()?, Some([number()?, number()?]).filter(|both| both[0] > 0.0));
+        let name = cells.next().map_or(contestant.into(), |variant| format!("{contestant}, {variant}"));
+        Some(Self { alignment, distances, ..Self::new(&name, operation, bytes, ns, Unit::Nanoseconds) })
+    }
+
+    /// A sample without distances has nothing that could differ.
+    pub fn is_at(&self, distance: Option<f64>) -> bool {
+        let is_near = |one: f64, other: f64| one.max(other) < SAME_DISTANCE * one.min(other);
+        self.distances
+            .zip(distance)
+            .is_none_or(|(both, distance)| both.iter().all(|&own| is_near(own, distance)))
     }
 }
 
@@ -66,99 +75,121 @@ pub struct Figure {
     pub reading: Reading,
 }
 
-/// One contestant's figures by launch. Never empty.
-type Series = BTreeMap<usize, f64>;
+/// The distance at which the most samples were taken, if any has one.
+pub fn usual_distance(figures: &[Figure]) -> Option<f64> {
+    let mut all = Vec::from_iter(figures.iter().filter_map(|figure| Some(figure.reading.distances?[0])));
+    all.sort_by(f64::total_cmp);
+    let samples_at = |distance| figures.iter().filter(|figure| figure.reading.is_at(Some(distance))).count();
+    let rough =
+        all.iter().copied().step_by(all.len() / 20 + 1).max_by_key(|&distance| samples_at(distance))?;
+    let near = figures.iter().filter(|figure| figure.reading.is_at(Some(rough)));
+    spmd_record::median(near.filter_map(|figure| Some(figure.reading.distances?[0])))
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Comparison {
     pub unit: Unit,
     pub ours: f64,
-    pub peer: Option<BestPeer>,
-    pub limit: Option<(String, f64)>,
+    /// The name and the median of the best.
+    pub peer: Option<(String, f64)>,
+    pub checkout: Option<f64>,
+    pub limit: Option<f64>,
+    /// The peers that have samples, but none at the distance.
+    pub left_out: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct BestPeer {
-    pub name: String,
-    pub median: f64,
-    /// Our median over the peer's.
-    pub ratio: f64,
-    /// The least and the greatest ratio within one launch.
-    pub spread: (f64, f64),
+impl Comparison {
+    pub fn ratio(&self) -> Option<f64> {
+        Some(self.ours / self.peer.as_ref()?.1)
+    }
 }
 
-fn median(series: &Series) -> f64 {
-    spmd_record::median(series.values().copied()).unwrap_or(f64::NAN)
-}
-
-/// Compares the figures of one operation at one size. `None` if the contestant `us` has none.
-pub fn compare(figures: &[&Figure], us: &str, target: Target) -> Option<Comparison> {
-    let contestants = |role| {
-        let mut all = BTreeMap::<&str, Series>::new();
-        for figure in figures.iter().filter(|figure| figure.role == role) {
-            all.entry(&figure.reading.contestant).or_default().insert(figure.launch, figure.reading.value);
+/// Compares the samples of one operation at one size and distance. `None` if the contestant `us` has none.
+pub fn compare(figures: &[&Figure], us: &str, distance: Option<f64>) -> Option<Comparison> {
+    let medians = |role| {
+        let mut samples = BTreeMap::<&str, Vec<f64>>::new();
+        for Figure { reading, .. } in figures.iter().filter(|figure| figure.role == role) {
+            samples
+                .entry(&reading.contestant)
+                .or_default()
+                .extend(reading.is_at(distance).then_some(reading.value));
         }
-        all
+        BTreeMap::from_iter(samples.into_iter().map(|(name, values)| (name, spmd_record::median(values))))
     };
-    let ours = contestants(Role::Ours).remove(us)?;
-    let cost = |series: &Series| match target {
-        Target::AtMost(_) => median(series),
-        Target::AtLeast(_) => -median(series),
-    };
-    let best = |role| contestants(role).into_iter().min_by(|a, b| cost(&a.1).total_cmp(&cost(&b.1)));
-    let peer = best(Role::Peer).map(|(name, theirs)| {
-        let ratios = theirs.iter().filter_map(|(launch, value)| Some(ours.get(launch)? / value));
-        BestPeer {
-            name: name.into(),
-            median: median(&theirs),
-            ratio: median(&ours) / median(&theirs),
-            spread: ratios.fold((f64::NAN, f64::NAN), |(low, high), r| (low.min(r), high.max(r))),
-        }
-    });
-    let limit = best(Role::Limit).map(|(name, series)| (name.into(), median(&series)));
-    Some(Comparison { unit: figures[0].reading.unit, ours: median(&ours), peer, limit })
+    let (ours, unit, peers) =
+        (medians(Role::Ours).remove(us)??, figures[0].reading.unit, medians(Role::Peer));
+    let cost = |value: f64| if unit == Unit::MibPerSecond { -value } else { value };
+    let present = peers.iter().filter_map(|(&name, &median)| Some((name.to_owned(), median?)));
+    Some(Comparison {
+        unit,
+        ours,
+        peer: present.min_by(|a, b| cost(a.1).total_cmp(&cost(b.1))),
+        checkout: medians(Role::Checkout).remove(us).flatten(),
+        limit: medians(Role::Limit).into_values().flatten().next(),
+        left_out: peers.iter().filter(|(_, median)| median.is_none()).map(|(&name, _)| name.into()).collect(),
+    })
 }
 
 #[cfg(test)]
 pub mod tests {
     use super::*;
 
-    pub fn series(role: Role, name: &str, operation: &str, values: &[f64]) -> Vec<Figure> {
-        let figure = |(launch, &value)| {
-            let reading = Reading::new(name, operation, 8, value, Unit::Nanoseconds);
-            Figure { heat: "heat", launch, role, reading }
-        };
-        values.iter().enumerate().map(figure).collect()
-    }
+    pub const NEAR: [f64; 2] = [85.0, 90.0];
+    pub const FAR: [f64; 2] = [330.0, 320.0];
 
-    fn compared(target: Target) -> Comparison {
-        let figures = [
-            series(Role::Ours, "us", "put", &[10.0, 90.0, 20.0]),
-            series(Role::Ours, "also us", "put", &[1.0, 1.0, 1.0]),
-            series(Role::Peer, "steady", "put", &[40.0, 45.0, 40.0]),
-            series(Role::Peer, "once lucky", "put", &[5.0, 80.0, 100.0]),
-            series(Role::Limit, "bare", "put", &[2.0, 4.0]),
-        ];
-        compare(&Vec::from_iter(figures.iter().flatten()), "us", target).unwrap()
+    pub fn series(role: Role, name: &str, operation: &str, samples: &[(f64, [f64; 2])]) -> Vec<Figure> {
+        let figure = |(launch, &(value, distances))| {
+            let reading = Reading::new(name, operation, 8, value, Unit::Nanoseconds);
+            Figure { heat: "heat", launch, role, reading: Reading { distances: Some(distances), ..reading } }
+        };
+        samples.iter().enumerate().map(figure).collect()
     }
 
     #[test]
-    fn the_best_peer_is_chosen_by_median_and_paired_by_launch() {
-        let found = compared(Target::AtMost(1.0));
-        let steady = BestPeer { name: "steady".into(), median: 40.0, ratio: 0.5, spread: (0.25, 2.0) };
-        assert_eq!((found.ours, found.peer), (20.0, Some(steady)));
-        assert_eq!(found.limit, Some(("bare".into(), 3.0)));
+    fn only_samples_at_one_distance_are_compared() {
+        let moving = [NEAR[0], FAR[1]];
+        let figures = [
+            series(
+                Role::Ours,
+                "us",
+                "put",
+                &[(10.0, NEAR), (90.0, FAR), (90.0, FAR), (20.0, NEAR), (70.0, moving)],
+            ),
+            series(Role::Ours, "also us", "put", &[(1.0, NEAR)]),
+            series(Role::Checkout, "us", "put", &[(12.0, NEAR), (80.0, FAR)]),
+            series(Role::Peer, "steady", "put", &[(30.0, NEAR), (30.0, NEAR), (180.0, FAR)]),
+            series(Role::Peer, "once lucky", "put", &[(5.0, NEAR), (80.0, NEAR), (100.0, NEAR)]),
+            series(Role::Peer, "always far", "put", &[(120.0, FAR)]),
+            series(Role::Limit, "bare", "put", &[(2.0, NEAR), (4.0, NEAR)]),
+        ]
+        .concat();
+        assert_eq!(usual_distance(&figures), Some(85.0));
+        let at = |distance| compare(&Vec::from_iter(&figures), "us", Some(distance)).unwrap();
+        let (near, far) = (at(85.0), at(330.0));
+        assert_eq!((near.ratio(), near.checkout, near.limit), (Some(0.5), Some(12.0), Some(3.0)));
+        assert_eq!((far.ratio(), far.checkout, far.limit), (Some(0.75), Some(80.0), None));
+        assert_eq!([near.left_out, far.left_out], [["always far"], ["once lucky"]]);
     }
 
     #[test]
     fn the_best_rate_is_the_highest() {
-        assert_eq!(compared(Target::AtLeast(1.0)).peer.unwrap().ratio, 0.25);
+        let mut figures = [("us", Role::Ours, 20.0), ("slow", Role::Peer, 40.0), ("fast", Role::Peer, 80.0)]
+            .map(|(name, role, rate)| series(role, name, "put", &[(rate, NEAR)]))
+            .concat();
+        figures.iter_mut().for_each(|figure| figure.reading.unit = Unit::MibPerSecond);
+        assert_eq!(compare(&Vec::from_iter(&figures), "us", None).unwrap().ratio(), Some(0.25));
     }
 
     #[test]
-    fn a_bound_itself_meets_the_target() {
-        let met = |target: Target| [0.4, 0.5, 0.6, f64::NAN].map(|ratio| target.is_met(ratio));
-        assert_eq!(met(Target::AtMost(0.5)), [true, true, false, false]);
-        assert_eq!(met(Target::AtLeast(0.5)), [false, true, true, false]);
+    fn only_whole_figure_lines_are_read() {
+        let put = Reading::new("MPI, shared", "put", 8, 20.5, Unit::Nanoseconds);
+        assert_eq!(
+            Reading::parse("MPI", "figure put 8 0 20.5 85 90 shared"),
+            Some(Reading { distances: Some(NEAR), ..put })
+        );
+        let copy = Reading::parse("MPI", "figure put_bulk 8 64 1 0 0 ").unwrap();
+        assert_eq!((copy.alignment, copy.distances), (Some(64), None));
+        assert_eq!(Reading::parse("MPI", "figure put 8 0 1"), None);
+        assert_eq!(Reading::parse("MPI", "UCX WARN put 8 0 1 0 0"), None);
     }
 }

@@ -1,6 +1,8 @@
 //! Starts a job in a given layout under Open MPI's, MPICH's or Slurm's launcher.
 
 use std::env;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -27,6 +29,8 @@ pub struct Launcher {
     kind: Kind,
     /// The script that runs a command on the Soft-RoCE guests.
     guests: Option<PathBuf>,
+    /// The file in which a pair of ranks times a cache line.
+    line: PathBuf,
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,7 +55,7 @@ pub fn text_of(path: &Path) -> String {
 }
 
 impl Launcher {
-    pub fn new(command: &str, guests: Option<PathBuf>) -> Result<Self> {
+    pub fn new(command: &str, guests: Option<PathBuf>, scratch: &Path) -> Result<Self> {
         let words = words(command);
         let program = words.first().ok_or("the launcher's name is empty")?;
         let output = Command::new(program).arg("--version").output();
@@ -64,7 +68,7 @@ impl Launcher {
             ("slurm", Kind::Slurm),
         ];
         let kind = marks.iter().find(|(mark, _)| version.contains(mark)).map_or(Kind::Other, |found| found.1);
-        Ok(Self { words, kind, guests })
+        Ok(Self { words, kind, guests, line: scratch.join("line") })
     }
 
     /// Runs `command` on every rank, and returns the job's standard output.
@@ -79,6 +83,13 @@ impl Launcher {
         job.args(&self.words).args(placement(self.kind, layout));
         job.arg(this).args(["bind", &format!("{layout:?}").to_lowercase()]).args(command);
         job.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+        if layout == Layout::Pair {
+            // In place, so that all contestants time the same line of memory.
+            let file = File::options().create(true).write(true).truncate(false).open(&self.line);
+            file.and_then(|mut file| file.write_all(&[0; 8]))
+                .map_err(|cause| format!("cannot write {:?}: {cause}", self.line))?;
+            job.env("COMPARE_LINE", &self.line);
+        }
         let output = job.stdin(Stdio::null()).output();
         let output = output.map_err(|cause| format!("cannot start {job:?}: {cause}"))?;
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

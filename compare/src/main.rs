@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod checkout;
 mod contest;
 mod figures;
 mod launcher;
@@ -23,23 +24,24 @@ use std::{env, fs};
 
 use clap::Parser;
 
-use crate::contest::Contest;
+use crate::contest::{Contest, Field};
+use crate::figures::Role;
 use crate::launcher::{LONG_LIMIT, Launcher, words};
 use crate::ours::Ours;
-use crate::plan::{Case, Layout};
+use crate::plan::{Case, Layout, Program};
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
-const SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../launch/softroce");
+const SOFTROCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../launch/softroce");
 
 /// Runs the spmd benchmarks side by side with Open MPI, MPICH and perftest.
 ///
 /// SPMD_MPIRUN and MPICC name the MPI that the programs were built with. The verbs cases need an RDMA
-/// device and two hosts that share this program's folder. A missed target is not an error.
+/// device and two hosts that share this program's folder.
 #[derive(Parser)]
 #[command(disable_help_subcommand = true)]
 struct Args {
-    /// Launches of each contestant; testalign gets five times as many
+    /// Launches of each contestant
     #[arg(long, value_name = "N", default_value = "7")]
     launches: NonZeroUsize,
     /// These cases in place of all
@@ -54,6 +56,12 @@ struct Args {
     /// An Open MPI or MPICH to compare with, in place of the one that is found
     #[arg(long, value_name = "MPICC,MPIRUN", value_parser = mpi)]
     peer_mpi: Vec<(String, String)>,
+    /// Another checkout of spmd, on whose runtime our loops also run
+    #[arg(long, value_name = "DIR")]
+    checkout: Option<PathBuf>,
+    /// Leave out the MPIs
+    #[arg(long, requires = "checkout")]
+    no_peers: bool,
     /// The folder of our programs [default: that of this program]
     #[arg(long, value_name = "DIR")]
     programs: Option<PathBuf>,
@@ -105,7 +113,7 @@ fn compare(args: Args) -> Result<()> {
     let scratch = scratch.map_err(|cause| format!("cannot make a scratch folder: {cause}"))?;
 
     let mpirun = setting("SPMD_MPIRUN").unwrap_or("mpirun".into());
-    let launcher = Launcher::new(&mpirun, args.softroce.then(|| SOFTROCE.into()));
+    let launcher = Launcher::new(&mpirun, args.softroce.then(|| SOFTROCE.into()), scratch.path());
     let ours = Ours {
         launcher: launcher.map_err(|why| format!("{why}. Name the launcher in SPMD_MPIRUN."))?,
         programs: std::path::absolute(args.programs.as_deref().unwrap_or(home)).map_err(|e| e.to_string())?,
@@ -125,10 +133,22 @@ fn compare(args: Args) -> Result<()> {
         contest.notes.push(note);
     }
     let mut peers = Vec::new();
-    if !heats.iter().all(on_verbs) {
+    if !(args.no_peers || heats.iter().all(on_verbs)) {
         let mut mpis = args.peer_mpi;
         mpis.push((setting("MPICC").unwrap_or("mpicc".into()), mpirun));
         peers = peers::find(&mpis, &home.with_file_name("peers"), scratch.path(), &mut contest.notes)?;
+    }
+    let mut checkouts = Vec::new();
+    if heats.iter().any(|heat| heat.program == Program::Loops) {
+        let other = args.checkout.map(|folder| (Role::Checkout, "other-loops", folder));
+        for (role, name, folder) in
+            [(Role::Ours, "loops", checkout::THIS_CHECKOUT.into())].into_iter().chain(other)
+        {
+            let built = checkout::build(&folder, name, &home.with_file_name("compare"))?;
+            let whose = if role == Role::Ours { "spmd" } else { "the other checkout" };
+            contest.versions.insert(format!("{whose} at {}", built.commit));
+            checkouts.push((role, built));
+        }
     }
     let perftest = perftest::version();
     if heats.iter().any(on_verbs) {
@@ -138,6 +158,7 @@ fn compare(args: Args) -> Result<()> {
     contest.notes.iter().for_each(|note| eprintln!("{note}"));
     let out = results_folder(args.out)?;
 
+    let field = Field { ours, checkouts, peers, has_perftest: perftest.is_some() };
     let launches = args.launches.get();
     let started = Instant::now();
     for launch in 0..launches {
@@ -148,9 +169,7 @@ fn compare(args: Args) -> Result<()> {
                 launch + 1,
                 heat.name
             );
-            for repeat in 0..heat.repeats {
-                contest.run(heat, launch * heat.repeats + repeat, &ours, &peers, perftest.is_some())?;
-            }
+            contest.run(heat, launch, &field)?;
             // So that an interrupted run keeps what it has measured.
             results::write(&out, &results::report(&heats, &contest, launch + 1), &contest)?;
         }

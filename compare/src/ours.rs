@@ -6,11 +6,12 @@ use std::{env, fs};
 use spmd_record::{Row, Sidecar};
 
 use crate::Result;
+use crate::checkout::Checkout;
 use crate::figures::{Reading, Unit};
 use crate::launcher::{Failure, LONG_LIMIT, Launcher, text_of, words};
 use crate::peers::{OB1, SPIN};
 use crate::perftest::{self, FEW_ROUNDS};
-use crate::plan::{Heat, Layout, Memory, Test};
+use crate::plan::{Heat, Layout, Memory, Program};
 
 pub fn name(memory: Memory) -> String {
     format!("spmd {}", memory.name())
@@ -23,15 +24,41 @@ pub struct Ours {
     pub record: PathBuf,
 }
 
+/// The start of the command of each rank.
+fn environment(heat: &Heat) -> Vec<String> {
+    words(&match heat.layout {
+        Layout::Hosts => "env SPMD_TRANSPORT=verbs".into(),
+        _ if heat.is_over_mpi() => format!("env SPMD_TRANSPORT=mpi {OB1} {SPIN}"),
+        // MPI only starts our job, and is quicker about it when it need not probe networks.
+        _ => format!("env SPMD_TRANSPORT=shm {OB1}"),
+    })
+}
+
 impl Ours {
-    pub fn run(&self, heat: &Heat, memory: Memory) -> Result<(Vec<Reading>, Sidecar), Failure> {
-        let (output, rows, sidecar) = self.launch(heat, memory, heat.rounds)?;
+    pub fn run_loops(
+        &self,
+        heat: &Heat,
+        memory: Memory,
+        checkout: &Checkout,
+    ) -> Result<Vec<Reading>, Failure> {
+        let program = vec![text_of(&checkout.loops), memory.name().into()];
+        let command = [environment(heat), program, heat.loop_words(|row| row.memory == memory)].concat();
+        let output = self.launcher.run(heat.layout, &command, LONG_LIMIT)?;
+        Ok(output.lines().filter_map(|line| Reading::parse(&name(memory), line)).collect())
+    }
+
+    pub fn run_program(
+        &self,
+        heat: &Heat,
+        memory: Memory,
+        rounds: u64,
+    ) -> Result<(Vec<Reading>, Sidecar), Failure> {
+        let (output, rows, sidecar) = self.launch(heat, memory, rounds)?;
         let mut readings = Vec::from_iter(rows.iter().filter_map(|row| reading(heat, memory, row)));
-        if heat.goals.iter().any(|goal| goal.operation == "packets") {
+        if heat.rows.iter().any(|row| row.operation == "packets") {
             let (few, ..) = self.launch(heat, memory, FEW_ROUNDS)?;
-            let packets = perftest::packets_per_round(&sidecar, &(output + &few), heat.rounds)?;
-            let bytes = heat.goals[0].bytes;
-            readings.push(Reading::new(&name(memory), "packets", bytes, packets, Unit::Packets));
+            let packets = perftest::packets_per_round(&sidecar, &(output + &few), rounds)?;
+            readings.push(Reading::new(&name(memory), "packets", heat.rows[0].bytes, packets, Unit::Packets));
         }
         Ok((readings, sidecar))
     }
@@ -42,35 +69,23 @@ impl Ours {
         memory: Memory,
         rounds: u64,
     ) -> Result<(String, Vec<Row>, Sidecar), Failure> {
-        let sizes = Vec::from_iter(heat.sizes().iter().map(u64::to_string)).join(",");
+        let sizes = heat.distinct(|row| row.bytes.to_string()).join(",");
         let data = format!("--sizes {sizes} --memory {}", memory.name());
-        let (program, arguments) = match heat.test {
-            Test::Pingpong | Test::Packets => ("pingpong", format!("{rounds} {data}")),
-            Test::Touch => ("pingpong", format!("{rounds} {data} --touch")),
-            Test::Putget => ("putget", format!("--iters {rounds} {data} --one-place")),
-            Test::Testalign => ("testalign", format!("{rounds} {sizes}")),
-            Test::Barrier => ("testbarrier", format!("--iters {rounds}")),
-            Test::Broadcast => ("pipebcast", format!("--iters {rounds} --sizes {sizes} --topology auto")),
-            Test::Netload => {
-                ("netload", format!("--iters {rounds} {data} --operations {}", heat.goals[0].operation))
-            }
-            Test::Loops => ("loops", format!("{rounds}{}", heat.loop_words())),
+        let (program, arguments) = match heat.program {
+            Program::Putget(_) => ("putget", format!("--iters {rounds} {data} --one-place")),
+            Program::Testalign(_) => ("testalign", format!("{rounds} {sizes}")),
+            _ => ("pingpong", format!("{rounds} {data}")),
         };
         let program = self.programs.join(program);
         if !program.exists() {
             return Err(format!("{} is missing. Build it with `make build`.", program.display()).into());
         }
-        let (mut command, transport) = match heat.layout {
-            Layout::Hosts => (Vec::new(), "verbs"),
-            _ if heat.is_over_mpi() => (words(&format!("env {OB1} {SPIN}")), "mpi"),
-            // MPI only starts our job, and is quicker about it when it need not probe networks.
-            _ => (words(&format!("env {OB1}")), "shm"),
-        };
-        if heat.test == Test::Packets {
+        let mut command = environment(heat);
+        if matches!(heat.program, Program::Packets(_)) {
             command.extend([text_of(&env::current_exe().map_err(|e| e.to_string())?), "count".into()]);
         }
         command.extend([text_of(&program), "--csv".into(), text_of(&self.record)]);
-        command.extend(words(&format!("--transport {transport} {arguments}")));
+        command.extend(words(&arguments));
         let output = self.launcher.run(heat.layout, &command, LONG_LIMIT)?;
 
         let run = spmd_record::read(&self.record).map_err(|cause| cause.to_string())?;
@@ -83,7 +98,7 @@ impl Ours {
 
 /// `None` for the rows that the heat does not ask for.
 fn reading(heat: &Heat, memory: Memory, row: &Row) -> Option<Reading> {
-    if heat.test != Test::Testalign && !heat.goals.iter().any(|goal| goal.operation == row.operation) {
+    if heat.layout == Layout::Hosts && !heat.rows.iter().any(|wanted| wanted.operation == row.operation) {
         return None;
     }
     let (value, unit) = match &*row.operation {

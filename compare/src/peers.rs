@@ -6,9 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
-use crate::figures::{Reading, Role, Unit};
+use crate::figures::{Reading, Role};
 use crate::launcher::{Failure, Launcher, text_of, words};
-use crate::plan::{Case, Heat, Layout, Test};
+use crate::plan::{Heat, Layout, Program, Row};
 
 pub const OB1: &str = "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader";
 const UCX: &str = "OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any UCX_TLS=sm,self \
@@ -23,7 +23,7 @@ const SOURCES: [(&str, &str); 6] = [
     ("applications.h", include_str!("../peers/applications.h")),
     ("loops.c", include_str!("../peers/loops.c")),
     ("timing.h", include_str!("../peers/timing.h")),
-    ("mpi.c", include_str!("../peers/mpi.c")),
+    ("steps.h", include_str!("../peers/steps.h")),
     ("bare.c", include_str!("../peers/bare.c")),
     ("probe.c", "#include <mpi.h>\n"),
 ];
@@ -37,17 +37,16 @@ const USUAL_MPIS: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Program {
+enum Kind {
     Mpi,
-    Loops,
-    CacheLine,
+    Bare,
     Memcpy,
 }
 
 #[derive(Clone)]
 pub struct Peer {
     pub name: &'static str,
-    program: Program,
+    kind: Kind,
     executable: PathBuf,
     settings: &'static str,
     launcher: Launcher,
@@ -83,34 +82,33 @@ pub fn find(
     let candidates = candidates.chain(tools.iter().map(|[cc, run]| (cc.as_str(), run.as_str())));
     for (index, (mpicc, mpirun)) in candidates.enumerate() {
         let probe = compile(mpicc, folder, words("-E -dM probe.c"));
-        let (macros, launcher) = match probe.and_then(|macros| Ok((macros, Launcher::new(mpirun, None)?))) {
-            Ok(found) => found,
-            Err(why) if index < given.len() => return Err(format!("{why}\nCheck MPICC and --peer-mpi.")),
-            Err(_) => continue,
-        };
+        let (macros, launcher) =
+            match probe.and_then(|macros| Ok((macros, Launcher::new(mpirun, None, folder)?))) {
+                Ok(found) => found,
+                Err(why) if index < given.len() => return Err(format!("{why}\nCheck MPICC and --peer-mpi.")),
+                Err(_) => continue,
+            };
         let family = families.iter().find(|family| macros.contains(family.0));
         let Some(family) = missing.iter().position(|wanted| Some(wanted) == family) else { continue };
         // conda-forge's MPICH does not record where its library is.
         let library = Path::new(mpicc).ancestors().nth(2).filter(|prefix| prefix.starts_with(fetched));
         let rpath = library.map(|prefix| format!("-Wl,-rpath,{}/lib", prefix.display()));
-        let mut add = |source: &str, entries: &[(&'static str, &'static str, Program)]| {
+        let mut add = |source: &str, entries: &[(&'static str, &'static str, Kind)]| {
             let arguments = words(&format!("-O2 -Wall -o {source}-{index} {source}.c"));
             compile(mpicc, folder, arguments.into_iter().chain(rpath.clone()).collect())?;
             let executable = folder.join(format!("{source}-{index}"));
-            for &(name, settings, program) in entries {
+            for &(name, settings, kind) in entries {
                 let (executable, launcher) = (executable.clone(), launcher.clone());
                 let is_our_mpi = index + 1 == given.len() && settings != UCX;
-                peers.push(Peer { name, program, executable, settings, launcher, is_our_mpi });
+                peers.push(Peer { name, kind, executable, settings, launcher, is_our_mpi });
             }
             Result::<()>::Ok(())
         };
         let variants = missing.remove(family).2;
-        for (source, program) in [("mpi", Program::Mpi), ("loops", Program::Loops)] {
-            add(source, &Vec::from_iter(variants.iter().map(|&(name, settings)| (name, settings, program))))?;
-        }
+        add("loops", &Vec::from_iter(variants.iter().map(|&(name, settings)| (name, settings, Kind::Mpi))))?;
         // The bare loops are the same under any MPI, so the first builds them.
         if missing.len() + 1 == families.len() {
-            add("bare", &[("cache line", OB1, Program::CacheLine), ("memcpy", OB1, Program::Memcpy)])?;
+            add("bare", &[("bare", OB1, Kind::Bare), ("memcpy", OB1, Kind::Memcpy)])?;
         }
     }
     let missing = missing.iter().map(|family| family.1);
@@ -135,70 +133,39 @@ fn compile(mpicc: &str, folder: &Path, arguments: Vec<String>) -> Result<String>
     }
 }
 
+/// Whether bare.c has the loop.
+fn has_limit(row: &Row) -> bool {
+    row.operation == "step_sendrecv" || (row.operation, row.bytes) == ("pingpong", 8)
+}
+
 impl Peer {
     pub fn role(&self) -> Role {
-        if self.program == Program::CacheLine { Role::Limit } else { Role::Peer }
+        if self.kind == Kind::Bare { Role::Limit } else { Role::Peer }
     }
 
     pub fn enters(&self, heat: &Heat) -> bool {
-        match self.program {
-            Program::Mpi => {
-                heat.layout != Layout::Hosts
-                    && !matches!(heat.test, Test::Testalign | Test::Loops | Test::Netload)
-            }
-            Program::Loops => {
-                matches!(heat.test, Test::Loops | Test::Netload) && (self.is_our_mpi || !heat.is_over_mpi())
-            }
-            Program::CacheLine => heat.goals.iter().any(|goal| goal.case == Case::Latency),
-            Program::Memcpy => heat.test == Test::Testalign,
+        match self.kind {
+            Kind::Mpi => heat.program == Program::Loops && (self.is_our_mpi || !heat.is_over_mpi()),
+            Kind::Bare => heat.rows.iter().any(has_limit) && !heat.is_over_mpi(),
+            Kind::Memcpy => matches!(heat.program, Program::Testalign(_)),
         }
     }
 
     /// Returns the readings and, for an MPI, its version.
     pub fn run(&self, heat: &Heat, limit: Duration) -> Result<(Vec<Reading>, Option<String>), Failure> {
-        let (rounds, sizes) =
-            (heat.rounds, String::from_iter(heat.sizes().iter().map(|bytes| format!(" {bytes}"))));
-        let arguments = match self.program {
-            Program::Mpi => format!("{:?} {rounds}{sizes}", heat.test).to_lowercase(),
-            Program::Loops => format!("{rounds}{}", heat.loop_words()),
-            Program::CacheLine => format!("line {rounds}{sizes}"),
-            Program::Memcpy => format!("memcpy {rounds}{sizes}"),
+        let arguments = match heat.program {
+            Program::Testalign(rounds) => words(&format!("memcpy {rounds} {}", heat.rows[0].bytes)),
+            _ => heat.loop_words(|row| self.kind == Kind::Mpi || has_limit(row)),
         };
         let waiting = if heat.layout == Layout::Oversubscribed { YIELD } else { SPIN };
-        let mut command = words(&format!("env {} {waiting}", self.settings));
-        command.push(text_of(&self.executable));
-        command.extend(words(&arguments));
+        let environment = words(&format!("env {} {waiting}", self.settings));
+        let command = [environment, vec![text_of(&self.executable)], arguments].concat();
         let output = self.launcher.run(heat.layout, &command, limit)?;
-        let readings = Vec::from_iter(output.lines().filter_map(|line| reading(self.name, line)));
+        let readings = Vec::from_iter(output.lines().filter_map(|line| Reading::parse(self.name, line)));
         if readings.is_empty() {
             return Err(format!("it printed no figure:\n{output}").into());
         }
         let version = output.lines().find_map(|line| line.strip_prefix("version "));
-        let version = version.filter(|_| matches!(self.program, Program::Mpi | Program::Loops));
-        Ok((readings, version.map(|version| words(version).join(" "))))
-    }
-}
-
-/// From `figure OPERATION BYTES ALIGNMENT NANOSECONDS [VARIANT]`.
-fn reading(peer: &str, line: &str) -> Option<Reading> {
-    let mut cells = line.strip_prefix("figure ")?.split_whitespace();
-    let (operation, bytes) = (cells.next()?, cells.next()?.parse().ok()?);
-    let alignment = Some(cells.next()?.parse().ok()?).filter(|&alignment| alignment > 0);
-    let ns = cells.next()?.parse().ok()?;
-    let name = cells.next().map_or(peer.into(), |variant| format!("{peer}, {variant}"));
-    Some(Reading { alignment, ..Reading::new(&name, operation, bytes, ns, Unit::Nanoseconds) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_whole_figure_lines_are_read() {
-        let put = Reading::new("MPI, shared", "put", 8, 20.5, Unit::Nanoseconds);
-        assert_eq!(reading("MPI", "figure put 8 0 20.5 shared"), Some(put));
-        assert_eq!(reading("MPI", "figure put_bulk 8 64 1 ").unwrap().alignment, Some(64));
-        assert_eq!(reading("MPI", "figure put 8 0"), None);
-        assert_eq!(reading("MPI", "UCX WARN put 8 0 1"), None);
+        Ok((readings, version.filter(|_| self.kind == Kind::Mpi).map(|version| words(version).join(" "))))
     }
 }

@@ -46,16 +46,16 @@ fn numbers(output: &str, prefix: &str) -> Vec<f64> {
 }
 
 /// Runs all of a heat's tests in one launch.
-pub fn run(launcher: &Launcher, heat: &Heat, ours: &Sidecar) -> Result<Vec<Reading>, Failure> {
+pub fn run(launcher: &Launcher, heat: &Heat, rounds: u64, ours: &Sidecar) -> Result<Vec<Reading>, Failure> {
     let mut tests = Vec::new();
-    let wanted = heat.distinct(|goal| (goal.operation, goal.bytes));
+    let wanted = heat.distinct(|row| (row.operation, row.bytes));
     let counts_packets = wanted.iter().any(|&(operation, _)| operation == "packets");
     for (operation, bytes) in wanted {
         tests.push(match operation {
-            "send_recv" | "packets" => ("ib_send_lat", "send_recv", bytes, heat.rounds),
-            "get" => ("ib_read_lat", operation, bytes, heat.rounds),
-            "put_nb" => ("ib_write_bw", operation, bytes, heat.rounds),
-            _ => ("ib_read_bw", operation, bytes, heat.rounds),
+            "send_recv" | "packets" => ("ib_send_lat", "send_recv", bytes, rounds),
+            "get" => ("ib_read_lat", operation, bytes, rounds),
+            "put_nb" => ("ib_write_bw", operation, bytes, rounds),
+            _ => ("ib_read_bw", operation, bytes, rounds),
         });
     }
     tests.dedup();
@@ -92,7 +92,7 @@ pub fn run(launcher: &Launcher, heat: &Heat, ours: &Sidecar) -> Result<Vec<Readi
     };
     let mut readings = Vec::from_iter(tests[..measured].iter().zip(values).map(reading));
     if counts_packets {
-        let packets = packets_per_round(ours, &output, heat.rounds)?;
+        let packets = packets_per_round(ours, &output, rounds)?;
         readings.push(Reading::new("ib_send_lat", "packets", tests[0].2, packets, Unit::Packets));
     }
     Ok(readings)

@@ -7,27 +7,33 @@ use spmd_record::Sidecar;
 
 use crate::Result;
 use crate::contest::Contest;
+use crate::figures::usual_distance;
 use crate::plan::Heat;
-use crate::table::table;
+use crate::table::tables;
 
 pub const TABLE: &str = "table.md";
 
 pub fn report(heats: &[Heat], contest: &Contest, launches: usize) -> String {
-    let repeated = heats.iter().filter(|heat| heat.repeats > 1);
-    let more =
-        String::from_iter(repeated.map(|heat| format!(", and {} in {}", heat.repeats * launches, heat.name)));
+    let distance = usual_distance(&contest.figures);
     let mut text = format!(
-        "Launches of each contestant: {launches}{more}. A launch's figure is the mean of its timed loop, one way for \
-         pingpong. The ratio is our median over the best peer's; the spread is the least and greatest \
-         ratio within one launch.\n\n{}",
-        table(heats, &contest.figures)
+        "Launches of each contestant: {launches}. A figure is the median of their samples, one way for pingpong. The ratio is \
+         ours over the best peer's.\n\n"
     );
+    if let Some(ns) = distance {
+        let probed = || contest.figures.iter().filter(|figure| figure.reading.distances.is_some());
+        let (kept, all) =
+            (probed().filter(|figure| figure.reading.is_at(distance)).count(), probed().count());
+        text += &format!(
+            "The loops of two ranks use the {kept} of {all} samples in which a cache line took about {ns:.0} ns.\n\n"
+        );
+    }
+    text += &tables(heats, &contest.figures, distance);
     let mut devices = contest.on_two_hosts.iter().flat_map(|run| &run.hosts).flat_map(|host| &host.devices);
     let emulated = devices.any(|device| device.soft_roce).then_some(
         "The verbs rows are **emulated**: Soft-RoCE is software, and its times say nothing about hardware.",
     );
     for note in emulated.into_iter().chain(contest.notes.iter().map(String::as_str)) {
-        text += &format!("\n{note}\n");
+        text += &format!("{note}\n\n");
     }
     text
 }
@@ -46,21 +52,37 @@ pub fn write(folder: &Path, report: &str, contest: &Contest) -> Result<()> {
 
 fn figures(contest: &Contest) -> csv::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record("heat,launch,role,contestant,operation,bytes,alignment,value,unit".split(','))?;
+    writer.write_record(
+        "heat,launch,role,contestant,operation,bytes,alignment,value,unit,line_before_ns,line_after_ns"
+            .split(','),
+    )?;
     for figure in &contest.figures {
         let (who, it) = ((figure.heat, figure.launch + 1, figure.role), &figure.reading);
         let value = format!("{:.3}", it.value);
-        writer.serialize((who, &it.contestant, &it.operation, it.bytes, it.alignment, value, it.unit))?;
+        let distances = it.distances.map(|[before, after]| (before, after)).unzip();
+        writer.serialize((
+            who,
+            &it.contestant,
+            &it.operation,
+            it.bytes,
+            it.alignment,
+            value,
+            it.unit,
+            distances,
+        ))?;
     }
     Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
 
 fn machine(contest: &Contest) -> String {
-    let mut text = String::from("# Machine and versions\n");
-    for (title, run) in [("Shared memory", &contest.on_one_host), ("Verbs", &contest.on_two_hosts)] {
-        text.extend(run.as_ref().map(|run| format!("\n## {title}\n\n{}", describe(run))));
-    }
-    text += "\n## Peers\n\n";
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let fact = |key| {
+        cpus.lines().find_map(|line| Some(line.strip_prefix(key)?.split_once(": ")?.1)).unwrap_or("unknown")
+    };
+    let (name, family, model) = (fact("model name"), fact("cpu family"), fact("model\t"));
+    let mut text = format!("# Machine and versions\n\n- CPU: {name}, family {family}, model {model}\n");
+    text.extend(contest.on_two_hosts.as_ref().map(|run| format!("\n## Verbs\n\n{}", describe(run))));
+    text += "\n## Contestants\n\n";
     text.extend(contest.versions.iter().map(|version| format!("- {version}\n")));
     text
 }
