@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use core_affinity::CoreId;
 use serde::{Deserialize, Serialize};
 use spmd::World;
 use spmd_record::Binding;
@@ -87,9 +87,7 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
         Placement::Keep => (false, false),
         Placement::Oversubscribed => (false, true),
         Placement::Pin(cpu) => {
-            let mut only = CpuSet::new();
-            only.set(cpu);
-            let pinned = sched_setaffinity(None, &only).is_ok();
+            let pinned = core_affinity::set_for_current(CoreId { id: cpu });
             (pinned, !pinned && world.host_ranks().len() > 1)
         }
     };
@@ -100,8 +98,7 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
 }
 
 fn allowed_cpus() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+    core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect()
 }
 
 /// Places the ranks of one host.
