@@ -74,21 +74,15 @@ impl<'a> Cube<'a> {
 
     #[inline(always)]
     fn seat_of(&self, place: usize) -> usize {
-        match (self.operands.grouping, self.group.size() - self.seats) {
-            (Grouping::InRankOrder, shared) if place < 2 * shared => place / 2,
-            (Grouping::InRankOrder, shared) => place - shared,
-            _ => place & (self.seats - 1),
-        }
+        let shared = self.group.size() - self.seats;
+        if place < 2 * shared { place / 2 } else { place - shared }
     }
 
     /// The places that have a seat, the lower first.
     #[inline(always)]
     fn occupants(&self, seat: usize) -> (usize, Option<usize>) {
-        match (self.operands.grouping, self.group.size() - self.seats) {
-            (Grouping::InRankOrder, shared) if seat < shared => (2 * seat, Some(2 * seat + 1)),
-            (Grouping::InRankOrder, shared) => (seat + shared, None),
-            (_, shared) => (seat, (seat < shared).then_some(seat + self.seats)),
-        }
+        let shared = self.group.size() - self.seats;
+        if seat < shared { (2 * seat, Some(2 * seat + 1)) } else { (seat + shared, None) }
     }
 
     /// The place that acts for a seat.

@@ -116,12 +116,11 @@ fn compose(first: u64, second: u64) -> u64 {
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
 }
 
-/// The pairing that `allreduce` has always had.
+/// The first ranks pair off until a power of two is left, and then neighbours meet.
 fn paired(mut values: Vec<u64>) -> u64 {
-    let seats = 1 << values.len().ilog2();
-    (seats..values.len())
-        .for_each(|rank| values[rank - seats] = scramble(values[rank - seats], values[rank]));
-    values.truncate(seats);
+    for place in 0..values.len() - (1 << values.len().ilog2()) {
+        values[place] = scramble(values[place], values.remove(place + 1));
+    }
     while values.len() > 1 {
         values = values.chunks(2).map(|pair| scramble(pair[0], pair[1])).collect();
     }

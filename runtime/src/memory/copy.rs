@@ -74,11 +74,6 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         }
         return;
     }
-    #[cfg(target_arch = "x86_64")]
-    if skewed::suits(from, to, len) {
-        // SAFETY: the caller's promise.
-        return unsafe { skewed::copy(from, to, len) };
-    }
     // SAFETY: the caller's promise.
     unsafe { memmove(from, to, len) }
 }
@@ -149,64 +144,6 @@ unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
-/// On AMD's CPUs the string instruction behind memmove loses a tenth of its speed when source and
-/// destination differ in alignment. A vector loop does not.
-#[cfg(target_arch = "x86_64")]
-mod skewed {
-    use std::sync::LazyLock;
-
-    const STEP: usize = 128;
-
-    static GAINS: LazyLock<bool> = LazyLock::new(|| is_x86_feature_detected!("avx") && *super::IS_AMD);
-
-    /// Shorter copies don't use that instruction, and longer ones wait for the caches anyway.
-    #[inline(always)]
-    pub fn suits(from: *const u8, to: *mut u8, len: usize) -> bool {
-        let distance = (from as usize).abs_diff(to as usize);
-        (4 << 10..=128 << 10).contains(&len) && !distance.is_multiple_of(32) && distance >= len
-    }
-
-    /// # Safety
-    /// As for [`super::copy`], and the copy [`suits`].
-    #[inline(never)]
-    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        // Asked here, because inlined it would cost every short copy its registers.
-        if !*GAINS {
-            // SAFETY: the caller's promise.
-            return unsafe { super::memmove(from, to, len) };
-        }
-        let head = (to as usize).wrapping_neg() % 64;
-        let end = head + (len - head) / STEP * STEP;
-        // SAFETY: the three parts lie inside both ranges, which are apart, and the CPU has AVX.
-        unsafe {
-            super::memmove(from, to, head);
-            std::arch::asm!(
-                "2:",
-                "vmovdqu ymm0, [rsi + rax]",
-                "vmovdqu ymm1, [rsi + rax + 32]",
-                "vmovdqu ymm2, [rsi + rax + 64]",
-                "vmovdqu ymm3, [rsi + rax + 96]",
-                "vmovdqa [rdi + rax], ymm0",
-                "vmovdqa [rdi + rax + 32], ymm1",
-                "vmovdqa [rdi + rax + 64], ymm2",
-                "vmovdqa [rdi + rax + 96], ymm3",
-                "add rax, {step}",
-                "cmp rax, rdx",
-                "jb 2b",
-                "vzeroupper",
-                step = const STEP,
-                in("rsi") from,
-                in("rdi") to,
-                in("rax") head,
-                in("rdx") end,
-                clobber_abi("C"),
-                options(nostack),
-            );
-            super::memmove(from.add(end), to.add(end), len - end);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
@@ -225,9 +162,9 @@ mod tests {
 
     #[test]
     fn agrees_with_copy_within_at_every_alignment_and_overlap() {
-        for len in (0..40).chain(4090..4230) {
-            for to in (0..24).chain(4400..4470) {
-                let mut actual: Vec<u8> = (0..9000).map(|index| (index % 251) as u8).collect();
+        for len in 0..40 {
+            for to in 0..24 {
+                let mut actual: Vec<u8> = (0..90).map(|index| (index % 251) as u8).collect();
                 let mut expected = actual.clone();
                 expected.copy_within(11..11 + len, to);
                 let base = actual.as_mut_ptr();

@@ -49,7 +49,7 @@ use self::journal::Journals;
 use self::matching::Mailboxes;
 use self::ops::{Action, Step};
 use self::outbox::Outbox;
-use self::receive::{Assembly, Message, Spare, Unexpected};
+use self::receive::{Assembly, Message, Unexpected};
 use self::rendezvous::{Origin, Rendezvous};
 use self::wire::{Eager, Fragment};
 use crate::memory::Arena;
@@ -153,7 +153,6 @@ pub struct Engine {
     /// `Published` and `Taken` packets, for the layer above.
     notices: VecDeque<Control>,
     mailboxes: Mailboxes<Message>,
-    spare: Spare,
     landings: FxHashMap<OpId, Landing>,
     /// The landings that have not been started.
     early: Vec<OpId>,
@@ -182,7 +181,6 @@ impl Engine {
             liveness: Liveness::new(timeout, placement.is_oversubscribed(), placement.hosts().clone()),
             notices: VecDeque::new(),
             mailboxes: Mailboxes::new(size),
-            spare: Spare::default(),
             landings: FxHashMap::default(),
             early: Vec::new(),
             journals: Journals::default(),

@@ -41,31 +41,6 @@ impl Unexpected {
     }
 }
 
-/// The memory of a few short unexpected messages, kept for the next ones.
-#[derive(Default)]
-pub struct Spare(Vec<Vec<u8>>);
-
-impl Spare {
-    const COUNT: usize = 32;
-    const LONGEST: usize = 8 << 10;
-
-    /// One of twice the size would let a flood take more than its credit stands for.
-    fn take(&mut self, len: usize) -> Vec<u8> {
-        let fitting = self.0.iter().rposition(|bytes| (len..2 * len).contains(&bytes.capacity()));
-        let mut bytes = fitting.map_or_else(Vec::new, |index| self.0.remove(index));
-        memory::or_abort(memory::reserve(&mut bytes, len), "a message that came before its receive");
-        bytes
-    }
-
-    fn give(&mut self, mut bytes: Vec<u8>) {
-        if bytes.capacity() <= Self::LONGEST {
-            bytes.clear();
-            self.0.drain(..self.0.len().saturating_sub(Self::COUNT - 1));
-            self.0.push(bytes);
-        }
-    }
-}
-
 /// Where the rest of a peer's latest eager message goes.
 #[derive(Default)]
 pub enum Assembly {
@@ -146,10 +121,7 @@ impl Engine {
         unsafe {
             match message.body {
                 Unexpected::Tiny(len, bytes) => self.store_eager(id, Span::of(&bytes[..usize::from(len)])),
-                Unexpected::Whole(bytes) => {
-                    self.store_eager(id, Span::of(&bytes));
-                    self.spare.give(bytes);
-                }
+                Unexpected::Whole(bytes) => self.store_eager(id, Span::of(&bytes)),
                 Unexpected::Rendezvous(rendezvous) => self.accept(id, rendezvous),
                 Unexpected::Bulk(send, len) => self.accept_bulk(id, send, len),
                 Unexpected::Landing(landing, len) => self.accept_landing(id, landing, len),
@@ -218,7 +190,12 @@ impl Engine {
                 Span::of_mut(&mut bytes).fill_from(payload);
                 self.keep(source, eager.envelope, Unexpected::Tiny(total as u8, bytes));
             } else {
-                self.peers.get(source).assembly = Assembly::Aside(eager, self.spare.take(total));
+                let mut bytes = Vec::new();
+                memory::or_abort(
+                    memory::reserve(&mut bytes, total),
+                    "a message that came before its receive",
+                );
+                self.peers.get(source).assembly = Assembly::Aside(eager, bytes);
                 self.on_more(source, payload);
             }
         }

@@ -6,8 +6,6 @@ use smallvec::SmallVec;
 
 use crate::placement::Hosts;
 
-/// The chunk for a topology that is named without one.
-const DEFAULT_CHUNK: usize = 8196;
 /// From here on, copies cost an oversubscribed host more than its ranks' turns on a CPU do.
 const HUB_FROM: usize = 64 << 10;
 /// The hub touches a ring to and from every rank, which in a larger job is too much memory.
@@ -49,7 +47,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// This topology, in chunks of 8196 bytes or, for `Auto`, of the runtime's choice.
+    /// This topology, in chunks of the runtime's choice.
     pub fn new(topology: Topology) -> Self {
         Self { topology, chunk: None }
     }
@@ -89,12 +87,11 @@ impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
         let suits_hub = hosts.one_oversubscribed && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;
         let has_hub = plan.topology == Topology::Auto && suits_hub;
-        let chunk = plan.chunk.unwrap_or(match plan.topology {
+        let chunk = plan.chunk.unwrap_or(match hosts.size() {
             // Chunks only pay where a rank can pass one on while the next arrives.
-            Topology::Auto if hosts.size() <= 2 => bytes.max(1),
-            Topology::Auto if has_hub => HUB_CHUNK,
-            Topology::Auto => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
-            _ => DEFAULT_CHUNK,
+            ..=2 => bytes.max(1),
+            _ if has_hub => HUB_CHUNK,
+            _ => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
         });
         Self { hosts, root, topology: plan.topology, bytes, chunk, has_hub }
     }

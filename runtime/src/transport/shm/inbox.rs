@@ -106,17 +106,6 @@ impl Ring {
         self.start.wrapping_add(CELLS_AT + cell * CELL + HEADER_AT).cast()
     }
 
-    /// Asks for the line of a later record. Not the next one's, which the reader is about to poll.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    pub fn prefetch_after(&self, cell: usize) {
-        let line = self.header(cell + 2);
-        // SAFETY: a prefetch changes nothing, and never faults.
-        unsafe {
-            std::arch::asm!("prefetchw [{line}]", line = in(reg) line, options(nostack, preserves_flags, readonly))
-        }
-    }
-
     #[inline]
     pub fn payload(&self, cell: usize, len: usize) -> Span {
         let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };

@@ -148,10 +148,6 @@ impl Shm {
                 }
                 ring.header(cell).write(header);
             }
-            #[cfg(target_arch = "x86_64")]
-            if Ring::cells_for(payload.len) == 1 {
-                ring.prefetch_after(cell);
-            }
         })
     }
 

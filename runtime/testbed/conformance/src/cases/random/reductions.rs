@@ -85,13 +85,13 @@ fn combined<T: Sample>(reduction: Reduction, mut first: Vec<T>, second: &[T]) ->
     first
 }
 
-/// The pairing that `allreduce` promises to keep: the ranks beyond a power of two join the first
-/// ones, and then neighbours pair up until one is left.
+/// The pairing of `allreduce`: the first ranks pair off until a power of two is left, and then
+/// neighbours pair up until one is.
 pub fn paired<T: Sample>(reduction: Reduction, size: usize, of_rank: impl Fn(usize) -> Vec<T>) -> Vec<T> {
-    let seats = 1 << size.ilog2();
-    let mut level = Vec::from_iter((0..seats).map(&of_rank));
-    for rank in seats..size {
-        level[rank - seats] = combined(reduction, of_rank(rank - seats), &of_rank(rank));
+    let mut level = Vec::from_iter((0..size).map(&of_rank));
+    for place in 0..size - (1 << size.ilog2()) {
+        let second = level.remove(place + 1);
+        level[place] = combined(reduction, level[place].clone(), &second);
     }
     while level.len() > 1 {
         level = level.chunks(2).map(|pair| combined(reduction, pair[0].clone(), &pair[1])).collect();
