@@ -42,7 +42,7 @@ pub enum Duty {
 }
 
 pub fn perform(duty: Duty) -> Result<()> {
-    let names = spmd::LAUNCHER_VARIABLES.map(|(rank, _, _)| rank);
+    let names = spmd::diagnostics::LAUNCHER_VARIABLES.map(|(rank, _, _)| rank);
     let rank = names.iter().find_map(|name| env::var(name).ok()?.parse::<usize>().ok());
     let rank = rank.ok_or(format!("the launcher set none of {}", names.join(", ")))?;
     match duty {

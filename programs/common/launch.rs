@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use spmd::{Config, LAUNCHER_VARIABLES, Transport, World};
+use spmd::diagnostics::LAUNCHER_VARIABLES;
+use spmd::{Config, Transport, World};
 
 use crate::flags::{self, Notice};
 use crate::signals::SignalHandlers;

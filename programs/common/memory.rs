@@ -57,7 +57,7 @@ impl<'w> Bench<'w> {
     /// `what` names the arguments to lower.
     pub fn require_memory(&self, bytes: u128, what: &str) -> Result<()> {
         let world = self.world();
-        let mine = (world.host_ranks()[0], bytes, spmd::available_memory());
+        let mine = (world.host_ranks()[0], bytes, spmd::diagnostics::available_memory());
         control::settle(world, mine, |all| match shortage(&all) {
             None => Ok(()),
             Some((rank, needed, available)) => Err(format!(

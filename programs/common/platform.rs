@@ -8,7 +8,7 @@ use std::{env, fs};
 use procfs::{CpuInfo, Current};
 pub use rustix::param::page_size;
 use rustix::time::{ClockId, clock_getres};
-use spmd::RdmaPort;
+use spmd::diagnostics::RdmaPort;
 
 /// The tick of the clock behind `Instant`.
 pub(crate) fn clock_resolution_ns() -> f64 {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
-use spmd::{Config, RdmaPort, Transport, World};
+use spmd::diagnostics::RdmaPort;
+use spmd::{Config, Transport, World};
 use spmd_record::{DISTURBED, DISTURBED_HOST, Device, FORMAT, Host, MEASURED, Row, Sidecar, Writer};
 
 use crate::console::{self, Progress};

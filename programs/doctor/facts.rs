@@ -7,7 +7,8 @@ use procfs::{Current, Meminfo};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities, sched_getcpu};
 use serde::{Deserialize, Serialize};
-use spmd::{Config, RdmaPort};
+use spmd::Config;
+use spmd::diagnostics::RdmaPort;
 use spmd_record::Binding;
 
 use crate::pcie::Link;

@@ -20,6 +20,7 @@
 mod api;
 mod bootstrap;
 mod collective;
+pub mod diagnostics;
 mod error;
 mod job;
 mod memory;
@@ -28,6 +29,8 @@ mod progress;
 mod protocol;
 mod publish;
 mod relay;
+mod session;
+mod settings;
 mod testing;
 mod transport;
 
@@ -37,18 +40,14 @@ mod plain_data {
 }
 
 pub use api::{Buffer, Outbox, Pending, Region, Remote, Scope, Team, World, run, run_with};
-pub use bootstrap::Config;
-#[doc(hidden)]
-pub use bootstrap::LAUNCHER_VARIABLES;
-
 pub use bytemuck::{cast_slice, cast_slice_mut};
 pub use collective::{Number, Reduction};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::{Shared, available_memory};
+pub use memory::Shared;
 pub use plain_data::*;
 pub use protocol::{Status, Tag};
 pub use publish::Published;
 pub use relay::{Plan, Topology, Tree};
+pub use settings::{Config, Transport};
 pub use spmd_derive::{Pod, Zeroable};
 pub use testing::test;
-pub use transport::{RdmaPort, RdmaSurvey, Transport};

@@ -182,7 +182,7 @@ fn exchange<T: Pod>(
     let (me, size, mut items) = (team.rank(), team.size(), items.fuse());
     let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
     let tag = world.collectively_in(team, |job| job.of::<T>().enter(call));
-    let mut outbox = Outbox::new(me, size, size <= world.one_hop_up_to);
+    let mut outbox = Outbox::new(me, size, world.settings.exchanges_in_one_hop(size));
 
     if outbox.by_row.is_empty() {
         let mut hop = Hop::new(world, team, tag, 1, size);

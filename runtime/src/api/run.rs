@@ -8,7 +8,8 @@ use std::process::{ExitCode, Termination};
 use std::sync::Once;
 use std::time::Duration;
 
-use crate::bootstrap::{self, Session, TimeLimit};
+use crate::bootstrap::{self, TimeLimit};
+use crate::session::Session;
 use crate::{Config, World, job};
 
 /// How long the rank at fault has to end the job before the others say the same.

@@ -16,7 +16,8 @@ use crate::memory::{Shared, Span};
 use crate::placement::Placement;
 use crate::progress::Runtime;
 use crate::protocol::{ADDS_PER_PACKET, Context, OpId, ScopeId, Status};
-use crate::{Error, RdmaPort, Result, Transport};
+use crate::transport::RdmaPort;
+use crate::{Error, Result, Transport};
 
 /// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,
 /// to serve its peers and show that it is alive.
@@ -48,7 +49,7 @@ pub struct World {
     mpi_library: String,
     rdma_port: Option<RdmaPort>,
     until_poll: Cell<isize>,
-    pub(super) one_hop_up_to: usize,
+    pub(super) settings: crate::settings::Settings,
     /// The program's items and handlers run between the steps of an `exchange`.
     pub(super) is_exchanging: Cell<bool>,
     pub(super) dropped: Dropped,
@@ -60,7 +61,7 @@ pub struct World {
 
 impl World {
     pub(super) fn new(started: Started, mpi_library: String) -> Self {
-        let Started { runtime, team, placement, rdma_port, one_hop_up_to } = started;
+        let Started { runtime, team, placement, rdma_port, settings } = started;
         let (runtime, until_poll) = (runtime.into(), Cell::new(BYTES_PER_POLL));
         let (scratch, dropped, kept_buckets, regions_made, peer_error_at) = Default::default();
         Self {
@@ -71,7 +72,7 @@ impl World {
             mpi_library,
             rdma_port,
             until_poll,
-            one_hop_up_to,
+            settings,
             is_exchanging: Cell::new(false),
             dropped,
             kept_buckets,

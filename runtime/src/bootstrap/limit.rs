@@ -41,7 +41,7 @@ impl TimeLimit {
     /// Until rank 0's settings are known, a rank goes by its own, and by its launcher's number for it.
     pub fn of_the_start(config: &Config) -> Self {
         let rank = LAUNCHER_VARIABLES.iter().find_map(|&(name, ..)| std::env::var(name).ok()?.parse().ok());
-        let timeout = config.with_environment().parse().ok().and_then(|settings| settings.timeout);
+        let timeout = config.clone().with_environment().parse().ok().and_then(|settings| settings.timeout);
         Self::new(rank, timeout, "start")
     }
 }

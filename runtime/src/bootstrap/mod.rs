@@ -5,25 +5,22 @@ mod discovery;
 mod handover;
 mod limit;
 mod routes;
-mod session;
-mod settings;
 mod sharing;
 
 use std::process::ExitCode;
 
 pub use checks::LAUNCHER_VARIABLES;
 pub use limit::TimeLimit;
-pub use session::Session;
-pub use settings::Config;
 
 use self::routes::Reach;
-use self::settings::Settings;
 use crate::collective::Team;
 use crate::memory::Arena;
 use crate::placement::{CpuMask, Placement};
 use crate::progress::Runtime;
 use crate::protocol::Engine;
-use crate::transport::{self, Links, Network, Nic, NicInfo, NoNic, RdmaPort, Route, Transport};
+use crate::session::Session;
+use crate::settings::{Config, Settings, Transport};
+use crate::transport::{self, Links, Network, Nic, NicInfo, NoNic, RdmaPort, Route};
 
 /// A rank that has joined its job.
 pub struct Started {
@@ -31,7 +28,7 @@ pub struct Started {
     pub team: Team,
     pub placement: Placement,
     pub rdma_port: Option<RdmaPort>,
-    pub one_hop_up_to: usize,
+    pub settings: Settings,
 }
 
 /// Collective. On failure one rank has said why, and all return the exit code.
@@ -61,7 +58,7 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
 
     let by_rdma = || (0..session.size).filter(|&rank| routes[rank] == Route::Rdma);
     let nic_atomics = routes::nic_atomics(&reaches);
-    let lazy = session.size > settings.eager_up_to;
+    let lazy = settings.connects_lazily(session.size);
     nic.take_if(|_| by_rdma().next().is_none());
     if let Some(nic) = &mut nic {
         nic.plan(by_rdma().count(), routes::largest_message(&reaches));
@@ -77,7 +74,7 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
     let team = Team::whole_job(runtime.engine(), placement.hosts().clone());
     runtime.await_connections();
     runtime.send_replies();
-    Ok(Started { runtime, team, placement, rdma_port, one_hop_up_to: settings.one_hop_up_to })
+    Ok(Started { runtime, team, placement, rdma_port, settings })
 }
 
 /// Returns the NIC, or why there is none if one was wanted.
@@ -90,12 +87,12 @@ fn open_nic(
     arena: &mut Arena,
 ) -> Result<(Option<Box<Nic>>, Option<String>), ExitCode> {
     let auto = settings.transport.is_none();
-    let named = settings.nic.device.is_some() || settings.nic.gid_index.is_some();
+    let named = settings.device.is_some() || settings.gid_index.is_some();
     let required = settings.transport == Some(Transport::Verbs) || (auto && named);
     // The same on every rank, which `named` need not be.
     let carries_traffic = settings.transport == Some(Transport::Verbs) || (auto && neighbours < session.size);
     let job = carries_traffic.then_some(session);
-    let open = || transport::open(&settings.nic, required, placement, &host_cpus, job, arena);
+    let open = || transport::open(settings, required, placement, &host_cpus, job, arena);
     let (result, warning) = match (required || carries_traffic).then(open) {
         None => (Ok((None, None)), None),
         Some(Ok((nic, warning))) => (Ok((Some(nic), None)), warning),

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use super::{Session, handover};
 use crate::Transport;
-use crate::bootstrap::settings::Settings;
 use crate::memory::{Arena, Introduction, Process};
 use crate::placement::Placement;
+use crate::settings::Settings;
 use crate::transport::shm::{Layout, Shm};
 
 /// Also returns the ranks that share memory with this one, itself included.

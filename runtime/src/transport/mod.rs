@@ -13,6 +13,7 @@ pub use types::*;
 pub use self::mpi::Lane;
 use self::mpi::{Bulk, MpiLink};
 use self::shm::Shm;
+use crate::Transport;
 use crate::memory::Span;
 
 /// How many polls may pass before MPI is asked for connection requests, which is slow.

@@ -87,25 +87,6 @@ pub trait Network {
     fn end_scope(&mut self, scope: u32);
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct NicSettings {
-    /// The name, and perhaps the port.
-    pub device: Option<(String, Option<u8>)>,
-    pub gid_index: Option<u8>,
-    pub traffic_class: u8,
-    pub service_level: u8,
-    pub partition_key: Option<u16>,
-    pub relaxed_ordering: bool,
-    /// The largest job that connects at start-up.
-    pub eager_up_to: usize,
-}
-
-/// How ranks talk before they have links.
-pub trait Gather {
-    /// Collective: the items of all ranks, in the order of ranks.
-    fn gather<T: Pod>(&self, mine: &[T]) -> Vec<T>;
-}
-
 /// Why a rank got no NIC.
 pub enum NoNic {
     /// It has none that works. The job can go on without.
@@ -171,9 +152,11 @@ pub enum Rdma {
 
 #[cfg(not(feature = "verbs"))]
 mod absent {
-    use super::{Gather, Network, NicSettings, NoNic};
+    use super::{Network, NoNic};
     use crate::memory::Arena;
     use crate::placement::{CpuMask, Placement};
+    use crate::session::Session;
+    use crate::settings::Settings;
     use crate::transport::RdmaSurvey;
 
     const REASON: &str = "this build has no RDMA support. Build it with the `verbs` feature.";
@@ -182,17 +165,17 @@ mod absent {
     pub type Nic = dyn Network;
 
     pub fn open(
-        _: &NicSettings,
+        _: &Settings,
         _: bool,
         _: &Placement,
         _: &[CpuMask],
-        _: Option<&impl Gather>,
+        _: Option<&Session>,
         _: &mut Arena,
     ) -> Result<(Box<Nic>, Option<String>), NoNic> {
         Err(NoNic::Unusable(REASON.into()))
     }
 
-    pub fn survey(_: &NicSettings) -> RdmaSurvey {
+    pub fn survey(_: &Settings) -> RdmaSurvey {
         RdmaSurvey { ports: Vec::new(), chosen: Err(REASON.into()) }
     }
 }

@@ -129,7 +129,7 @@ impl Verbs {
         if size * size <= limit || !matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EINVAL)) {
             return usual;
         }
-        let lazy = if size <= self.settings.eager_up_to { "set SPMD_CONNECT=lazy, " } else { "" };
+        let lazy = if self.settings.connects_lazily(size) { "" } else { "set SPMD_CONNECT=lazy, " };
         format!(
             "a job of {size} ranks may be too large for the NIC: {} allows {limit} queue pairs (max_qp) \
              for all ranks of this host together, and this rank holds {}. If that is the limit met, \

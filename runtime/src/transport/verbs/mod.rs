@@ -34,10 +34,10 @@ use self::registration::Registrations;
 use self::requests::{PREFIX, Work};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
 use super::{
-    Access, Event, Flush, Header, MemoryRegion, Network, NicInfo, NicSettings, Packet, Rdma, RdmaPort,
-    RemoteAddress,
+    Access, Event, Flush, Header, MemoryRegion, Network, NicInfo, Packet, Rdma, RdmaPort, RemoteAddress,
 };
 use crate::memory::{Arena, Span};
+use crate::settings::Settings;
 
 /// Signalled requests in flight over all connections. An overrun would kill the completion queue.
 const SIGNALLED_LIMIT: usize = 1024;
@@ -49,7 +49,7 @@ pub struct Verbs {
     slots: Slots,
     registrations: Registrations,
     port: Port,
-    settings: NicSettings,
+    settings: Settings,
     partition_index: u16,
     events_checked: Option<Instant>,
     rank: u32,
@@ -71,7 +71,7 @@ pub struct Verbs {
 impl Verbs {
     fn new(
         port: Port,
-        settings: &NicSettings,
+        settings: &Settings,
         rank: usize,
         size: usize,
         arena: &mut Arena,

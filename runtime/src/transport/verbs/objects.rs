@@ -10,7 +10,8 @@ use rdma_sys::*;
 
 use super::ports::Port;
 use crate::memory::Span;
-use crate::transport::{Access, MemoryRegion, NicSettings};
+use crate::settings::Settings;
+use crate::transport::{Access, MemoryRegion};
 
 /// `IBV_ACCESS_RELAXED_ORDERING`, which older headers lack. A device without it ignores it.
 const RELAXED_ORDERING: u32 = 1 << 20;
@@ -80,7 +81,7 @@ pub struct Domain {
 }
 
 impl Domain {
-    pub fn new(port: &Port, settings: &NicSettings) -> io::Result<Rc<Self>> {
+    pub fn new(port: &Port, settings: &Settings) -> io::Result<Rc<Self>> {
         let context = port.context.clone();
         // SAFETY: the context is open.
         let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };

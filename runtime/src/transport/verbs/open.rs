@@ -12,9 +12,11 @@ use super::trial::{self, Trial};
 use super::{Verbs, registration};
 use crate::memory::Arena;
 use crate::placement::{self, CpuMask, Placement};
-use crate::transport::{Gather, NicSettings, NoNic, RdmaPort, RdmaSurvey};
+use crate::session::Session;
+use crate::settings::Settings;
+use crate::transport::{NoNic, RdmaPort, RdmaSurvey};
 
-pub fn survey(settings: &NicSettings) -> RdmaSurvey {
+pub fn survey(settings: &Settings) -> RdmaSurvey {
     let (found, usable) = ports::find(settings);
     let ports = Vec::from_iter(found.into_iter().map(|port| port.facts));
     let alone = [placement::allowed_cpus()];
@@ -35,11 +37,11 @@ fn choose<'a>(ports: impl Iterator<Item = &'a RdmaPort>, ranks: &[CpuMask], me: 
 ///
 /// `arena` must outlive the result.
 pub fn open(
-    settings: &NicSettings,
+    settings: &Settings,
     required: bool,
     placement: &Placement,
     host_cpus: &[CpuMask],
-    job: Option<&impl Gather>,
+    job: Option<&Session>,
     arena: &mut Arena,
 ) -> Result<(Box<Verbs>, Option<String>), NoNic> {
     let (rank, size) = (placement.rank(), placement.size());
@@ -76,9 +78,9 @@ fn prove(
     ports: &[Port],
     first: Result<usize, String>,
     pick: impl Fn(&[usize]) -> usize,
-    settings: &NicSettings,
+    settings: &Settings,
     placement: &Placement,
-    job: &impl Gather,
+    job: &Session,
 ) -> Result<(usize, Option<String>), NoNic> {
     let own = first.as_ref().map_or(&[][..], |&index| slice::from_ref(&ports[index]));
     let quick = trial::run(own, false, settings, placement, job);

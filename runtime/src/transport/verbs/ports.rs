@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use super::objects::{Owned, check};
-use crate::transport::NicSettings;
+use crate::settings::Settings;
 use crate::transport::RdmaPort;
 
 const ETHERNET: u8 = 2;
@@ -30,7 +30,7 @@ impl Port {
 }
 
 /// The host's ports, and the indices of those that may be used, best first.
-pub fn find(settings: &NicSettings) -> (Vec<Port>, Result<Vec<usize>, String>) {
+pub fn find(settings: &Settings) -> (Vec<Port>, Result<Vec<usize>, String>) {
     let (ports, complaints) = list(settings.gid_index);
     let usable = usable(&Vec::from_iter(ports.iter().map(|port| &port.facts)), complaints, settings);
     (ports, usable)
@@ -138,7 +138,7 @@ pub fn preference(port: &RdmaPort) -> (bool, Reverse<u32>, bool) {
 fn usable(
     ports: &[&RdmaPort],
     mut complaints: Vec<String>,
-    settings: &NicSettings,
+    settings: &Settings,
 ) -> Result<Vec<usize>, String> {
     let wanted = |port: &RdmaPort| {
         let named = |(name, number): &(String, Option<u8>)| {
@@ -215,8 +215,7 @@ mod tests {
             RdmaPort { shared_receive_queue: false, ..port("plain", true, 400.0, false) },
         ];
         let pick = |name: Option<&str>| {
-            let settings =
-                NicSettings { device: name.map(|name| (name.into(), None)), ..NicSettings::default() };
+            let settings = Settings { device: name.map(|name| (name.into(), None)), ..Settings::default() };
             usable(&ports.each_ref(), Vec::new(), &settings)
         };
         assert_eq!(pick(None), Ok(vec![4, 3, 2, 1]));

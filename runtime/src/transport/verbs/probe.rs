@@ -11,7 +11,7 @@ use super::networks::Candidate;
 use super::objects::{Domain, Owned, Queues, check};
 use super::ports::Port;
 use super::{partition, registration};
-use crate::transport::NicSettings;
+use crate::settings::Settings;
 
 /// 268 ms, on Soft-RoCE too: a repeated probe does no harm.
 const ACK_TIMEOUT: u8 = 16;
@@ -30,13 +30,13 @@ pub struct Probe {
 unsafe impl Sync for Probe {}
 
 impl Probe {
-    pub fn new(port: &Port, settings: &NicSettings) -> Result<Self, String> {
+    pub fn new(port: &Port, settings: &Settings) -> Result<Self, String> {
         let partition = partition::choose(port, settings.partition_key)?;
         Self::create(port, settings, partition)
             .map_err(|cause| registration::explain(&format!("make queues on {}", port.facts.device), &cause))
     }
 
-    fn create(port: &Port, settings: &NicSettings, partition: u16) -> io::Result<Self> {
+    fn create(port: &Port, settings: &Settings, partition: u16) -> io::Result<Self> {
         use ibv_qp_attr_mask as Mask;
         let queues = Queues::new(Domain::new(port, settings)?, 1, 1)?;
         // SAFETY: all zeroes is valid for these blocks, the queues outlive the pair, and the receive

@@ -8,7 +8,8 @@ use super::networks::{self, Candidate, Pair};
 use super::ports::Port;
 use super::probe::Probe;
 use crate::placement::Placement;
-use crate::transport::{Gather, NicSettings};
+use crate::session::Session;
+use crate::settings::Settings;
 
 /// The ranks meet after each slice of the wait, so a host that stalls uses up only one.
 const SLICE: Duration = Duration::from_millis(100);
@@ -28,9 +29,9 @@ pub struct Trial {
 pub fn run(
     ports: &[Port],
     exhaustive: bool,
-    settings: &NicSettings,
+    settings: &Settings,
     placement: &Placement,
-    job: &impl Gather,
+    job: &Session,
 ) -> Trial {
     let all = job.gather(&Vec::from_iter(ports.iter().map(|port| candidate(port, placement))));
     let pairs = networks::pairs(&all, exhaustive);
@@ -96,7 +97,7 @@ fn those_that_fail(ends: impl Iterator<Item = u32>, connect: impl Fn(u32) -> boo
 }
 
 /// Collective. Sends the probes, and returns the ends of all ranks that got no acknowledgement.
-fn unacknowledged(mut waiting: Vec<(&u32, &Probe)>, job: &impl Gather) -> Vec<u32> {
+fn unacknowledged(mut waiting: Vec<(&u32, &Probe)>, job: &Session) -> Vec<u32> {
     let mut missing = BTreeSet::from_iter(waiting.iter().map(|&(&end, _)| end));
     waiting.retain(|(_, probe)| probe.send().is_ok());
     let mut everyones = Vec::new();

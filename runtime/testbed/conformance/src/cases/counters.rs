@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use spmd::{RdmaPort, Result};
+use spmd::Result;
+use spmd::diagnostics::RdmaPort;
 
 use super::{Case, case};
 use crate::context::Context;

@@ -12,7 +12,6 @@ use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Root};
 use mpi::{Threading, ffi};
 
 use crate::job;
-use crate::transport::Gather;
 
 /// Keeps two threads from using MPI at once.
 static IN_SESSION: AtomicBool = AtomicBool::new(false);
@@ -33,8 +32,9 @@ fn allgather<T: Pod>(group: &SimpleCommunicator, mine: T) -> Vec<T> {
     all
 }
 
-impl Gather for Session {
-    fn gather<T: Pod>(&self, mine: &[T]) -> Vec<T> {
+impl Session {
+    /// The items of all ranks, in the order of ranks.
+    pub fn gather<T: Pod>(&self, mine: &[T]) -> Vec<T> {
         let lengths = self.allgather(size_of_val(mine) as i32);
         let mut total = 0;
         let starts = Vec::from_iter(lengths.iter().map(|length| {

@@ -1,0 +1,133 @@
+//! Every setting: its variable, what it may be, its default, and the setter that overrides it.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Config, Transport};
+
+/// An entry has the setter and the text that it gives the variable, and then the variable, its type
+/// and default, the values that it takes, and their parser.
+macro_rules! settings {
+    ($(
+        $(#[$doc:meta])* fn $name:ident($argument:ident: $given:ty) => $text:expr;
+        $variable:ident: $type:ty = $default:expr, $takes:literal, $parse:expr;
+    )*) => {
+        pub const VARIABLES: &[&str] = &[$(stringify!($variable)),*];
+
+        #[derive(Clone, Debug)]
+        #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+        pub struct Settings {
+            $(pub $name: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl Config {
+            $(
+                $(#[$doc])*
+                #[must_use]
+                pub fn $name(mut self, $argument: $given) -> Self {
+                    self.texts.insert(stringify!($variable), $text.to_string());
+                    self
+                }
+            )*
+
+            pub(super) fn parse_over(&self, defaults: Settings) -> Result<Settings, String> {
+                Ok(Settings {
+                    $($name: self.read(stringify!($variable), $takes, $parse)?.unwrap_or(defaults.$name),)*
+                })
+            }
+        }
+    };
+}
+
+settings! {
+    /// Uses this transport between every two ranks, or fails. `None` picks the best for each pair.
+    fn transport(transport: impl Into<Option<Transport>>) => or_auto(transport.into());
+    SPMD_TRANSPORT: Option<Transport> = None, "auto, shm, verbs or mpi", |text| auto_or(text, plain);
+
+    /// Uses this RDMA device, given as `NAME` or `NAME:PORT`.
+    fn device(name_and_port: &str) => name_and_port;
+    SPMD_DEVICE: Option<(String, Option<u8>)> = None, "NAME or NAME:PORT, such as mlx5_0:1", device;
+
+    /// Uses this entry of the port's GID table.
+    fn gid_index(index: u8) => index;
+    SPMD_GID_INDEX: Option<u8> = None, "a number from 0 to 255", |text| plain(text).map(Some);
+
+    /// Ends the job when a peer is waited on for this long and shows no sign of work. Zero, the
+    /// default, waits for ever. Communication and [`Team::progress`](crate::Team::progress)
+    /// count as work.
+    fn timeout(timeout: Duration) => timeout.as_secs_f64();
+    SPMD_TIMEOUT: Option<Duration> = None, "a number of seconds, or 0 for none", seconds;
+
+    /// Makes each RDMA connection on first use, or all at start-up. `None` goes by the job's size.
+    fn lazy_connect(lazy: impl Into<Option<bool>>) => or_auto(lazy.into().map(|lazy| word(lazy, CONNECT)));
+    SPMD_CONNECT: Option<bool> = None, "auto, eager or lazy", |text| auto_or(text, |text| switch(text, CONNECT));
+
+    /// Uses this traffic class on RoCE.
+    fn traffic_class(class: u8) => class;
+    SPMD_TRAFFIC_CLASS: u8 = 0, "a number from 0 to 255", plain;
+
+    /// Uses this service level, from 0 to 15.
+    fn service_level(level: u8) => level;
+    SPMD_SERVICE_LEVEL: u8 = 0, "a number from 0 to 15", |text| plain(text).filter(|&level| level < 16);
+
+    /// Uses this InfiniBand partition.
+    fn partition_key(key: u16) => format!("{key:#x}");
+    SPMD_PKEY: Option<u16> = None, "a partition key in hexadecimal, such as 0x8001",
+        |text| u16::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Some);
+
+    /// Lets the NIC reorder its PCIe accesses to all memory but regions, which raises the bandwidth
+    /// of some hosts. Every promise about order still holds.
+    fn relaxed_ordering(relaxed: bool) => word(relaxed, OFF_ON);
+    SPMD_RELAXED_ORDERING: bool = false, "on or off", |text| switch(text, OFF_ON);
+
+    /// Sends the items of an [`exchange`](crate::Team::exchange) in 1 hop or 2. `None` goes by the
+    /// number of ranks.
+    fn exchange_hops(hops: impl Into<Option<u8>>) => or_auto(hops.into());
+    SPMD_EXCHANGE_HOPS: Option<u8> = None, "auto, 1 or 2",
+        |text| auto_or(text, |text| plain(text).filter(|hops| (1..=2).contains(hops)));
+}
+
+/// The variables in which a rank may differ from rank 0.
+pub const OF_EACH_RANK: [&str; 2] = ["SPMD_DEVICE", "SPMD_GID_INDEX"];
+
+/// The words for false and true.
+const CONNECT: [&str; 2] = ["eager", "lazy"];
+const OFF_ON: [&str; 2] = ["off", "on"];
+
+fn word(is_on: bool, words: [&str; 2]) -> &str {
+    words[usize::from(is_on)]
+}
+
+fn switch(text: &str, words: [&str; 2]) -> Option<bool> {
+    words.contains(&text).then_some(text == words[1])
+}
+
+fn or_auto(value: Option<impl ToString>) -> String {
+    value.map_or("auto".into(), |value| value.to_string())
+}
+
+fn auto_or<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+    if text == "auto" { Some(None) } else { parse(text).map(Some) }
+}
+
+fn plain<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+fn seconds(text: &str) -> Option<Option<Duration>> {
+    let time = Duration::try_from_secs_f64(plain(text)?).ok()?;
+    Some(Some(time).filter(|time| !time.is_zero()))
+}
+
+fn device(text: &str) -> Option<Option<(String, Option<u8>)>> {
+    match text.split_once(':') {
+        Some((name, port)) => Some(Some((name.to_owned(), Some(plain(port)?)))),
+        None => Some(Some((text.to_owned(), None))),
+    }
+}
