@@ -37,16 +37,6 @@ impl Error {
         Self(Box::new((kind, message.to_string(), Location::caller())))
     }
 
-    #[cold]
-    #[track_caller]
-    pub(crate) fn no_such_rank(rank: usize, size: usize, group: &str) -> Self {
-        let last = size - 1;
-        Self::new(
-            ErrorKind::NoSuchRank,
-            format_args!("there is no rank {rank}: this {group} has ranks 0 to {last}"),
-        )
-    }
-
     /// The call in the program that failed.
     pub fn location(&self) -> &'static Location<'static> {
         self.0.2

@@ -41,14 +41,6 @@ pub fn is_child() -> bool {
     RANK.get().is_some_and(|&(_, process)| process != std::process::id())
 }
 
-#[cold]
-pub fn refuse_call() -> ! {
-    abort(match is_child() {
-        true => "a forked child is not a rank, and cannot call the runtime. Make the call in its parent.",
-        false => "the closure of allreduce_with called the runtime. Let it only combine its two values.",
-    })
-}
-
 /// Prints to stderr in one write, so that ranks don't interleave.
 pub fn say(message: impl Display) {
     say_as(RANK.get().map(|&(rank, _)| rank), message);
@@ -67,9 +59,9 @@ pub fn say_as(rank: Option<usize>, message: impl Display) {
 /// A forked child ends only itself.
 #[cold]
 pub fn abort(cause: impl Display) -> ! {
-    leave();
+    let is_running = RUNNING.swap(false, Ordering::Relaxed);
     say(cause);
-    if is_child() {
+    if is_child() || !is_running {
         exit_at_once();
     }
     // Launchers drop output that they have not forwarded when the abort reaches them.
@@ -79,7 +71,7 @@ pub fn abort(cause: impl Display) -> ! {
         say("the launcher ignored the abort");
         exit_at_once()
     });
-    // SAFETY: MPI is running whenever a rank exists.
+    // SAFETY: MPI runs as long as the job does.
     unsafe { mpi::ffi::MPI_Abort(mpi::ffi::RSMPI_COMM_WORLD, 1) };
     exit_at_once()
 }

@@ -17,6 +17,17 @@
 #![cfg_attr(not(feature = "verbs"), allow(unused_imports))]
 #![deny(missing_debug_implementations)]
 
+/// The example of a call's documentation. It is compiled with `world` and `team` at hand.
+macro_rules! example {
+    ($($code:tt)*) => {
+        concat!(
+            "\n```no_run\n# fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {\n",
+            stringify!($($code)*),
+            "\n# Ok(()) }\n```"
+        )
+    };
+}
+
 mod api;
 mod bootstrap;
 mod collective;

@@ -59,7 +59,7 @@ impl World {
         let add = Atomic::add(value);
         let started =
             self.on_cpu_or(at, add, false, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
-        Ok(started.inspect_err(|_| self.count_queued()))
+        Ok(started.inspect_err(|_| self.state.count_queued()))
     }
 
     #[inline(always)]
@@ -72,9 +72,9 @@ impl World {
         remotely: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
     ) -> Result<DoneOr<R>> {
         let target = at.target(size_of::<u64>())?;
-        self.count(0);
+        self.state.count(0);
         let (rank, remote) = at.remote();
-        Ok(self.enter(|runtime| {
+        Ok(self.state.enter(|runtime| {
             if follows_puts {
                 runtime.flush_puts(Some(rank));
             }
@@ -98,7 +98,7 @@ impl World {
         // SAFETY: the put finishes before the borrow ends, on errors too.
         let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
         // A NIC runs the requests of one connection in order, so the signal need not wait.
-        if !(to.remote().0 == flag.remote().0 && self.enter(|runtime| runtime.engine().nic_atomics())) {
+        if !(to.remote().0 == flag.remote().0 && self.state.enter(|runtime| runtime.engine().nic_atomics())) {
             self.complete(put.take())?;
         }
         let signalled = self.fetch_add(flag, 1);
@@ -113,7 +113,7 @@ impl World {
         }
         // SAFETY: the view is aligned, borrowed for the call, and has no references into it.
         let word = unsafe { AtomicU64::from_ptr(flag.span().start.cast()) };
-        self.enter(|runtime| {
+        self.state.enter(|runtime| {
             let risen = runtime.wait_for(Awaited::Anyone("wait_signal", Stage::Ended), |_| {
                 Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)
             });
@@ -140,7 +140,7 @@ mod tests {
                 sleep(Duration::from_millis(1800));
                 world.fetch_add(flag.at(0), 1)?;
                 // Its answer to the ping must be the first that rank 0 hears of it.
-                world.enter(|runtime| {
+                world.state.enter(|runtime| {
                     runtime.end_program();
                     runtime.catch_up();
                 });
@@ -153,7 +153,9 @@ mod tests {
                 }
                 has_risen
             };
-            world.enter(|runtime| runtime.wait_until(Awaited::Anyone("a signal", Stage::Ended), has_risen));
+            world
+                .state
+                .enter(|runtime| runtime.wait_until(Awaited::Anyone("a signal", Stage::Ended), has_risen));
             Ok(())
         });
     }

@@ -44,17 +44,17 @@ impl World {
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
         self.free_dropped_buffers();
-        self.enter(|runtime| runtime.engine().unmap_freed());
+        self.state.enter(|runtime| runtime.engine().unmap_freed());
         check_room(bytes, 1).located()?;
         // The key leaves this rank only with a receive, which lends the memory.
         let (span, _) =
-            self.enter(|runtime| runtime.engine().allocate(bytes, Access::RemoteWrite)).located()?;
+            self.state.enter(|runtime| runtime.engine().allocate(bytes, Access::RemoteWrite)).located()?;
         Ok(Buffer { world: self, start: span.start.cast(), len })
     }
 
     pub(super) fn free_dropped_buffers(&self) {
-        self.enter(|runtime| {
-            let mut starts = self.dropped.starts.lock().unwrap_or_else(PoisonError::into_inner);
+        self.state.enter(|runtime| {
+            let mut starts = self.state.dropped.starts.lock().unwrap_or_else(PoisonError::into_inner);
             starts.drain(..).for_each(|start| runtime.engine().free(start as *mut u8));
         })
     }
@@ -89,9 +89,9 @@ impl<T> Drop for Buffer<'_, T> {
         if job::is_child() {
             return;
         }
-        let Dropped { home, starts } = &self.world.dropped;
+        let Dropped { home, starts } = &self.world.state.dropped;
         starts.lock().unwrap_or_else(PoisonError::into_inner).push(self.start as usize);
-        if thread::current().id() == *home {
+        if thread::current().id() == *home && self.world.state.is_open() {
             self.world.free_dropped_buffers();
         }
     }

@@ -1,13 +1,12 @@
-//! The collective calls, written once for the whole job and for a team.
+//! The collective calls.
 
 use std::time::Instant;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use duplicate::duplicate_item;
 
-use crate::collective::{Call, CallKind, Collective, Counts, Number, Reduction, Refused};
+use crate::collective::{Call, CallKind, Counts, Number, Reduction, Refused};
 use crate::error::Located;
-use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
+use crate::{Error, ErrorKind, Plan, Result, Team, Tree};
 
 /// All ranks must make the same collective calls, with the same arguments, lengths and element types,
 /// in the same order. If they don't, the job ends with a message that names both calls: when a rank
@@ -16,33 +15,7 @@ use crate::{Error, ErrorKind, Plan, Result, Team, Tree, World};
 ///
 /// Where a rank's slices do not fit the blocks, it gets an error, and so does every rank that
 /// expected data from it. Blocks of different lengths are a mismatch.
-#[duplicate_item(Ranks Subteam; [World] [Team<'_>]; [Team<'w>] [Team<'w>])]
-#[allow(clippy::extra_unused_lifetimes, reason = "only a team has one")]
-impl<'w> Ranks {
-    #[inline(always)]
-    pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
-        self.world().refuse_inside_exchange();
-        self.world().collectively_in(self.team(), |job| work(job.of::<u8>()))
-    }
-
-    /// Passes on the outcome of a call's checks. A call that fails them still takes its place in the
-    /// order, or this rank's next call would meet the others' current one.
-    #[inline(always)]
-    pub(super) fn accepted<T>(&self, kind: CallKind, checked: Result<T>) -> Result<T> {
-        checked.inspect_err(|_| self.collectively(|job| job.refuse(kind)))
-    }
-
-    /// Makes a team of the ranks that give the same `colour`, ordered by `key` and then by rank.
-    /// Collective.
-    pub fn split(&self, colour: usize, key: usize) -> Result<Subteam> {
-        Ok(Team::new(self.world(), self.collectively(|job| job.split(colour, key))))
-    }
-
-    /// Makes a team of the ranks on this host, in order. Collective.
-    pub fn host_team(&self) -> Result<Subteam> {
-        self.split(self.team().hosts().index_of(self.rank()), 0)
-    }
-
+impl Team<'_> {
     /// Waits until every rank has called it. All puts and adds started before it, in open scopes too, are
     /// then in their targets' memory.
     pub fn barrier(&self) -> Result<()> {
@@ -71,7 +44,7 @@ impl<'w> Ranks {
         if plan.chunk == Some(0) {
             return Err(invalid("a broadcast's chunk must be at least 1 byte"));
         }
-        Ok(Tree::new(self.team().hosts(), root, bytes, plan))
+        Ok(Tree::new(self.members.hosts(), root, bytes, plan))
     }
 
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
@@ -249,7 +222,7 @@ impl<'w> Ranks {
 
     #[cold]
     fn refusal(&self, message: std::fmt::Arguments) -> Error {
-        self.world().peer_error_at.set(Some(Instant::now()));
+        self.state.peer_error_at.set(Some(Instant::now()));
         invalid(message)
     }
 }

@@ -10,11 +10,10 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use duplicate::duplicate_item;
 
-use crate::collective::{self, Call, CallKind};
+use crate::collective::{Call, CallKind};
 use crate::job::AbortOnUnwind;
-use crate::{Error, Result, Team, World, memory};
+use crate::{Result, Team, memory};
 
 /// What a rank draws in a round, unless that would make its buckets shorter or longer than these.
 const ROUND_BYTES: usize = 1 << 20;
@@ -33,7 +32,7 @@ struct Routed<T> {
 /// The two sets of buckets and the landing of the latest exchange in one hop.
 type Kept<T> = (Vec<Vec<T>>, Vec<Vec<T>>, Vec<T>);
 
-/// Takes the items that a handler of [`World::exchange`] sends on.
+/// Takes the items that a handler of [`Team::exchange`] sends on.
 pub struct Outbox<T> {
     /// A bucket for each rank, or else one for each row.
     by_rank: Vec<Vec<T>>,
@@ -126,8 +125,7 @@ fn distance(from: usize, to: usize, size: usize) -> usize {
 
 /// Swaps buckets with the ranks at the multiples of a stride.
 struct Hop<'a, U> {
-    world: &'a World,
-    team: &'a collective::Team,
+    team: &'a Team<'a>,
     tag: u64,
     stride: usize,
     /// The nearest rank's first, which is this one.
@@ -139,27 +137,27 @@ struct Hop<'a, U> {
 }
 
 impl<'a, U: Pod> Hop<'a, U> {
-    fn new(world: &'a World, team: &'a collective::Team, tag: u64, stride: usize, count: usize) -> Self {
+    fn new(team: &'a Team, tag: u64, stride: usize, count: usize) -> Self {
         let (buckets, told, heard) = (vec![Vec::new(); count], vec![0; count], vec![0; count]);
-        Self { world, team, tag, stride, buckets, landing: Vec::new(), told, heard }
+        Self { team, tag, stride, buckets, landing: Vec::new(), told, heard }
     }
 
     /// Empties the buckets, and shows `take` what each rank sent. Tells whether any knew of an item.
     #[inline(always)]
     fn swap(&mut self, knows_of_items: bool, mut take: impl FnMut(usize, &[U])) -> bool {
-        let Self { world, team, tag, stride, buckets, landing, told, heard } = self;
+        let Self { team, tag, stride, buckets, landing, told, heard } = self;
         let is_busy = knows_of_items || buckets.iter().any(|bucket| !bucket.is_empty());
         told.iter_mut()
             .zip(&*buckets)
             .for_each(|(word, bucket)| *word = 2 * bucket.len() as u64 + u64::from(is_busy));
-        world.collectively_in(team, |job| job.swap_words(*tag, *stride, told, heard));
+        team.within_collective(|job| job.swap_words(*tag, *stride, told, heard));
         for (index, bucket) in buckets.iter_mut().enumerate().rev() {
             let (far, len) = (index * *stride, heard[index] as usize / 2);
             if index > 0 && len + bucket.len() > 0 {
                 memory::or_abort(memory::reserve(landing, len), ITEMS);
                 landing.resize(landing.len().max(len), U::zeroed());
                 let (data, into) = (cast_slice(bucket), cast_slice_mut(&mut landing[..len]));
-                world.collectively_in(team, |job| job.shift(*tag, far, data, into));
+                team.within_collective(|job| job.shift(*tag, far, data, into));
             }
             take(distance(far, team.rank(), team.size()), if index > 0 { &landing[..len] } else { bucket });
             bucket.clear();
@@ -174,20 +172,19 @@ impl<'a, U: Pod> Hop<'a, U> {
 
 /// Returns the first rank that was named and does not exist.
 fn exchange<T: Pod>(
-    world: &World,
-    team: &collective::Team,
+    team: &Team,
     items: impl Iterator<Item = (usize, T)>,
     mut handle: impl FnMut(usize, T, &mut Outbox<T>),
 ) -> Option<usize> {
     let (me, size, mut items) = (team.rank(), team.size(), items.fuse());
     let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
-    let tag = world.collectively_in(team, |job| job.of::<T>().enter(call));
-    let mut outbox = Outbox::new(me, size, world.settings.exchanges_in_one_hop(size));
+    let tag = team.within_collective(|job| job.of::<T>().enter(call));
+    let mut outbox = Outbox::new(me, size, team.state.settings.exchanges_in_one_hop(size));
 
     if outbox.by_row.is_empty() {
-        let mut hop = Hop::new(world, team, tag, 1, size);
+        let mut hop = Hop::new(team, tag, 1, size);
         // Fresh pages would cost a short exchange more than its items do.
-        let kept = world.kept_buckets.take().and_then(|kept| kept.downcast::<Kept<T>>().ok());
+        let kept = team.state.kept_buckets.take().and_then(|kept| kept.downcast::<Kept<T>>().ok());
         if let Some(kept) = kept.filter(|kept| kept.0.len() == size) {
             (outbox.by_rank, hop.buckets, hop.landing) = *kept;
         }
@@ -203,13 +200,13 @@ fn exchange<T: Pod>(
             {
                 hop.landing.truncate(2 * outbox.capacity);
                 hop.landing.shrink_to(2 * outbox.capacity);
-                world.kept_buckets.set(Some(Box::new((outbox.by_rank, hop.buckets, hop.landing))));
+                team.state.kept_buckets.set(Some(Box::new((outbox.by_rank, hop.buckets, hop.landing))));
                 return outbox.unknown;
             }
         }
     }
-    let mut by_rows = Hop::new(world, team, tag, outbox.row, outbox.by_row.len());
-    let mut along = Hop::new(world, team, tag, 1, outbox.row);
+    let mut by_rows = Hop::new(team, tag, outbox.row, outbox.by_row.len());
+    let mut along = Hop::new(team, tag, 1, outbox.row);
     loop {
         outbox.draw(&mut items);
         std::mem::swap(&mut outbox.by_row, &mut by_rows.buckets);
@@ -230,8 +227,7 @@ fn exchange<T: Pod>(
     }
 }
 
-#[duplicate_item(Ranks group; [World] ["job"]; [Team<'_>] ["team"])]
-impl Ranks {
+impl Team<'_> {
     /// Sends each item to its rank, which calls `handle` with the sender, the item and an [`Outbox`]
     /// for further items. Collective: it returns when all have been handled, once each, in no
     /// particular order.
@@ -253,13 +249,12 @@ impl Ranks {
         items: impl IntoIterator<Item = (usize, T)>,
         handle: impl FnMut(usize, T, &mut Outbox<T>),
     ) -> Result<()> {
-        let (world, items) = (self.world(), items.into_iter());
-        world.refuse_inside_exchange();
-        world.is_exchanging.set(true);
-        let unknown = AbortOnUnwind("exchange").around(|| exchange(world, self.team(), items, handle));
-        world.is_exchanging.set(false);
+        self.refuse_inside_exchange();
+        self.state.is_exchanging.set(true);
+        let unknown = AbortOnUnwind("exchange").around(|| exchange(self, items.into_iter(), handle));
+        self.state.is_exchanging.set(false);
         match unknown {
-            Some(rank) => Err(Error::no_such_rank(rank, self.size(), group)),
+            Some(rank) => Err(self.no_such_rank(rank)),
             None => Ok(()),
         }
     }

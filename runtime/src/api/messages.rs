@@ -1,24 +1,22 @@
-//! Blocking messages, written once for the whole job and for a team.
+//! Blocking messages.
 
 use bytemuck::Pod;
-use duplicate::duplicate_item;
 
 use crate::error::Located;
 use crate::memory::{self, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
-use crate::{Error, ErrorKind, Result, Team, World};
+use crate::{Error, ErrorKind, Result, Team};
 
-#[duplicate_item(Ranks; [World]; [Team<'_>])]
-impl Ranks {
+impl Team<'_> {
     /// Sends a message. It may wait for the matching receive, so two ranks must not both start
     /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
-        let (world, to) = (self.world(), self.member(to)?);
-        world.count(0);
-        world.enter(|runtime| {
+        let (state, to) = (&self.state, self.member(to)?);
+        state.count(0);
+        state.enter(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
             // SAFETY: the send finishes before the borrow ends.
             let send = unsafe { runtime.start_send(to, envelope, Span::of(data), None) };
@@ -44,7 +42,7 @@ impl Ranks {
         into: &mut [T],
     ) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        self.world().count(0);
+        self.state.count(0);
         self.receive(pattern, into)
     }
 
@@ -52,12 +50,13 @@ impl Ranks {
     #[inline(always)]
     #[track_caller]
     fn receive<T: Pod>(&self, pattern: Pattern, into: &mut [T]) -> Result<Status> {
-        let status = self.world().enter(
+        let status = self.state.enter(
             #[inline(always)]
             |runtime| {
                 let element = runtime.element::<T>();
                 // SAFETY: the receive finishes before the borrow ends.
-                let status = unsafe { runtime.receive(self.context(), pattern, element, Span::of_mut(into)) };
+                let status =
+                    unsafe { runtime.receive(self.members.context(), pattern, element, Span::of_mut(into)) };
                 runtime.send_replies();
                 status
             },
@@ -76,14 +75,14 @@ impl Ranks {
         into: &mut [T],
         tag: Tag,
     ) -> Result<Status> {
-        let (world, to, pattern) = (self.world(), self.member(to)?, self.pattern(Some(from), Some(tag))?);
-        world.count(0);
-        let status = world.enter(|runtime| {
+        let (state, to, pattern) = (&self.state, self.member(to)?, self.pattern(Some(from), Some(tag))?);
+        state.count(0);
+        let status = state.enter(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
             // SAFETY: both finish before the borrows end.
             let (send, status) = unsafe {
                 let send = runtime.start_send(to, envelope, Span::of(data), None);
-                (send, runtime.receive(self.context(), pattern, envelope.element, Span::of_mut(into)))
+                (send, runtime.receive(self.members.context(), pattern, envelope.element, Span::of_mut(into)))
             };
             send.map(|id| runtime.complete(id)).transpose()?;
             runtime.send_replies();
@@ -100,10 +99,10 @@ impl Ranks {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<(Status, Vec<T>)> {
-        self.world().count(0);
+        self.state.count(0);
         let (Status { source, tag, bytes, element }, size) = (self.probe(from, tag)?, size_of::<T>());
         let pattern = self.pattern(Some(source), Some(tag))?;
-        if !self.world().enter(|runtime| runtime.element::<T>()).matches(element) {
+        if !self.state.enter(|runtime| runtime.element::<T>()).matches(element) {
             // The receive has the error, and needs no memory for it.
             return Ok((self.receive::<T>(pattern, &mut [])?, Vec::new()));
         }
@@ -123,9 +122,9 @@ impl Ranks {
     #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
+        let find = |runtime: &mut Runtime| runtime.engine().probe(self.members.context(), pattern);
         Ok(self
-            .renumbered(self.world().enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find))))
+            .renumbered(self.state.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find))))
     }
 
     /// [`probe`](Self::probe) without the wait.
@@ -136,13 +135,13 @@ impl Ranks {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine().probe(self.context(), pattern);
-        Ok(self.world().enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))
+        let find = |runtime: &mut Runtime| runtime.engine().probe(self.members.context(), pattern);
+        Ok(self.state.enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))
     }
 
     #[inline(always)]
     pub(super) fn envelope<T: Pod>(&self, runtime: &mut Runtime, tag: Tag) -> Envelope {
-        Envelope { context: self.context(), tag: tag.into(), element: runtime.element::<T>() }
+        Envelope { context: self.members.context(), tag: tag.into(), element: runtime.element::<T>() }
     }
 
     #[inline(always)]

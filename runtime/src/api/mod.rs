@@ -5,10 +5,12 @@ mod buffer;
 mod collectives;
 mod exchange;
 mod messages;
+mod one_sided;
 mod publishing;
 mod region;
 mod run;
 mod scope;
+mod state;
 mod team;
 mod world;
 

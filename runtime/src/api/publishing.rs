@@ -26,16 +26,17 @@ impl World {
     #[track_caller]
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
-        self.enter(|runtime| {
-            let element = runtime.element::<T>();
-            runtime.publish(cast_slice(data), element, plan)
-        })
-        .located()
+        self.state
+            .enter(|runtime| {
+                let element = runtime.element::<T>();
+                runtime.publish(cast_slice(data), element, plan)
+            })
+            .located()
     }
 
     /// Waits for a published message. Those of one origin come in order, those of several in any.
     pub fn next_published(&self) -> Result<Published> {
-        self.enter(|runtime| {
+        self.state.enter(|runtime| {
             let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
                 runtime.take_published()
             });
@@ -46,6 +47,6 @@ impl World {
 
     /// [`next_published`](Self::next_published) without the wait.
     pub fn try_next_published(&self) -> Result<Option<Published>> {
-        Ok(self.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
+        Ok(self.state.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
     }
 }

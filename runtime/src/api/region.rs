@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::collective::{Call, CallKind, Part};
 use crate::error::Located;
-use crate::job::{self, AbortOnUnwind};
+use crate::job::AbortOnUnwind;
 use crate::memory::{Shared, Span, bounds, page_size};
 use crate::transport::RemoteAddress;
 use crate::{Error, ErrorKind, Result, World};
@@ -22,7 +22,7 @@ pub(super) enum Target {
 /// An array of the same length on every rank, which any rank may read or write at any time.
 ///
 /// Peers may go on using it after one rank has dropped it. Once all have, the world's next
-/// [`barrier`](World::barrier) or [`region`](World::region) frees it. [`free`](Self::free) does so at once.
+/// [`barrier`](crate::Team::barrier) or [`region`](World::region) frees it. [`free`](Self::free) does so at once.
 pub struct Region<'w, T> {
     world: &'w World,
     number: usize,
@@ -66,13 +66,13 @@ impl World {
         let bytes = self.accepted(CallKind::Region, bytes_of::<T>(len))?;
         self.free_dropped_buffers();
         let call = Call::new(CallKind::Region, 0, bytes);
-        let element = self.enter(|runtime| runtime.element::<T>());
+        let element = self.state.enter(|runtime| runtime.element::<T>());
         let made = self.collectively(|job| job.make_region(call, element, self.host_ranks().len()));
         let parts = match made {
             Ok(parts) => parts,
             Err((failed, cause)) => return Err(self.refusal_from(failed, cause)?),
         };
-        let number = self.regions_made.replace(self.regions_made.get() + 1);
+        let number = self.state.regions_made.replace(self.state.regions_made.get() + 1);
         Ok(Region { world: self, number, parts, len, elements: PhantomData })
     }
 
@@ -85,7 +85,7 @@ impl World {
         self.broadcast(failed, &mut len)?;
         text.resize(len[0], 0);
         self.broadcast(failed, &mut text)?;
-        self.peer_error_at.set((failed != self.rank()).then(Instant::now));
+        self.state.peer_error_at.set((failed != self.rank()).then(Instant::now));
         let (cause, host) = (String::from_utf8_lossy(&text), self.host_of(failed).unwrap_or_default());
         Ok(Error::new(ErrorKind::Memory, format_args!("{cause} (For a region, at rank {failed} on {host}.)")))
     }
@@ -202,8 +202,8 @@ impl<T> Drop for Region<'_, T> {
     fn drop(&mut self) {
         let (world, parts) = (self.world, std::mem::take(&mut self.parts));
         // One that has been freed has no parts.
-        if !parts.is_empty() && !job::is_child() {
-            world.collectively_in(world.team(), |job| job.drop_region(self.number, parts));
+        if !parts.is_empty() && world.state.is_open() {
+            world.within_collective(|job| job.drop_region(self.number, parts));
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The life of a rank: start, the program, and the end.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, Termination};
+use std::rc::{Rc, Weak};
 use std::sync::Once;
 use std::time::Duration;
 
+use super::state::State;
 use crate::bootstrap::{self, TimeLimit};
 use crate::session::Session;
 use crate::{Config, World, job};
@@ -56,7 +58,7 @@ pub fn run_with<T: Termination, E: Display>(
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // A panic must not unmap memory that peers and the NIC still use.
         let world = match bootstrap::start(&session, config, limit) {
-            Ok(started) => ManuallyDrop::new(World::new(started, session.library())),
+            Ok(started) => ManuallyDrop::new(World::new(State::new(started, session.library()).into())),
             Err(code) => {
                 ManuallyDrop::into_inner(session).end();
                 return Err(code);
@@ -81,21 +83,13 @@ pub fn run_with<T: Termination, E: Display>(
 
 /// Runs `body`, during which a fork leaves the child a world that refuses calls.
 fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
-    thread_local!(static WORLD: Cell<*const World> = const { Cell::new(std::ptr::null()) });
+    thread_local!(static STATE: RefCell<Weak<State>> = const { RefCell::new(Weak::new()) });
     extern "C" fn in_child() {
-        // SAFETY: the pointer is set only while the world is borrowed, and only on its thread.
-        if let Some(world) = unsafe { WORLD.get().as_ref() } {
-            world.lock_for_good();
+        if let Ok(Some(state)) = STATE.try_with(|state| state.borrow().upgrade()) {
+            state.close();
         }
     }
-    struct Unset;
-    impl Drop for Unset {
-        fn drop(&mut self) {
-            WORLD.set(std::ptr::null());
-        }
-    }
-    WORLD.set(world);
-    let _unset = Unset;
+    STATE.set(Rc::downgrade(&world.state));
     static HANDLER: Once = Once::new();
     // SAFETY: the handler is a plain function that takes no lock.
     HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
@@ -105,7 +99,7 @@ fn locked_in_children<R>(world: &World, body: impl FnOnce(&World) -> R) -> R {
 fn fail(world: &World, message: &str) -> ! {
     // Ranks that have just had the same error are likely all here. One message is enough.
     if !job::is_child()
-        && let Some(heard) = world.peer_error_at.get()
+        && let Some(heard) = world.state.peer_error_at.get()
     {
         std::thread::sleep(HEAD_START.saturating_sub(heard.elapsed()));
     }
@@ -114,11 +108,13 @@ fn fail(world: &World, message: &str) -> ! {
 
 fn finish(world: World, session: Session) {
     world.collectively(|job| job.end());
-    let _limit = TimeLimit::new(Some(world.rank()), world.enter(|runtime| runtime.engine().timeout()), "end");
-    let warning = world.enter(|runtime| runtime.engine().account_for_leftovers());
-    world.enter(|runtime| runtime.engine().close());
+    let _limit =
+        TimeLimit::new(Some(world.rank()), world.state.enter(|runtime| runtime.engine().timeout()), "end");
+    let warning = world.state.enter(|runtime| runtime.engine().account_for_leftovers());
+    world.state.enter(|runtime| runtime.engine().close());
     // No rank gets past this before all are done with each other's memory.
     session.say_once(warning);
+    world.state.close();
     drop(world);
     session.end();
 }

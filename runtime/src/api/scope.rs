@@ -12,16 +12,16 @@ use crate::error::Located;
 use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Atomic, Awaited, Context, Engine, OpId, ScopeId, Status, Tag};
-use crate::{Error, Number, Reduction, Remote, Result, World};
+use crate::protocol::{Atomic, Awaited, Engine, OpId, ScopeId, Status, Tag};
+use crate::{Error, Number, Reduction, Remote, Result, Team};
 
 /// The handles that `wait_any` looks at between two polls.
 const SCAN: usize = 64;
 
 /// Starts operations that run in the background. Memory lent to one stays borrowed until the scope
-/// ends, by which time all have finished. See [`World::scope`].
+/// ends, by which time all have finished. See [`Team::scope`].
 pub struct Scope<'s, 'env: 's> {
-    world: &'env World,
+    team: &'env Team<'env>,
     id: ScopeId,
     /// Where `wait_any` goes on with its search.
     next_to_scan: Cell<usize>,
@@ -32,7 +32,7 @@ pub struct Scope<'s, 'env: 's> {
 /// An operation of a [`Scope`]. Keep it to wait for this one, or drop it and leave that, and any
 /// error, to the scope.
 pub struct Pending<'s, O> {
-    world: &'s World,
+    team: &'s Team<'s>,
     /// `None` if it finished at once.
     op: Option<OpId>,
     lent: Lent,
@@ -51,7 +51,7 @@ unsafe fn give_back<'s, T>((start, len): Lent) -> &'s mut [T] {
     unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }
 }
 
-impl World {
+impl Team<'_> {
     /// Runs `body`, then waits for every operation that it started.
     ///
     /// ```no_run
@@ -88,7 +88,7 @@ impl World {
         let (result, finished) = AbortOnUnwind("a scope").around(|| {
             let result = body(&scope);
             if let Err(error) = &result
-                && !self.enter(|runtime| runtime.abandon_scope(scope.id))
+                && !self.state.enter(|runtime| runtime.abandon_scope(scope.id))
             {
                 job::say(format_args!("a scope has failed, and waits for its operations in flight: {error}"));
             }
@@ -100,13 +100,13 @@ impl World {
 }
 
 impl<'s, 'env> Scope<'s, 'env> {
-    fn open(world: &'env World) -> Self {
-        let id = world.enter(|runtime| runtime.ops().open_scope());
-        Self { world, id, next_to_scan: Cell::new(0), lifetimes: PhantomData }
+    fn open(team: &'env Team<'env>) -> Self {
+        let id = team.state.enter(|runtime| runtime.ops().open_scope());
+        Self { team, id, next_to_scan: Cell::new(0), lifetimes: PhantomData }
     }
 
     fn close(&self) -> Result<()> {
-        self.world.enter(|runtime| {
+        self.team.state.enter(|runtime| {
             runtime.finish_scope(self.id);
             runtime.engine().close_scope(self.id)
         })
@@ -119,16 +119,17 @@ impl<'s, 'env> Scope<'s, 'env> {
         lent: Lent,
         output: unsafe fn(Lent, Status) -> O,
     ) -> Pending<'s, O> {
-        let refuse = |error| Some(self.world.enter(|runtime| runtime.ops().insert_refused(self.id, error)));
-        Pending { world: self.world, op: started.unwrap_or_else(refuse), lent, output }
+        let refuse =
+            |error| Some(self.team.state.enter(|runtime| runtime.ops().insert_refused(self.id, error)));
+        Pending { team: self.team, op: started.unwrap_or_else(refuse), lent, output }
     }
 
-    /// Starts a [`World::put`]. Unfinished operations have no order among them.
+    /// Starts a [`World::put`](crate::World::put). Unfinished operations have no order among them.
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s [T]) -> Pending<'s, ()> {
         // SAFETY: here and below, the borrows last for `'s`, and the scope waits before that ends.
-        let started = unsafe { self.world.start_put(to, Span::of(data), Some(self.id)) };
+        let started = unsafe { self.team.world().start_put(to, Span::of(data), Some(self.id)) };
         self.pending(started, NOTHING, |_, _| ())
     }
 
@@ -138,30 +139,30 @@ impl<'s, 'env> Scope<'s, 'env> {
     pub fn put_mut<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
         let (len, data) = (data.len(), Span::of_mut(data));
         // SAFETY: see `put`.
-        let started = unsafe { self.world.start_put(to, data, Some(self.id)) };
+        let started = unsafe { self.team.world().start_put(to, data, Some(self.id)) };
         // SAFETY: the output is made once, after the put has finished.
         self.pending(started, (data.start, len), |lent, _| unsafe { give_back(lent) })
     }
 
-    /// Starts to add `value` to the first element of `at`, as [`World::fetch_add`] does. Once it has
-    /// finished, the sum is there. Unlike that call, it tells nothing of earlier puts: see [`World::quiet`].
+    /// Starts to add `value` to the first element of `at`, as [`World::fetch_add`](crate::World::fetch_add) does. Once it has
+    /// finished, the sum is there. Unlike that call, it tells nothing of earlier puts: see [`World::quiet`](crate::World::quiet).
     #[inline]
     #[track_caller]
     pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
         let queue = |engine: &mut Engine, to, remote| engine.add(to, remote, value, self.id);
-        self.pending(self.world.start_add(at, value, queue).map(|done| done.err()), NOTHING, |_, _| ())
+        self.pending(self.team.world().start_add(at, value, queue).map(|done| done.err()), NOTHING, |_, _| ())
     }
 
-    /// Starts a [`World::fetch_add`], on the terms of [`add`](Self::add). Waiting gives the old value.
+    /// Starts a [`World::fetch_add`](crate::World::fetch_add), on the terms of [`add`](Self::add). Waiting gives the old value.
     #[inline]
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
         let queue =
             |engine: &mut Engine, to, remote| engine.atomic(to, remote, Atomic::add(value), Some(self.id));
-        match self.world.start_add(at, value, queue) {
+        match self.team.world().start_add(at, value, queue) {
             Ok(Ok(old)) => self.pending(Ok(None), (NOTHING.0, old as usize), |(_, old), _| old as u64),
             Ok(Err(id)) => {
-                let place = self.world.enter(|runtime| runtime.engine().old_value(id));
+                let place = self.team.state.enter(|runtime| runtime.engine().old_value(id));
                 self.pending(Ok(Some(id)), (place.cast(), 0), |(place, _), _| {
                     fence(Ordering::Acquire);
                     // SAFETY: the output is made as the wait ends, before another atomic can start.
@@ -172,36 +173,36 @@ impl<'s, 'env> Scope<'s, 'env> {
         }
     }
 
-    /// Starts a [`World::get`]. Waiting gives the slice back.
+    /// Starts a [`World::get`](crate::World::get). Waiting gives the slice back.
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&'s self, from: Remote<'s, T>, into: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
         let (len, into) = (into.len(), Span::of_mut(into));
         // SAFETY: see `put`.
-        let started = unsafe { self.world.start_get(from, into, Some(self.id)) };
+        let started = unsafe { self.team.world().start_get(from, into, Some(self.id)) };
         // SAFETY: the output is made once, after the get has finished.
         self.pending(started, (into.start, len), |lent, _| unsafe { give_back(lent) })
     }
 
-    /// Starts a [`World::put_shared`].
+    /// Starts a [`World::put_shared`](crate::World::put_shared).
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&'s self, to: Remote<'s, T>, data: Shared<'s, T>) -> Pending<'s, ()> {
         // SAFETY: see `put`.
-        let started = unsafe { self.world.start_put(to, data.span(), Some(self.id)) };
+        let started = unsafe { self.team.world().start_put(to, data.span(), Some(self.id)) };
         self.pending(started, NOTHING, |_, _| ())
     }
 
-    /// Starts a [`World::get_shared`]. Many may be in flight into one view.
+    /// Starts a [`World::get_shared`](crate::World::get_shared). Many may be in flight into one view.
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&'s self, from: Remote<'s, T>, into: Shared<'s, T>) -> Pending<'s, ()> {
         // SAFETY: see `put`.
-        let started = unsafe { self.world.start_get(from, into.span(), Some(self.id)) };
+        let started = unsafe { self.team.world().start_get(from, into.span(), Some(self.id)) };
         self.pending(started, NOTHING, |_, _| ())
     }
 
-    /// Starts a [`World::send`], without waiting for the peer.
+    /// Starts a [`Team::send`], without waiting for the peer.
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s [T]) -> Pending<'s, ()> {
@@ -226,16 +227,16 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline(always)]
     #[track_caller]
     unsafe fn start_send<T: Pod>(&self, to: usize, tag: Tag, data: Span) -> Result<Option<OpId>> {
-        self.world.check_rank(to)?;
-        self.world.count(0);
-        Ok(self.world.enter(|runtime| {
-            let envelope = self.world.envelope::<T>(runtime, tag);
+        let to = self.team.member(to)?;
+        self.team.state.count(0);
+        Ok(self.team.state.enter(|runtime| {
+            let envelope = self.team.envelope::<T>(runtime, tag);
             // SAFETY: the caller's promise.
             unsafe { runtime.start_send(to, envelope, data, Some(self.id)) }
         }))
     }
 
-    /// Starts a [`World::recv`]. Waiting gives the whole slice back, with the message at its start.
+    /// Starts a [`Team::recv`]. Waiting gives the whole slice back, with the message at its start.
     #[inline]
     #[track_caller]
     pub fn recv<T: Pod>(
@@ -275,22 +276,24 @@ impl<'s, 'env> Scope<'s, 'env> {
         tag: Option<Tag>,
         into: Span,
     ) -> Result<Option<OpId>> {
-        let pattern = self.world.pattern(from, tag)?;
-        Ok(Some(self.world.enter(|runtime| {
+        let pattern = self.team.pattern(from, tag)?;
+        Ok(Some(self.team.state.enter(|runtime| {
             let element = runtime.element::<T>();
             // SAFETY: the caller's promise.
-            unsafe { runtime.engine().receive(Context::WORLD, pattern, element, into, Some(self.id)) }
+            unsafe {
+                runtime.engine().receive(self.team.members.context(), pattern, element, into, Some(self.id))
+            }
         })))
     }
 
-    /// Starts a [`World::barrier`]. All ranks must start it in a scope, in the same order among
+    /// Starts a [`Team::barrier`]. All ranks must start it in a scope, in the same order among
     /// their other collectives.
     pub fn barrier(&'s self) -> Pending<'s, ()> {
-        let started = self.world.collectively(|job| job.start_barrier(self.id));
+        let started = self.team.collectively(|job| job.start_barrier(self.id));
         self.pending(Ok(Some(started)), NOTHING, |_, _| ())
     }
 
-    /// Starts a [`World::allreduce`], on the terms of [`barrier`](Self::barrier). Waiting gives the
+    /// Starts a [`Team::allreduce`], on the terms of [`barrier`](Self::barrier). Waiting gives the
     /// slice back.
     #[track_caller]
     pub fn allreduce<T: Number>(
@@ -299,9 +302,9 @@ impl<'s, 'env> Scope<'s, 'env> {
         data: &'s mut [T],
     ) -> Pending<'s, &'s mut [T]> {
         let (len, data) = (data.len(), Span::of_mut(data));
-        let started = self.world.accepted(CallKind::ScopeAllreduce, reduction.check::<T>()).map(|()| {
+        let started = self.team.accepted(CallKind::ScopeAllreduce, reduction.check::<T>()).map(|()| {
             // SAFETY: see `put`.
-            Some(self.world.collectively(|job| unsafe { job.start_allreduce::<T>(reduction, data, self.id) }))
+            Some(self.team.collectively(|job| unsafe { job.start_allreduce::<T>(reduction, data, self.id) }))
         });
         // SAFETY: the output is made once, after the reduction has finished.
         self.pending(started, (data.start, len), |lent, _| unsafe { give_back(lent) })
@@ -311,7 +314,8 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// whose handle was dropped.
     #[track_caller]
     pub fn wait_all(&self) -> Result<()> {
-        self.world
+        self.team
+            .state
             .enter(|runtime| {
                 runtime.finish_scope(self.id);
                 runtime.ops().take_error(self.id)
@@ -323,7 +327,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// `None` when none is left. Draining a slice takes time in proportion to its length.
     #[track_caller]
     pub fn wait_any<O>(&self, pending: &mut [Option<Pending<'s, O>>]) -> Result<Option<(usize, O)>> {
-        let index = self.world.enter(|runtime| self.find_finished(runtime, pending));
+        let index = self.team.state.enter(|runtime| self.find_finished(runtime, pending));
         index
             .and_then(|index| Some(pending[index].take()?.wait().map(|output| (index, output))))
             .transpose()
@@ -371,7 +375,7 @@ impl<O> Pending<'_, O> {
     pub fn is_done(&self) -> bool {
         self.op.is_none_or(|id| {
             let finished = |runtime: &mut Runtime| runtime.ops().is_finished(id).then_some(());
-            self.world.enter(|runtime| runtime.try_for(finished)).is_some()
+            self.team.state.enter(|runtime| runtime.try_for(finished)).is_some()
         })
     }
 
@@ -382,7 +386,8 @@ impl<O> Pending<'_, O> {
         let status = match self.op.take() {
             None => Status::default(),
             Some(id) => self
-                .world
+                .team
+                .state
                 .enter(|runtime| {
                     runtime.ops().stay_for(id);
                     let status = runtime.complete(id);
@@ -392,7 +397,7 @@ impl<O> Pending<'_, O> {
                 .located()?,
         };
         // SAFETY: the operation has finished, and this consumes its only handle.
-        Ok(unsafe { (self.output)(self.lent, status) })
+        Ok(unsafe { (self.output)(self.lent, self.team.renumbered(status)) })
     }
 }
 
@@ -401,7 +406,8 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// received, and its status comes back too.
     #[track_caller]
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
-        let cancelled = self.op.is_some_and(|id| self.world.enter(|runtime| runtime.engine().cancel(id)));
+        let cancelled =
+            self.op.is_some_and(|id| self.team.state.enter(|runtime| runtime.engine().cancel(id)));
         self.wait().map(|(status, slice)| ((!cancelled).then_some(status), slice))
     }
 }
@@ -422,7 +428,7 @@ impl<O> Drop for Pending<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(id) = self.op {
-            self.world.enter(|runtime| runtime.ops().detach(id));
+            self.team.state.enter(|runtime| runtime.ops().detach(id));
         }
     }
 }

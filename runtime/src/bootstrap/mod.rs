@@ -13,7 +13,7 @@ pub use checks::LAUNCHER_VARIABLES;
 pub use limit::TimeLimit;
 
 use self::routes::Reach;
-use crate::collective::Team;
+use crate::collective::Membership;
 use crate::memory::Arena;
 use crate::placement::{CpuMask, Placement};
 use crate::progress::Runtime;
@@ -25,7 +25,7 @@ use crate::transport::{self, Links, Network, Nic, NicInfo, NoNic, RdmaPort, Rout
 /// A rank that has joined its job.
 pub struct Started {
     pub runtime: Runtime,
-    pub team: Team,
+    pub whole_job: Membership,
     pub placement: Placement,
     pub rdma_port: Option<RdmaPort>,
     pub settings: Settings,
@@ -71,10 +71,10 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
     let rdma_port = nic.as_ref().map(|nic| nic.port().clone());
     let links = Links::new(routes, shm, nic, session.communicator(), listens, nic_atomics);
     let mut runtime = Runtime::new(Engine::new(&placement, links, arena, settings.timeout), &placement);
-    let team = Team::whole_job(runtime.engine(), placement.hosts().clone());
+    let whole_job = Membership::whole_job(runtime.engine(), placement.hosts().clone());
     runtime.await_connections();
     runtime.send_replies();
-    Ok(Started { runtime, team, placement, rdma_port, settings })
+    Ok(Started { runtime, whole_job, placement, rdma_port, settings })
 }
 
 /// Returns the NIC, or why there is none if one was wanted.

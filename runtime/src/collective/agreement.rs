@@ -131,7 +131,7 @@ impl Collective<'_> {
                 status_of(unsafe { runtime.receive(Context::COLLECTIVE, pattern, Element::BYTES, into) });
                 let [their_call @ .., their_number, their_vote] = theirs;
                 if (their_call, their_number) != (call, number) {
-                    team.journal().mismatch(number, (team.member(team.rank()), call), (from, their_call));
+                    team.journal().mismatch(number, (runtime.engine().rank(), call), (from, their_call));
                 }
                 vote.set(vote.get() & their_vote);
             }

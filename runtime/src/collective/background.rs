@@ -180,7 +180,7 @@ impl Collective<'_> {
         };
         let running =
             Running { schedule, tag, combine, handle, gate, awaited: Vec::new(), posted: Vec::new() };
-        self.runtime.start(Box::new(running));
+        self.runtime.start(self.team.context(), Box::new(running));
         handle
     }
 }

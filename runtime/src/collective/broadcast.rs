@@ -26,7 +26,7 @@ impl Collective<'_> {
         let call =
             Call::new(CallKind::Broadcast, tree.root, data.len()).with(tree.topology as u8, tree.chunk());
         let (mut family, data) = (tree.family(self.team.rank()), Span::of_mut(data));
-        family.renumber(|rank| self.team.member(rank));
+        family.renumber(|rank| self.team.group().members[rank]);
         if data.len > tree.chunk().min(POSTED_BLOCK) {
             let tag = self.enter(call);
             // SAFETY: `data` is borrowed for the call.

@@ -6,12 +6,18 @@ use super::alltoall::{Counts, in_bytes, into_elements};
 use super::execute::Refused;
 use super::select::{Algorithm, Kind, select};
 use super::steps::{Blocks, Group, Merge, Start, Steps, doublings, even};
-use super::{Call, CallKind, Collective, Team, broadcast};
+use super::{Call, CallKind, Collective, Membership, broadcast};
 use crate::memory::Span;
 
 /// `typical` is the length of a block, or their mean.
 #[inline(always)]
-pub fn allgather(steps: &mut impl Steps, team: &Team, mine: Span, all: Blocks<impl Start>, typical: usize) {
+pub fn allgather(
+    steps: &mut impl Steps,
+    team: &Membership,
+    mine: Span,
+    all: Blocks<impl Start>,
+    typical: usize,
+) {
     let group = team.group();
     match select(Kind::Allgather, typical, group.shape) {
         Algorithm::Direct => allgather_directly(steps, group, mine, all),
@@ -63,7 +69,7 @@ fn bruck(steps: &mut impl Steps, group: Group, all: Blocks<impl Start>) {
 }
 
 /// For hosts of consecutive ranks. Each block crosses the network once to each host.
-fn allgather_by_host(steps: &mut impl Steps, team: &Team, mine: Span, all: Blocks<impl Start>) {
+fn allgather_by_host(steps: &mut impl Steps, team: &Membership, mine: Span, all: Blocks<impl Start>) {
     let (hosts, neighbours) = (team.hosts(), team.neighbours());
     let first = team.rank() - neighbours.me;
     let of_host = Blocks { all: all.all, start: |place| (all.start)(first + place) };

@@ -27,7 +27,7 @@ pub use call::{Call, CallKind};
 pub use execute::Refused;
 pub use number::{Number, Reduction};
 pub use region::Part;
-pub use team::{Team, close_team};
+pub use team::{Membership, close_team};
 
 use crate::memory::Span;
 use crate::progress::Runtime;
@@ -54,13 +54,13 @@ pub struct Scratch {
 /// One rank's part in a team's collectives.
 pub struct Collective<'a> {
     runtime: &'a mut Runtime,
-    team: &'a Team,
+    team: &'a Membership,
     scratch: &'a mut Scratch,
 }
 
 impl<'a> Collective<'a> {
     #[inline(always)]
-    pub fn new(runtime: &'a mut Runtime, team: &'a Team, scratch: &'a mut Scratch) -> Self {
+    pub fn new(runtime: &'a mut Runtime, team: &'a Membership, scratch: &'a mut Scratch) -> Self {
         Self { runtime, team, scratch }
     }
 

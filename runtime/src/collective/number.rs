@@ -6,7 +6,7 @@ use super::steps::Merge;
 use crate::memory::Span;
 use crate::{Error, ErrorKind, Result};
 
-/// How [`World::allreduce`](crate::World::allreduce) and its like combine values. Integers wrap. A NaN
+/// How [`Team::allreduce`](crate::Team::allreduce) and its like combine values. Integers wrap. A NaN
 /// on any rank gives the type's own `NAN`, and -0 is less than +0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

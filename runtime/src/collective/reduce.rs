@@ -10,7 +10,7 @@ use super::execute::{Combiner, Executor, Refused};
 use super::number::{in_order, kernel};
 use super::select::{Algorithm, Grouping, Kind, NETWORK_SEGMENT, SEGMENT, Shape, select};
 use super::steps::{Group, Merge, Steps, doublings, even, segments, whole_elements};
-use super::{Call, CallKind, Collective, Number, Reduction, Team, broadcast, gather};
+use super::{Call, CallKind, Collective, Membership, Number, Reduction, broadcast, gather};
 use crate::memory::Span;
 
 /// Bounds the scratch memory of a large job.
@@ -184,7 +184,7 @@ impl<'a> Cube<'a> {
 }
 
 #[inline(always)]
-pub fn allreduce(steps: &mut impl Steps, team: &Team, data: Span, operands: Operands) {
+pub fn allreduce(steps: &mut impl Steps, team: &Membership, data: Span, operands: Operands) {
     let group = team.group();
     let by_host = select(Kind::Allreduce(operands.grouping), data.len, group.shape) == Algorithm::ByHost;
     for held in segments(data, operands.segment(group.shape)) {
@@ -196,7 +196,7 @@ pub fn allreduce(steps: &mut impl Steps, team: &Team, data: Span, operands: Oper
     }
 }
 
-fn allreduce_by_host(steps: &mut impl Steps, team: &Team, partial: &mut Partial, operands: Operands) {
+fn allreduce_by_host(steps: &mut impl Steps, team: &Membership, partial: &mut Partial, operands: Operands) {
     reduce_among(steps, team.neighbours(), operands, Some(0), partial);
     if let Some(leaders) = team.leaders() {
         reduce_among(steps, leaders, operands, None, partial);
@@ -215,7 +215,7 @@ fn reduce_among(
     Cube::new(group, operands, root).reduce(steps, partial);
 }
 
-pub fn reduce(steps: &mut impl Steps, team: &Team, root: usize, data: Span, operands: Operands) {
+pub fn reduce(steps: &mut impl Steps, team: &Membership, root: usize, data: Span, operands: Operands) {
     let (group, segment) = (team.group(), operands.segment(team.group().shape));
     let by_host = select(Kind::Reduce(operands.grouping), data.len, group.shape) == Algorithm::ByHost;
     let spare = (group.me != root).then(|| steps.scratch(data.len.min(segment)));
@@ -240,7 +240,7 @@ pub fn reduce(steps: &mut impl Steps, team: &Team, root: usize, data: Span, oper
 }
 
 /// Pairwise: n - 1 steps of one block. Short blocks take the log n steps of an allreduce.
-pub fn reduce_scatter(steps: &mut impl Steps, team: &Team, all: Span, mine: Span, operands: Operands) {
+pub fn reduce_scatter(steps: &mut impl Steps, team: &Membership, all: Span, mine: Span, operands: Operands) {
     let group = team.group();
     if select(Kind::ReduceScatter, mine.len, group.shape) == Algorithm::Doubling {
         let copy = steps.scratch(all.len);
@@ -334,6 +334,6 @@ impl Collective<'_> {
 }
 
 /// Compiled once, and not for each type.
-pub fn allreduce_now(steps: &mut Executor, team: &Team, data: Span, operands: Operands) {
+pub fn allreduce_now(steps: &mut Executor, team: &Membership, data: Span, operands: Operands) {
     allreduce(steps, team, data, operands);
 }

@@ -14,7 +14,7 @@ use crate::protocol::{Context, Engine, Journal};
 use crate::transport::Route;
 
 /// A team's ranks are numbered from 0.
-pub struct Team {
+pub struct Membership {
     rank: usize,
     size: usize,
     journal: Rc<Journal>,
@@ -29,7 +29,7 @@ pub struct Team {
     pub(super) lead: Cell<usize>,
 }
 
-impl Team {
+impl Membership {
     pub(super) fn new(
         context: Context,
         rank: usize,
@@ -86,8 +86,8 @@ impl Team {
     }
 
     #[inline]
-    pub fn member(&self, rank: usize) -> usize {
-        self.journal.members[rank]
+    pub fn member(&self, rank: usize) -> Option<usize> {
+        self.journal.members.get(rank).copied()
     }
 
     /// The inverse of [`Self::member`].
@@ -133,7 +133,7 @@ pub fn close_team(engine: &mut Engine, team: Context) {
 }
 
 impl Collective<'_> {
-    pub fn split(&mut self, colour: usize, key: usize) -> Team {
+    pub fn split(&mut self, colour: usize, key: usize) -> Membership {
         let all = self.allgather_for(CallKind::Split, [colour, key, self.scratch.latest_team as usize]);
         // A context is never used again, so a message that is left over can't reach a later team.
         let latest = all.iter().map(|&[.., latest]| latest as u32).fold(Context::COLLECTIVE.0, u32::max);
@@ -146,7 +146,7 @@ impl Collective<'_> {
         let rank = chosen.iter().take_while(|&&rank| rank != self.team.rank).count();
         let (mut hosts, engine) = (self.team.hosts.of(&chosen), self.runtime.engine());
         hosts.one_oversubscribed = hosts.count() == 1 && engine.is_oversubscribed();
-        let members = chosen.iter().map(|&rank| self.team.member(rank)).collect();
-        Team::open(engine, Context(context), rank, members, hosts.into())
+        let members = chosen.iter().map(|&rank| self.team.group().members[rank]).collect();
+        Membership::open(engine, Context(context), rank, members, hosts.into())
     }
 }

@@ -7,7 +7,7 @@ use super::background::{Schedule, Step};
 use super::reduce::Operands;
 use super::select::Grouping;
 use super::steps::{Merge, even};
-use super::{Team, agreement, alltoall, gather, number, reduce, scan};
+use super::{Membership, agreement, alltoall, gather, number, reduce, scan};
 use crate::memory::Span;
 use crate::placement::Hosts;
 use crate::protocol::Context;
@@ -19,8 +19,8 @@ fn hosts(size: usize, host_of: Placement) -> Rc<Hosts> {
     Hosts::new((0..size).map(|rank| (host_of(rank), String::new()))).into()
 }
 
-fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Team {
-    Team::new(
+fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Membership {
+    Membership::new(
         Context::WORLD,
         rank,
         (0..hosts.size()).collect(),
@@ -36,7 +36,7 @@ const NAMES: [&str; 9] =
 /// `one` is a block of `len` bytes. `all` and `more` have one for each rank.
 fn schedule(
     name: &str,
-    team: &Team,
+    team: &Membership,
     root: usize,
     grouping: Grouping,
     [one, all, more]: [Span; 3],
@@ -185,7 +185,7 @@ fn every_schedule_agrees_with_a_serial_reference() {
 }
 
 /// The peer and the bytes of each send, and the number of steps that wait. No memory is touched.
-fn count(name: &str, team: &Team, grouping: Grouping, len: usize) -> (Vec<(usize, usize)>, usize) {
+fn count(name: &str, team: &Membership, grouping: Grouping, len: usize) -> (Vec<(usize, usize)>, usize) {
     let at = |place: usize, len| Span { start: (place << 44) as *mut u8, len };
     let spans = [at(1, len), at(2, len * team.size()), at(3, len * team.size())];
     let (mut sends, mut steps) = (Vec::new(), 0);
@@ -202,7 +202,7 @@ fn count(name: &str, team: &Team, grouping: Grouping, len: usize) -> (Vec<(usize
     (sends, steps)
 }
 
-fn some_ranks(size: usize, host_of: Placement) -> impl Iterator<Item = Team> {
+fn some_ranks(size: usize, host_of: Placement) -> impl Iterator<Item = Membership> {
     let hosts = hosts(size, host_of);
     let ranks = (0..size).step_by(size / 13 + 1).chain([1, size / 3, size - 1]);
     ranks.map(move |rank| team(rank, &hosts, false))

@@ -2,7 +2,7 @@
 
 mod scope;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 
 use crate::Result;
@@ -27,13 +27,13 @@ pub trait Task {
 pub struct Runtime {
     engine: Engine,
     publisher: Publisher,
-    /// Only the oldest few run, so that a poll takes bounded time.
-    tasks: VecDeque<Box<dyn Task>>,
+    /// Only the oldest few of each team run, so that a poll takes bounded time.
+    tasks: BTreeMap<Context, VecDeque<Box<dyn Task>>>,
 }
 
 impl Runtime {
     pub fn new(engine: Engine, placement: &Placement) -> Self {
-        Self { engine, publisher: Publisher::new(placement.hosts().clone()), tasks: VecDeque::new() }
+        Self { engine, publisher: Publisher::new(placement.hosts().clone()), tasks: BTreeMap::new() }
     }
 
     #[inline(always)]
@@ -57,25 +57,28 @@ impl Runtime {
         worked | (!self.tasks.is_empty() && self.advance_tasks())
     }
 
-    /// All ranks must start the tasks that need each other in the same order.
-    pub fn start(&mut self, task: Box<dyn Task>) {
-        self.tasks.push_back(task);
+    pub fn start(&mut self, team: Context, task: Box<dyn Task>) {
+        self.tasks.entry(team).or_default().push_back(task);
         self.advance_tasks();
     }
 
     #[inline(never)]
     fn advance_tasks(&mut self) -> bool {
-        let (mut worked, mut index) = (false, 0);
-        while index < RUNNING_TASKS
-            && let Some(task) = self.tasks.get_mut(index)
-        {
-            let advanced = task.advance(&mut self.engine);
-            worked |= advanced != Some(false);
-            match advanced {
-                Some(_) => index += 1,
-                None => _ = self.tasks.remove(index),
+        let mut worked = false;
+        self.tasks.retain(|_, tasks| {
+            let mut index = 0;
+            while index < RUNNING_TASKS
+                && let Some(task) = tasks.get_mut(index)
+            {
+                let advanced = task.advance(&mut self.engine);
+                worked |= advanced != Some(false);
+                match advanced {
+                    Some(_) => index += 1,
+                    None => _ = tasks.remove(index),
+                }
             }
-        }
+            !tasks.is_empty()
+        });
         worked
     }
 

@@ -59,7 +59,7 @@ impl Plan {
     }
 }
 
-/// The route that one broadcast takes. See [`World::broadcast_tree`](crate::World::broadcast_tree).
+/// The route that one broadcast takes. See [`Team::broadcast_tree`](crate::Team::broadcast_tree).
 #[derive(Clone, Copy)]
 pub struct Tree<'w> {
     hosts: &'w Hosts,

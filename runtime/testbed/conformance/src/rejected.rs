@@ -170,6 +170,16 @@ rejected! {
         Ok(())
     }
 
+    keep_a_team_after_the_job, E0521, |world| {
+        let mut escaped: Option<spmd::Team<'_>> = None;
+        spmd::run(|world| {
+            let team = world.split(0, 0)?.host_team()?;
+            misuse!(escaped = Some(team););
+            Ok::<_, spmd::Error>(())
+        });
+        Ok(())
+    }
+
     use_a_local_view_after_free, E0505, |world| {
         let region = world.region::<u8>(8)?;
         let view = region.local();

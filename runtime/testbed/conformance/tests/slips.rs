@@ -129,3 +129,9 @@ fn recv_vec_never_mixes_a_withdrawn_message_with_the_next() {
 fn the_closure_of_a_reduction_may_own_a_region() {
     assert_says(&job(Route::Shm, 2, SLIPS).args(["owning-closure"]).run(), true, &[]);
 }
+
+#[test]
+fn a_team_that_outlives_its_job_keeps_its_memory_and_refuses_calls() {
+    assert_says(&job(Route::Shm, 2, SLIPS).args(["escaped-team", "none"]).run(), true, &[]);
+    assert_each_fails(2, "escaped-team", "barrier region", &["after its spmd::run had ended"]);
+}

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use spmd::{ErrorKind, Plan, Pod, Reduction, Result, Topology, World, Zeroable};
+use spmd::{Buffer, ErrorKind, Plan, Pod, Reduction, Result, Team, Topology, World, Zeroable};
 
 #[derive(Parser)]
 struct Options {
@@ -45,6 +45,8 @@ enum Slip {
     Withdrawn,
     /// The closure of allreduce_with owns a region, which is allowed
     OwningClosure,
+    /// A team gets past the compiler and out of its job, and is used there
+    EscapedTeam,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,7 +55,8 @@ struct Weight(f64);
 
 fn main() -> ExitCode {
     let Options { slip, call } = Options::parse();
-    spmd::run(|world| {
+    let mut escaped = None;
+    let code = spmd::run(|world| {
         let (me, last) = (world.rank(), world.size() - 1);
         match slip {
             Slip::Refused => refused(world, &call),
@@ -82,11 +85,27 @@ fn main() -> ExitCode {
                 let region = world.region::<u64>(1)?;
                 world.allreduce_with(&mut [1], move |a, b| a + b + region.len())
             }
+            Slip::EscapedTeam => Team::split(world, 0, 0).map(|team| escaped = Some(escape(team))),
             Slip::InHandler => {
                 world.exchange((me == 0).then_some((last, 0u8)), |_, _, _| _ = world.barrier())
             }
         }
-    })
+    });
+    if let Some((team, mut buffer)) = escaped {
+        buffer.fill(7);
+        drop(buffer);
+        match &*call {
+            "barrier" => team.barrier().unwrap(),
+            "region" => _ = team.world().region::<u8>(1),
+            _ => {}
+        }
+    }
+    code
+}
+
+fn escape(team: Team<'static>) -> (&'static Team<'static>, Buffer<'static, u8>) {
+    let team = Box::leak(Box::new(team));
+    (team, team.world().buffer(100_000).unwrap())
 }
 
 /// The second round fits the call in which the other rank may still be waiting.

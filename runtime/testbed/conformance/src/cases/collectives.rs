@@ -8,7 +8,7 @@ use spmd::{ErrorKind, Result};
 use super::random::{Sample, paired, values};
 use super::{Case, case};
 use crate::context::Context;
-use crate::teams::{in_each, on};
+use crate::teams::in_each;
 
 pub const CASES: &[Case] = &[
     case!(every_reduction),
@@ -49,7 +49,7 @@ fn every_reduction(cx: &Context) -> Result<()> {
 
 fn one_misfit_is_an_error_on_all(cx: &Context) -> Result<()> {
     in_each(cx, |ranks| {
-        if ranks.team.is_some() && cx.by_effort(ranks.name != "a half", false, false) {
+        if !ranks.is_the_world() && cx.by_effort(ranks.name != "a half", false, false) {
             return Ok(());
         }
         // An empty block sends nothing that could carry the error.
@@ -59,13 +59,13 @@ fn one_misfit_is_an_error_on_all(cx: &Context) -> Result<()> {
             let is_culprit = ranks.me == root;
             let (fitting, mut mine) = (vec![1u8; size * each], vec![0; each]);
             let mut odd = vec![1u8; size * each + usize::from(is_culprit)];
-            assert_invalid(on!(ranks.scatter(root, &odd, &mut mine)));
-            assert_invalid(on!(ranks.reduce_scatter(Sum, &odd, &mut mine)));
-            assert_invalid(on!(ranks.alltoall(&odd, &mut fitting.clone())));
-            assert_invalid(on!(ranks.alltoallv(&odd, &vec![each; size], &mut Vec::new())));
-            assert_invalid(on!(ranks.alltoall(&fitting, &mut odd)));
-            assert_invalid(on!(ranks.allgather(&mine, &mut odd)));
-            assert_eq!(on!(ranks.gather(root, &mine, &mut odd)).is_err(), is_culprit);
+            assert_invalid(ranks.team.scatter(root, &odd, &mut mine));
+            assert_invalid(ranks.team.reduce_scatter(Sum, &odd, &mut mine));
+            assert_invalid(ranks.team.alltoall(&odd, &mut fitting.clone()));
+            assert_invalid(ranks.team.alltoallv(&odd, &vec![each; size], &mut Vec::new()));
+            assert_invalid(ranks.team.alltoall(&fitting, &mut odd));
+            assert_invalid(ranks.team.allgather(&mine, &mut odd));
+            assert_eq!(ranks.team.gather(root, &mine, &mut odd).is_err(), is_culprit);
             let mut counts = vec![each; size];
             match ranks.pattern.word(each + 1) % 3 {
                 _ if !is_culprit => {}
@@ -73,13 +73,13 @@ fn one_misfit_is_an_error_on_all(cx: &Context) -> Result<()> {
                 1 => counts.clear(),
                 _ => counts.fill(usize::MAX),
             }
-            assert_invalid(on!(ranks.alltoallv(&fitting, &counts, &mut Vec::new())));
+            assert_invalid(ranks.team.alltoallv(&fitting, &counts, &mut Vec::new()));
             assert_eq!(
-                on!(ranks.scatter(size, &fitting, &mut mine)).unwrap_err().kind(),
+                ranks.team.scatter(size, &fitting, &mut mine).unwrap_err().kind(),
                 ErrorKind::NoSuchRank
             );
 
-            on!(ranks.reduce_scatter(Sum, &fitting, &mut mine))?;
+            ranks.team.reduce_scatter(Sum, &fitting, &mut mine)?;
             assert!(mine == vec![size as u8; each], "reduce_scatter after errors");
             Ok(())
         })

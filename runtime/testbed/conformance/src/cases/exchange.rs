@@ -4,7 +4,7 @@ use spmd::{ErrorKind, Pod, Reduction, Result, Zeroable};
 
 use super::{Case, case};
 use crate::context::Context;
-use crate::teams::{Ranks, in_each, on};
+use crate::teams::{Ranks, in_each};
 
 pub const CASES: &[Case] = &[
     case!(each_item_is_handled_once),
@@ -25,10 +25,10 @@ struct Item {
 fn check(ranks: &Ranks, count: impl Fn(usize) -> usize, target: impl Fn(Item) -> usize) -> Result<()> {
     let items = |rank: usize| (0..count(rank) as u32).map(move |serial| Item { origin: rank as u32, serial });
     let mut handled = Vec::new();
-    on!(ranks.exchange(items(ranks.me).map(|item| (target(item), item)), |from, item, _| {
+    ranks.team.exchange(items(ranks.me).map(|item| (target(item), item)), |from, item, _| {
         assert_eq!(from, item.origin as usize, "the sender in {}", ranks.name);
         handled.push(item);
-    }))?;
+    })?;
     handled.sort_unstable();
     let expected = (0..ranks.size).flat_map(items).filter(|&item| target(item) == ranks.me);
     assert!(handled.into_iter().eq(expected), "the items in {}", ranks.name);
@@ -38,7 +38,7 @@ fn check(ranks: &Ranks, count: impl Fn(usize) -> usize, target: impl Fn(Item) ->
 /// Some ranks have nothing, and some more than a round's worth.
 fn each_item_is_handled_once(cx: &Context) -> Result<()> {
     in_each(cx, |ranks| {
-        let many = if ranks.team.is_none() { cx.by_effort(20_000, 50_000, 500_000) } else { 300 };
+        let many = if ranks.is_the_world() { cx.by_effort(20_000, 50_000, 500_000) } else { 300 };
         let target = |item: Item| {
             ranks.pattern.of(item.origin as usize).word(item.serial as usize) as usize % ranks.size
         };
@@ -49,7 +49,7 @@ fn each_item_is_handled_once(cx: &Context) -> Result<()> {
 
 fn one_hot_target(cx: &Context) -> Result<()> {
     let count = cx.by_effort(9_000, 30_000, 300_000);
-    in_each(cx, |ranks| check(ranks, |_| if ranks.team.is_none() { count } else { 50 }, |_| ranks.size - 1))
+    in_each(cx, |ranks| check(ranks, |_| if ranks.is_the_world() { count } else { 50 }, |_| ranks.size - 1))
 }
 
 /// One item becomes a binary tree of them, each leaf of which starts a chain.

@@ -1,6 +1,6 @@
 //! Who is in a team, and whose messages it gets.
 
-use spmd::{ErrorKind, Reduction, Result};
+use spmd::{ErrorKind, Reduction, Result, Team, World};
 
 use super::{Case, case};
 use crate::context::Context;
@@ -13,6 +13,9 @@ pub const CASES: &[Case] = &[
     case!(a_later_team_gets_no_leftovers),
     case!(a_dropped_team_holds_up_no_sender).only_if(|cx| cx.size > 1),
     case!(collectives_pass_a_wildcard_receive),
+    case!(a_library_runs_its_scope_on_any_team),
+    case!(a_team_outlives_its_parent),
+    case!(scopes_of_two_teams_start_in_any_order),
 ];
 
 fn one_for_each_host(cx: &Context) -> Result<()> {
@@ -100,6 +103,72 @@ fn collectives_pass_a_wildcard_receive(cx: &Context) -> Result<()> {
         world.send(cx.next, 9, &[cx.me])?;
         let (status, data) = receive.wait()?;
         assert_eq!((status.source, status.tag, data[0]), (cx.previous, 9, cx.previous));
+        Ok(())
+    })
+}
+
+/// Written against a team alone, with the tag that its caller uses too.
+fn library(team: &Team) -> Result<()> {
+    let (me, size) = (team.rank(), team.size());
+    let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+    let (mine, mut theirs, mut total) = (vec![team.world().rank(); 40_000], vec![0; 40_000], [me]);
+    let status = team.scope(|scope| {
+        let receive = scope.recv(None, 5, &mut theirs);
+        scope.send(next, 5, &mine);
+        scope.allreduce(Reduction::Sum, &mut total);
+        team.progress()?;
+        scope.barrier();
+        Ok(receive.wait()?.0)
+    })?;
+    assert_eq!((status.source, total), (previous, [size * (size - 1) / 2]));
+    assert!(theirs.iter().all(|&sender| Some(sender) == team.world_rank(previous)));
+    assert_eq!(
+        team.scope(|scope| scope.send(size, 5, &mine).wait()).unwrap_err().kind(),
+        ErrorKind::NoSuchRank
+    );
+    Ok(())
+}
+
+fn a_library_runs_its_scope_on_any_team(cx: &Context) -> Result<()> {
+    let (world, mut word) = (cx.world, [0]);
+    let (half, whole) = (world.split(cx.me % 2, cx.last - cx.me)?, world.split(0, 0)?);
+    for (own, lent) in [(&**world, [&half, &whole]), (&whole, [&half, &**world])] {
+        own.scope(|scope| {
+            let receive = scope.recv(None, 5, &mut word);
+            lent.into_iter().try_for_each(library)?;
+            assert!(!receive.is_done(), "the caller's receive took the library's message");
+            own.barrier()?;
+            own.send(cx.next, 5, &[cx.me])?;
+            receive
+                .wait()
+                .map(|(status, word)| assert_eq!((status.source, word[0]), (cx.previous, cx.previous)))
+        })?;
+    }
+    Ok(())
+}
+
+fn a_team_outlives_its_parent(cx: &Context) -> Result<()> {
+    fn quarter(world: &World) -> Result<Team<'_>> {
+        let half = world.split(world.rank() % 2, 0)?;
+        half.split(half.rank() % 2, 0)
+    }
+    let team = quarter(cx.world)?;
+    assert_members(cx, &team, (cx.me % 4..cx.size).step_by(4));
+    library(&team)
+}
+
+/// More collectives than run at once must not hold up another team's.
+fn scopes_of_two_teams_start_in_any_order(cx: &Context) -> Result<()> {
+    let teams = [cx.world.split(0, 0)?, cx.world.split(0, 0)?];
+    teams[0].scope(|many| {
+        let start_many = || (0..40).for_each(|_| _ = many.barrier());
+        if cx.me == 0 {
+            start_many();
+        }
+        teams[1].scope(|one| one.barrier().wait())?;
+        if cx.me != 0 {
+            start_many();
+        }
         Ok(())
     })
 }

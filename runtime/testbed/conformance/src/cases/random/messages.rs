@@ -3,7 +3,7 @@
 use spmd::{Pod, Result, Tag, cast_slice, cast_slice_mut};
 
 use super::step::Step;
-use crate::teams::{Ranks, on};
+use crate::teams::Ranks;
 
 /// Above those of the traffic.
 fn tag_of(step: &Step) -> Tag {
@@ -22,7 +22,13 @@ pub fn round_the_ring<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
     let (next, previous) = neighbours(ranks);
     let mine = step.place::<T>(ranks, &message(ranks.me, step.bytes()))?;
     let mut into = step.place::<T>(ranks, &vec![0; step.bytes()])?;
-    let status = on!(ranks.sendrecv(next, &mine, previous, &mut into, tag_of(step)))?;
+    let status = match step.number % 2 {
+        0 => ranks.team.sendrecv(next, &mine, previous, &mut into, tag_of(step))?,
+        _ => ranks.team.scope(|scope| {
+            scope.send(next, tag_of(step), &mine);
+            Ok(scope.recv(None, tag_of(step), &mut into).wait()?.0)
+        })?,
+    };
     let bytes = if ranks.cx.options.mistake.is_some() { status.bytes } else { step.bytes() };
     step.check(
         &[status.source, status.tag as usize, status.bytes],
@@ -36,10 +42,10 @@ pub fn of_unknown_length<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
     let ((next, previous), sender) = (neighbours(ranks), step.roots(ranks).0);
     let message = ranks.pattern.bytes(step.bytes());
     if ranks.me == sender {
-        on!(ranks.send(next, tag_of(step), &step.place::<T>(ranks, &message)?))?;
+        ranks.team.send(next, tag_of(step), &step.place::<T>(ranks, &message)?)?;
     }
     if previous == sender {
-        let (status, data) = on!(ranks.recv_vec::<T>(None, tag_of(step)))?;
+        let (status, data) = ranks.team.recv_vec::<T>(None, tag_of(step))?;
         step.check(&[status.source, status.bytes], &[sender, step.bytes()]);
         step.check(&data, &message);
     }

@@ -18,7 +18,7 @@ use self::step::{Call, Element, Step, TEAMS};
 use self::traffic::Traffic;
 use super::{Case, case};
 use crate::context::Context;
-use crate::teams::{self, Ranks, on};
+use crate::teams::{self, Ranks};
 
 pub use self::reductions::{Sample, paired, values};
 
@@ -58,23 +58,28 @@ fn program_agrees_with_its_reference(cx: &Context) -> Result<()> {
 
 impl<'w> Program<'w> {
     fn ranks(&self, step: &Step) -> Ranks<'_, 'w> {
-        Ranks::new(self.cx, self.teams[step.team].as_ref(), "a random team", step.pattern())
+        Ranks::new(
+            self.cx,
+            self.teams[step.team].as_ref().unwrap_or(self.cx.world),
+            "a random team",
+            step.pattern(),
+        )
     }
 
     fn take(&mut self, step: &Step) -> Result<()> {
         use self::reductions::take as reduce;
-        let (ranks, world) = (self.ranks(step), self.cx.world);
+        let ranks = self.ranks(step);
         // Not a reduction's: there bytes match no other type.
         let viewed = if step.takes_bytes == Some(self.cx.me) { Element::U8 } else { step.element };
         match step.call {
-            Call::Barrier => on!(ranks.barrier()),
-            Call::ScopedBarrier => world.scope(|scope| scope.barrier().wait()),
+            Call::Barrier => ranks.team.barrier(),
+            Call::ScopedBarrier => ranks.team.scope(|scope| scope.barrier().wait()),
             Call::Split { into, colours } => {
                 self.teams[into] = Some(teams::split(&ranks, colours)?);
                 Ok(())
             }
             Call::HostTeam { into } => {
-                self.teams[into] = Some(on!(ranks.host_team())?);
+                self.teams[into] = Some(ranks.team.host_team()?);
                 Ok(())
             }
             Call::Traffic => self.traffic.round(step),

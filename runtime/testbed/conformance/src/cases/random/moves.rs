@@ -3,7 +3,7 @@
 use spmd::{Pod, Result, cast_slice, cast_slice_mut};
 
 use super::step::{Even, Step, Uneven};
-use crate::teams::{Ranks, on};
+use crate::teams::Ranks;
 
 pub fn even<T: Pod>(ranks: &Ranks, step: &Step, call: Even) -> Result<()> {
     let (me, everyone, (root, named_root)) = (ranks.me, 0..ranks.size, step.roots(ranks));
@@ -15,25 +15,25 @@ pub fn even<T: Pod>(ranks: &Ranks, step: &Step, call: Even) -> Result<()> {
     let mut all = step.place::<T>(ranks, &untouched)?;
     match call {
         Even::Broadcast => {
-            on!(ranks.broadcast(named_root, &mut mine))?;
+            ranks.team.broadcast(named_root, &mut mine)?;
             step.check(&mine, &block(root, 0));
         }
         Even::Gather => {
             // The root's misfit is its result, and the others' is their root.
-            on!(ranks.gather(if me == root { root } else { named_root }, &mine, &mut all))?;
+            ranks.team.gather(if me == root { root } else { named_root }, &mine, &mut all)?;
             step.check(&all, &if me == root { from_all(0) } else { untouched });
         }
         Even::Scatter => {
             let (root_here, blocks) = if me != root { (named_root, &[][..]) } else { (root, &sent[..]) };
-            on!(ranks.scatter(root_here, if step.is_refused { &all } else { blocks }, &mut mine))?;
+            ranks.team.scatter(root_here, if step.is_refused { &all } else { blocks }, &mut mine)?;
             step.check(&mine, &block(root, me));
         }
         Even::Allgather => {
-            on!(ranks.allgather(&mine, &mut all))?;
+            ranks.team.allgather(&mine, &mut all)?;
             step.check(&all, &from_all(0));
         }
         Even::Alltoall => {
-            on!(ranks.alltoall(&sent, &mut all))?;
+            ranks.team.alltoall(&sent, &mut all)?;
             step.check(&all, &from_all(me));
         }
     }
@@ -50,14 +50,14 @@ pub fn uneven<T: Pod>(ranks: &Ranks, step: &Step, call: Uneven) -> Result<()> {
     // The call finds the vector with another length than it needs.
     let (mut all, mine) = (vec![T::zeroed(); 5], step.place::<T>(ranks, &block(me, 0))?);
     let (counts, to) = match call {
-        Uneven::Gather => (on!(ranks.gatherv(named_root, &mine, &mut all))?, 0),
-        Uneven::Allgather => (on!(ranks.allgatherv(&mine, &mut all))?, 0),
+        Uneven::Gather => (ranks.team.gatherv(named_root, &mine, &mut all)?, 0),
+        Uneven::Allgather => (ranks.team.allgatherv(&mine, &mut all)?, 0),
         Uneven::Alltoall => {
             let sent =
                 step.place::<T>(ranks, &Vec::from_iter(everyone.clone().flat_map(|to| block(me, to))))?;
             let mut counts = Vec::from_iter(everyone.clone().map(|to| bytes(me, to) / size_of::<T>()));
             counts[root] += usize::from(step.is_refused);
-            (on!(ranks.alltoallv(&sent, &counts, &mut all))?, me)
+            (ranks.team.alltoallv(&sent, &counts, &mut all)?, me)
         }
     };
     if call == Uneven::Gather && me != root {
@@ -84,7 +84,7 @@ pub fn exchange<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
         [from as u64, cast_slice::<T, u8>(&[item]).iter().fold(0, |word, &byte| word << 8 | u64::from(byte))]
     };
     let (mut handled, mut expected) = (Vec::new(), Vec::new());
-    on!(ranks.exchange(items(ranks.me), |from, item, _| handled.push(key(from, item))))?;
+    ranks.team.exchange(items(ranks.me), |from, item, _| handled.push(key(from, item)))?;
     for from in 0..ranks.size {
         expected.extend(items(from).filter(|&(to, _)| to == ranks.me).map(|(_, item)| key(from, item)));
     }

@@ -7,7 +7,7 @@ use spmd::{Number, Result, cast_slice};
 
 use super::step::{Call, Reducing, Step};
 use crate::pattern::Pattern;
-use crate::teams::{Ranks, on};
+use crate::teams::Ranks;
 
 /// A number with a reference for each reduction. No sample is zero or NaN, so equal floats have
 /// equal bits.
@@ -117,19 +117,21 @@ pub fn take<T: Sample>(ranks: &Ranks, step: &Step) -> Result<()> {
     };
     let mut data = step.place::<T>(ranks, cast_slice(&block(me, 0)))?;
     let expected = match call {
-        Reducing::Allreduce => on!(ranks.allreduce(named, &mut data)).map(|()| of_all(0)),
+        Reducing::Allreduce => ranks.team.allreduce(named, &mut data).map(|()| of_all(0)),
         Reducing::InScope => {
-            ranks.cx.world.scope(|scope| scope.allreduce(named, &mut data).wait().map(|_| of_all(0)))
+            ranks.team.scope(|scope| scope.allreduce(named, &mut data).wait().map(|_| of_all(0)))
         }
-        Reducing::Reduce => on!(ranks.reduce(named_root, reduction, &mut data))
+        Reducing::Reduce => ranks
+            .team
+            .reduce(named_root, reduction, &mut data)
             .map(|()| if me == root { of_all(0) } else { block(me, 0) }),
         Reducing::ReduceScatter => {
             let all =
                 step.place::<T>(ranks, cast_slice(&Vec::from_iter((0..size).flat_map(|to| block(me, to)))))?;
-            on!(ranks.reduce_scatter(named, &all, &mut data)).map(|()| of_all(me))
+            ranks.team.reduce_scatter(named, &all, &mut data).map(|()| of_all(me))
         }
-        Reducing::Scan => on!(ranks.scan(named, &mut data)).map(|()| of_the_first(me + 1)),
-        Reducing::Exscan => on!(ranks.exscan(named, &mut data)).map(|()| of_the_first(me)),
+        Reducing::Scan => ranks.team.scan(named, &mut data).map(|()| of_the_first(me + 1)),
+        Reducing::Exscan => ranks.team.exscan(named, &mut data).map(|()| of_the_first(me)),
     }?;
     step.check(&data, &expected);
     Ok(())
@@ -143,7 +145,7 @@ pub fn with_own_operation(ranks: &Ranks, step: &Step) -> Result<()> {
     let matrix = |word: u64| [word | 1, word >> 7, word >> 13 | 1];
     let of_rank = |rank| values(ranks.pattern.of(rank), step.len.min(12_000), matrix);
     let mut data = step.place(ranks, cast_slice(&of_rank(ranks.me)))?;
-    on!(ranks.allreduce_with(&mut data, multiply))?;
+    ranks.team.allreduce_with(&mut data, multiply)?;
     let expected = (1..ranks.size).fold(of_rank(0), |product, rank| {
         product.into_iter().zip(of_rank(rank)).map(|(left, right)| multiply(left, right)).collect()
     });
@@ -160,6 +162,6 @@ pub fn exact_sum(ranks: &Ranks, step: &Step) -> Result<()> {
     random.shuffle(&mut terms);
     // In a team of three or more, the last rank has none.
     terms.retain(|_| random.usize(..ranks.size - usize::from(ranks.size > 2)) == ranks.me);
-    step.check(&[on!(ranks.exact_sum(&terms))?], &[1.0 + f64::EPSILON]);
+    step.check(&[ranks.team.exact_sum(&terms)?], &[1.0 + f64::EPSILON]);
     Ok(())
 }

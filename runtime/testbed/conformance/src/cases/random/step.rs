@@ -68,7 +68,7 @@ pub enum Call {
 impl Call {
     pub fn needs_the_world(self) -> bool {
         use Call::*;
-        matches!(self, ScopedBarrier | Reduction(Reducing::InScope) | Publish | Region | Traffic)
+        matches!(self, Publish | Region | Traffic)
     }
 }
 
