@@ -13,8 +13,6 @@
 //! of the job (a broken link, a timeout, ranks in different collectives) ends every rank on the
 //! spot with a message, because memory lent to a peer could not safely be handed back.
 
-// Without a fabric nothing implements the network's trait, so importing it changes nothing.
-#![cfg_attr(not(feature = "verbs"), allow(unused_imports))]
 #![deny(missing_debug_implementations)]
 
 /// The example of a call's documentation. It is compiled with `world` and `team` at hand.
@@ -39,7 +37,7 @@ mod placement;
 mod progress;
 mod protocol;
 mod publish;
-mod relay;
+mod schedule;
 mod session;
 mod settings;
 mod testing;
@@ -58,7 +56,7 @@ pub use memory::Shared;
 pub use plain_data::*;
 pub use protocol::{Status, Tag};
 pub use publish::Published;
-pub use relay::{Plan, Topology, Tree};
+pub use schedule::{Plan, Topology, Tree};
 pub use settings::{Config, Transport};
 pub use spmd_derive::{Pod, Zeroable};
 pub use testing::test;

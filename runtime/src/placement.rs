@@ -19,12 +19,17 @@ pub struct Placement {
     rank: usize,
     hosts: Rc<Hosts>,
     oversubscribed: bool,
+    /// Of each rank of this host.
+    #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
+    pub host_cpus: Vec<CpuMask>,
 }
 
 impl Placement {
-    pub fn new(rank: usize, mut hosts: Hosts, oversubscribed: bool) -> Self {
+    pub fn new(rank: usize, mut hosts: Hosts, host_cpus: Vec<CpuMask>) -> Self {
+        let in_use = |word: usize| host_cpus.iter().fold(0, |all, cpus| all | cpus[word]).count_ones();
+        let oversubscribed = host_cpus.len() > (0..host_cpus[0].len()).map(in_use).sum::<u32>() as usize;
         hosts.one_oversubscribed = oversubscribed && hosts.count() == 1;
-        Self { rank, hosts: hosts.into(), oversubscribed }
+        Self { rank, hosts: hosts.into(), oversubscribed, host_cpus }
     }
 
     pub fn rank(&self) -> usize {
@@ -50,6 +55,7 @@ impl Placement {
 }
 
 /// Hosts are numbered in the order of their lowest ranks.
+#[derive(Default)]
 pub struct Hosts {
     index_of: Vec<usize>,
     hosts: Vec<(String, Vec<usize>)>,
@@ -97,5 +103,16 @@ impl Hosts {
 
     pub fn name_of(&self, rank: usize) -> Option<&str> {
         Some(&self.hosts[*self.index_of.get(rank)?].0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Placement {
+        pub fn on_hosts_of_their_own(rank: usize, size: usize) -> Self {
+            Self::new(rank, Hosts::new((0..size).map(|rank| (rank, format!("node{rank}")))), vec![[1; _]])
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::Located;
 use crate::memory::{self, ByteCount, Span};
 use crate::placement::Hosts;
 use crate::protocol::{Control, Element, Engine, Stage, plain_name, wrong_type};
-use crate::relay::{Plan, Relay, Topology, Tree};
+use crate::schedule::{Edges, Plan, Schedule, Task, Topology, Tree, legs, relay};
 use crate::{Error, ErrorKind, Result};
 
 /// What all origins together may leave untaken at one rank.
@@ -23,7 +23,7 @@ const BUDGET: usize = 256 << 20;
 /// What the bookkeeping of a message counts as.
 const OVERHEAD: usize = 256;
 const RELAYS_PER_POLL: usize = 8;
-const SEQUENCE_BITS: u32 = 40;
+const SEQUENCE_BITS: u32 = 39;
 
 /// The origin, above its count of messages from 1.
 type Key = u64;
@@ -43,10 +43,6 @@ pub struct Published {
 }
 
 impl Published {
-    fn new(key: Key, bytes: Vec<u8>, element: Element) -> Self {
-        Self { key, bytes, element, element_name: Arc::default() }
-    }
-
     fn charge(&self) -> usize {
         self.bytes.len() + OVERHEAD
     }
@@ -79,6 +75,29 @@ impl Published {
     }
 }
 
+/// A message on its way through this rank.
+struct Relay {
+    message: Published,
+    edges: Edges,
+    chunk: usize,
+    /// The part of the message that the schedule has no steps for yet.
+    rest: Span<'static>,
+    schedule: Schedule,
+}
+
+impl Task for Relay {
+    fn advance(&mut self, engine: &mut Engine) -> Option<bool> {
+        if self.schedule.is_done() {
+            let leg = legs(self.rest, self.chunk).next()?;
+            self.rest = self.rest.after(leg.len());
+            relay(&mut self.schedule, &self.edges, leg, self.chunk, None);
+        }
+        // The tag is even and not zero, unlike any collective's.
+        let has_worked = self.schedule.advance(engine, self.message.key << 1, |_, _| ());
+        (!(self.schedule.is_done() && self.rest.is_empty())).then_some(has_worked)
+    }
+}
+
 struct Untaken {
     parent: Option<usize>,
     /// Children yet to send a receipt, and this rank unless it is the origin.
@@ -86,12 +105,13 @@ struct Untaken {
     charge: usize,
 }
 
+#[derive(Default)]
 pub struct Publisher {
     hosts: Rc<Hosts>,
     published: u64,
     /// Bytes of this rank's messages that some other rank has not taken.
     owed: usize,
-    relays: VecDeque<(Relay, Published)>,
+    relays: VecDeque<Relay>,
     untaken: BTreeMap<Key, Untaken>,
     /// Complete, but ahead of an earlier message from their origin.
     early: BTreeMap<Key, Published>,
@@ -105,19 +125,7 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(hosts: Rc<Hosts>) -> Self {
-        let (relays, untaken, early, delivered, ready) = Default::default();
-        Self {
-            hosts,
-            published: 0,
-            owed: 0,
-            relays,
-            untaken,
-            early,
-            delivered,
-            ready,
-            acknowledged: 0,
-            hoarded: 0,
-        }
+        Self { hosts, ..Self::default() }
     }
 
     /// Refuses to publish while too much waits to be taken here.
@@ -148,8 +156,8 @@ impl Publisher {
         memory::reserve(&mut bytes, data.len())?;
         bytes.extend_from_slice(data);
         self.published += 1;
-        let key = (engine.rank() as Key) << SEQUENCE_BITS | self.published;
-        self.start(engine, Published::new(key, bytes, element), plan);
+        let key = (engine.transfers.rank as Key) << SEQUENCE_BITS | self.published;
+        self.start(engine, key, bytes, element, plan);
         Ok(())
     }
 
@@ -160,56 +168,45 @@ impl Publisher {
 
     #[inline(always)]
     pub fn progress(&mut self, engine: &mut Engine) -> bool {
-        !(self.relays.is_empty() && engine.notices().is_empty()) && self.work(engine)
+        !(self.relays.is_empty() && engine.notices.is_empty()) && self.work(engine)
     }
 
     #[inline(never)]
     fn work(&mut self, engine: &mut Engine) -> bool {
-        let mut worked = !engine.notices().is_empty();
-        while let Some(notice) = engine.notices().pop_front() {
-            let Control::Published { key, topology, len, chunk, element } = notice else {
-                if let Control::Taken { key } = notice {
-                    self.release(engine, key);
-                }
-                continue;
-            };
-            let bytes = memory::or_abort(memory::zeroed(len), "a message that another rank published");
-            let plan = Plan::new(Topology::ALL[topology]).chunk(chunk);
-            self.start(engine, Published::new(key, bytes, element), plan);
+        let mut has_worked = !engine.notices.is_empty();
+        while let Some(notice) = engine.notices.pop_front() {
+            if let Control::Published { key, topology, len, chunk, element } = notice {
+                let bytes = memory::or_abort(memory::zeroed(len), "a message that another rank published");
+                self.start(engine, key, bytes, element, Plan::new(Topology::ALL[topology]).chunk(chunk));
+            } else if let Control::Taken { key } = notice {
+                self.release(engine, key);
+            }
         }
         for _ in 0..self.relays.len().min(RELAYS_PER_POLL) {
-            let Some((mut relay, mut message)) = self.relays.pop_front() else { break };
-            worked |= relay.advance(engine);
-            if relay.is_done() {
-                message.element_name = engine.elements().name_of(message.element);
-                self.deliver(engine.rank(), message);
-                worked = true;
-            } else {
-                self.relays.push_back((relay, message));
+            let Some(mut relay) = self.relays.pop_front() else { break };
+            let advanced = relay.advance(engine);
+            has_worked |= advanced != Some(false);
+            match advanced {
+                Some(_) => self.relays.push_back(relay),
+                None => self.deliver(engine, relay.message),
             }
         }
         self.drop_if_ended(engine);
-        worked
+        has_worked
     }
 
-    fn start(&mut self, engine: &mut Engine, mut message: Published, plan: Plan) {
-        let (key, len, element) = (message.key, message.bytes.len(), message.element);
+    fn start(&mut self, engine: &mut Engine, key: Key, bytes: Vec<u8>, element: Element, plan: Plan) {
+        let (len, mut message) =
+            (bytes.len(), Published { key, bytes, element, element_name: Arc::default() });
         let tree = Tree::new(&self.hosts, origin_of(key), len, plan);
-        // SAFETY: the bytes stay on the heap beside the relay, untouched until it is done. The tag
-        // is even and not zero, unlike any collective's.
-        let mut relay = unsafe {
-            Relay::new(
-                tree.family(engine.rank()),
-                tree.chunk(),
-                Span { start: message.bytes.as_mut_ptr(), len },
-                key << 1,
-                Element::BYTES,
-            )
-        };
-        let (parent, children) = (relay.family.parent, &relay.family.children);
+        // SAFETY: the bytes stay on the heap beside the schedule, untouched until it is done.
+        let rest = unsafe { Span::of_mut(&mut message.bytes).lend() };
+        let edges = tree.edges(engine.transfers.rank);
+        let mut relay = Relay { message, edges, chunk: tree.chunk(), rest, schedule: Schedule::default() };
+        let (parent, children) = (relay.edges.parent, &relay.edges.children);
         let notice =
             Control::Published { key, topology: plan.topology as usize, len, chunk: tree.chunk(), element };
-        children.iter().for_each(|&child| engine.control(child, notice));
+        children.iter().for_each(|&child| engine.transfers.control(child, notice));
         let holders = children.len() + usize::from(parent.is_some());
         if holders > 0 {
             let charge = if parent.is_none() { len + OVERHEAD } else { 0 };
@@ -217,11 +214,12 @@ impl Publisher {
             self.untaken.insert(key, Untaken { parent, holders, charge });
         }
         relay.advance(engine);
-        self.relays.push_back((relay, message));
+        self.relays.push_back(relay);
     }
 
-    fn deliver(&mut self, me: usize, message: Published) {
-        let origin = message.origin();
+    fn deliver(&mut self, engine: &Engine, mut message: Published) {
+        message.element_name = engine.transfers.elements.name_of(message.element);
+        let (origin, me) = (message.origin(), engine.transfers.rank);
         let latest = self.delivered.entry(origin).or_insert((origin as Key) << SEQUENCE_BITS);
         self.early.insert(message.key, message);
         while let Some(next) = self.early.remove(&(*latest + 1)) {
@@ -233,7 +231,7 @@ impl Publisher {
 
     pub fn take(&mut self, engine: &mut Engine) -> Option<Published> {
         let message = self.ready.pop_front()?;
-        if self.acknowledged > 0 || message.origin() == engine.rank() {
+        if self.acknowledged > 0 || message.origin() == engine.transfers.rank {
             self.hoarded -= message.charge();
         } else {
             self.release(engine, message.key);
@@ -246,7 +244,7 @@ impl Publisher {
     fn acknowledge(&mut self, engine: &mut Engine) {
         while let Some(message) = self.ready.get(self.acknowledged) {
             self.acknowledged += 1;
-            if message.origin() != engine.rank() {
+            if message.origin() != engine.transfers.rank {
                 self.hoarded += message.charge();
                 self.release(engine, message.key);
             }
@@ -255,13 +253,13 @@ impl Publisher {
 
     /// Once the program has ended nobody will take them, and their origins must not wait for that.
     pub fn drop_if_ended(&mut self, engine: &mut Engine) {
-        if engine.stage() >= Stage::Ended {
+        if engine.watchdog.stage >= Stage::Ended {
             while let Some(message) = self.take(engine) {
                 let (bytes, origin) = (message.bytes.len(), message.origin());
                 engine.note_unreceived(format_args!("{bytes} bytes that rank {origin} published"));
             }
             if self.owed == 0 {
-                engine.set_stage(Stage::Drained);
+                engine.watchdog.stage = Stage::Drained;
             }
         }
     }
@@ -272,7 +270,7 @@ impl Publisher {
         if untaken.holders == 0 {
             self.owed -= untaken.charge;
             if let Some(parent) = untaken.parent {
-                engine.control(parent, Control::Taken { key });
+                engine.transfers.control(parent, Control::Taken { key });
             }
             self.untaken.remove(&key);
         }

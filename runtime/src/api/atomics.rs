@@ -1,18 +1,43 @@
 //! Remote atomics, and the signals built on them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
+use super::one_sided::put_or;
 use super::region::Target;
-use crate::memory::{Shared, Span};
+use crate::memory::{Shared, Source};
 use crate::progress::Runtime;
-use crate::protocol::{Atomic, AtomicKind, Awaited, Engine, OpId, Stage};
-use crate::transport::RemoteAddress;
+use crate::protocol::{Awaited, Stage, run_atomic};
+use crate::transport::{Atomic, AtomicKind, Messenger, RemoteAddress};
 use crate::{Error, ErrorKind, Remote, Result, World};
 
-/// The old value of an atomic that this CPU has run, or else what became of it.
-type DoneOr<R> = std::result::Result<u64, R>;
+pub(super) enum Ran<R> {
+    /// On this CPU, with the word's old value.
+    Here(u64),
+    Remotely(R),
+}
+
+/// Runs an atomic on this CPU if it may, and else has `remotely` see to it.
+#[inline(always)]
+#[track_caller]
+pub(super) fn run_here_or<R>(
+    at: Remote<'_, u64>,
+    atomic: Atomic,
+    before: impl FnOnce(&mut Runtime, usize),
+    remotely: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+) -> Result<Ran<R>> {
+    let word = if let Target::Mapped(memory) = at.target(size_of::<u64>())? { memory.word() } else { None };
+    let (rank, remote) = at.remote();
+    at.state().count(0);
+    Ok(at.state().enter(|runtime| {
+        before(runtime, rank);
+        match word.filter(|_| !runtime.engine.links().has_atomics()) {
+            Some(word) => Ran::Here(run_atomic(atomic, word)),
+            None => Ran::Remotely(remotely(runtime, rank, remote)),
+        }
+    }))
+}
 
 /// These are atomic against each other, from any rank, but not against a put or a local store.
 /// Each also makes this rank's finished puts visible to whoever sees its effect. They work on the
@@ -43,49 +68,10 @@ impl World {
     #[track_caller]
     fn atomic(&self, at: Remote<'_, u64>, kind: AtomicKind, operands: [u64; 2]) -> Result<u64> {
         let atomic = Atomic { kind, operands };
-        self.on_cpu_or(at, atomic, true, |runtime, rank, remote| runtime.remote_atomic(rank, remote, atomic))?
-            .or_else(|old| old)
-    }
-
-    /// The old value, or else the operation that `queue` has started.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn start_add(
-        &self,
-        at: Remote<'_, u64>,
-        value: u64,
-        queue: impl FnOnce(&mut Engine, usize, RemoteAddress) -> OpId,
-    ) -> Result<DoneOr<OpId>> {
-        let add = Atomic::add(value);
-        let started =
-            self.on_cpu_or(at, add, false, |runtime, rank, remote| queue(runtime.engine(), rank, remote))?;
-        Ok(started.inspect_err(|_| self.state.count_queued()))
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn on_cpu_or<R>(
-        &self,
-        at: Remote<'_, u64>,
-        atomic: Atomic,
-        follows_puts: bool,
-        remotely: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
-    ) -> Result<DoneOr<R>> {
-        let target = at.target(size_of::<u64>())?;
-        self.state.count(0);
-        let (rank, remote) = at.remote();
-        Ok(self.state.enter(|runtime| {
-            if follows_puts {
-                runtime.flush_puts(Some(rank));
-            }
-            match target {
-                Target::Mapped(word) if !runtime.engine().nic_atomics() => {
-                    // SAFETY: the word is an aligned element of a region that is borrowed.
-                    Ok(unsafe { atomic.on_cpu(word.start) })
-                }
-                _ => Err(remotely(runtime, rank, remote)),
-            }
-        }))
+        let flush = |runtime: &mut Runtime, rank| runtime.flush_puts(Messenger::Atomic(rank));
+        let (Ran::Here(old) | Ran::Remotely(old)) =
+            run_here_or(at, atomic, flush, |runtime, rank, remote| runtime.atomic(rank, remote, atomic))?;
+        Ok(old)
     }
 }
 
@@ -95,24 +81,26 @@ impl World {
     #[track_caller]
     pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
         flag.target(size_of::<u64>())?;
-        // SAFETY: the put finishes before the borrow ends, on errors too.
-        let mut put = unsafe { self.start_put(to, Span::of(data), None)? };
-        // A NIC runs the requests of one connection in order, so the signal need not wait.
-        if !(to.remote().0 == flag.remote().0 && self.state.enter(|runtime| runtime.engine().nic_atomics())) {
-            self.complete(put.take())?;
-        }
-        let signalled = self.fetch_add(flag, 1);
-        self.complete(put).and(signalled.map(drop))
+        let ((signalled, word), data) = (flag.remote(), Source::of(data));
+        // Refuses a flag of a job that has ended.
+        flag.state().enter(|_| ());
+        let has_signalled = put_or(to, data, |runtime, rank, remote| {
+            let is_ordered = rank == signalled && runtime.engine.links().has_atomics();
+            match is_ordered {
+                true => runtime.put_then_add(rank, remote, data, word),
+                false => runtime.put(rank, remote, data),
+            }
+            is_ordered
+        })?;
+        if has_signalled == Some(true) { Ok(()) } else { self.fetch_add(flag, 1).map(drop) }
     }
 
     /// Waits until the first element of `flag` is at least `count`, and returns it.
     #[track_caller]
     pub fn wait_signal(&self, flag: Shared<'_, u64>, count: u64) -> Result<u64> {
-        if flag.is_empty() {
+        let Some(word) = flag.span().word() else {
             return Err(Error::new(ErrorKind::OutOfBounds, "the flag to wait on is an empty view"));
-        }
-        // SAFETY: the view is aligned, borrowed for the call, and has no references into it.
-        let word = unsafe { AtomicU64::from_ptr(flag.span().start.cast()) };
+        };
         self.state.enter(|runtime| {
             let risen = runtime.wait_for(Awaited::Anyone("wait_signal", Stage::Ended), |_| {
                 Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)

@@ -44,18 +44,20 @@ impl World {
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
         let bytes = bytes_of::<T>(len)?;
         self.free_dropped_buffers();
-        self.state.enter(|runtime| runtime.engine().unmap_freed());
+        self.state.enter(|runtime| runtime.engine.links().unmap_freed());
         check_room(bytes, 1).located()?;
         // The key leaves this rank only with a receive, which lends the memory.
-        let (span, _) =
-            self.state.enter(|runtime| runtime.engine().allocate(bytes, Access::RemoteWrite)).located()?;
-        Ok(Buffer { world: self, start: span.start.cast(), len })
+        let (span, _) = self
+            .state
+            .enter(|runtime| runtime.engine.links().allocate(bytes, Access::RemoteWrite))
+            .located()?;
+        Ok(Buffer { world: self, start: span.start().cast(), len })
     }
 
     pub(super) fn free_dropped_buffers(&self) {
         self.state.enter(|runtime| {
             let mut starts = self.state.dropped.starts.lock().unwrap_or_else(PoisonError::into_inner);
-            starts.drain(..).for_each(|start| runtime.engine().free(start as *mut u8));
+            starts.drain(..).for_each(|start| runtime.engine.links().free(start as *mut u8));
         })
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::Pod;
 
 use crate::collective::{Call, CallKind, Counts, Number, Reduction, Refused};
 use crate::error::Located;
+use crate::memory::{Source, Span};
 use crate::{Error, ErrorKind, Plan, Result, Team, Tree};
 
 /// All ranks must make the same collective calls, with the same arguments, lengths and element types,
@@ -33,7 +34,7 @@ impl Team<'_> {
     #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.accepted(CallKind::Broadcast, self.broadcast_tree(root, size_of_val(data), plan))?;
-        self.collectively(|job| job.of::<T>().broadcast(&tree, cast_slice_mut(data)));
+        self.collectively(|job| job.of::<T>().broadcast(&tree, Span::of_mut(data)));
         Ok(())
     }
 
@@ -123,8 +124,8 @@ impl Team<'_> {
         self.accepted(CallKind::Gather, self.check_rank(root))?;
         let fits =
             if self.rank() == root { self.check_blocks("gather", mine.len(), all.len()) } else { Ok(()) };
-        let all = fits.is_ok().then(|| cast_slice_mut(all));
-        self.collectively(|job| job.of::<T>().gather(root, cast_slice(mine), all));
+        let all = fits.is_ok().then(|| Span::of_mut(all));
+        self.collectively(|job| job.of::<T>().gather(root, Source::of(mine), all));
         fits
     }
 
@@ -132,9 +133,9 @@ impl Team<'_> {
     #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         let fits = self.check_blocks("allgather", mine.len(), all.len());
-        let all = fits.is_ok().then(|| cast_slice_mut(all));
+        let all = fits.is_ok().then(|| Span::of_mut(all));
         let outcome =
-            self.collectively(|job| job.of::<T>().allgather(CallKind::Allgather, cast_slice(mine), all));
+            self.collectively(|job| job.of::<T>().allgather(CallKind::Allgather, Source::of(mine), all));
         fits.and_then(|()| self.unless_refused("allgather", outcome)).located()
     }
 
@@ -145,8 +146,8 @@ impl Team<'_> {
         self.accepted(CallKind::Scatter, self.check_rank(root))?;
         let fits =
             if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
-        let all = fits.is_ok().then(|| cast_slice(all));
-        let outcome = self.collectively(|job| job.of::<T>().scatter(root, all, cast_slice_mut(mine)));
+        let all = fits.is_ok().then(|| Source::of(all));
+        let outcome = self.collectively(|job| job.of::<T>().scatter(root, all, Span::of_mut(mine)));
         fits.and_then(|()| self.unless_refused("scatter", outcome)).located()
     }
 
@@ -161,7 +162,7 @@ impl Team<'_> {
             each,
             recv.len(),
         ));
-        let slices = fits.is_ok().then(|| (cast_slice(send), cast_slice_mut(recv)));
+        let slices = fits.is_ok().then(|| (Source::of(send), Span::of_mut(recv)));
         let outcome = self.collectively(|job| job.of::<T>().alltoall(each * size_of::<T>(), slices));
         fits.and_then(|()| self.unless_refused("alltoall", outcome)).located()
     }
@@ -173,8 +174,7 @@ impl Team<'_> {
         let (starts, size) = (Counts::new::<T>(counts), self.size());
         let total = starts.total();
         let fits = counts.len() == size && total == send.len() && total < usize::MAX;
-        let outcome =
-            self.collectively(|job| job.of::<T>().alltoallv(send, fits.then_some((counts, starts)), recv));
+        let outcome = self.collectively(|job| job.of::<T>().alltoallv(send, fits.then_some(starts), recv));
         outcome.map_err(|refuser| match fits {
             true => self.refusal(format_args!(
                 "the counts that rank {refuser} gave to alltoallv do not fit its data"

@@ -9,10 +9,11 @@
 
 use std::fmt;
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable};
 
 use crate::collective::{Call, CallKind};
 use crate::job::AbortOnUnwind;
+use crate::memory::{Source, Span};
 use crate::{Result, Team, memory};
 
 /// What a rank draws in a round, unless that would make its buckets shorter or longer than these.
@@ -29,7 +30,7 @@ struct Routed<T> {
     rank: u32,
 }
 
-/// The two sets of buckets and the landing of the latest exchange in one hop.
+/// The two sets of buckets and the incoming of the latest exchange in one hop.
 type Kept<T> = (Vec<Vec<T>>, Vec<Vec<T>>, Vec<T>);
 
 /// Takes the items that a handler of [`Team::exchange`] sends on.
@@ -130,43 +131,43 @@ struct Hop<'a, U> {
     stride: usize,
     /// The nearest rank's first, which is this one.
     buckets: Vec<Vec<U>>,
-    landing: Vec<U>,
+    incoming: Vec<U>,
     /// For each bucket, twice its length, plus 1 if the sender knows of any item in this round.
-    told: Vec<u64>,
-    heard: Vec<u64>,
+    sent: Vec<u64>,
+    received: Vec<u64>,
 }
 
 impl<'a, U: Pod> Hop<'a, U> {
     fn new(team: &'a Team, tag: u64, stride: usize, count: usize) -> Self {
-        let (buckets, told, heard) = (vec![Vec::new(); count], vec![0; count], vec![0; count]);
-        Self { team, tag, stride, buckets, landing: Vec::new(), told, heard }
+        let (buckets, sent, received) = (vec![Vec::new(); count], vec![0; count], vec![0; count]);
+        Self { team, tag, stride, buckets, incoming: Vec::new(), sent, received }
     }
 
     /// Empties the buckets, and shows `take` what each rank sent. Tells whether any knew of an item.
     #[inline(always)]
     fn swap(&mut self, knows_of_items: bool, mut take: impl FnMut(usize, &[U])) -> bool {
-        let Self { team, tag, stride, buckets, landing, told, heard } = self;
+        let Self { team, tag, stride, buckets, incoming, sent, received } = self;
         let is_busy = knows_of_items || buckets.iter().any(|bucket| !bucket.is_empty());
-        told.iter_mut()
+        sent.iter_mut()
             .zip(&*buckets)
             .for_each(|(word, bucket)| *word = 2 * bucket.len() as u64 + u64::from(is_busy));
-        team.within_collective(|job| job.swap_words(*tag, *stride, told, heard));
+        team.within_collective(|job| job.swap_words(*tag, *stride, sent, received));
         for (index, bucket) in buckets.iter_mut().enumerate().rev() {
-            let (far, len) = (index * *stride, heard[index] as usize / 2);
+            let (far, len) = (index * *stride, received[index] as usize / 2);
             if index > 0 && len + bucket.len() > 0 {
-                memory::or_abort(memory::reserve(landing, len), ITEMS);
-                landing.resize(landing.len().max(len), U::zeroed());
-                let (data, into) = (cast_slice(bucket), cast_slice_mut(&mut landing[..len]));
+                memory::or_abort(memory::reserve(incoming, len), ITEMS);
+                incoming.resize(incoming.len().max(len), U::zeroed());
+                let (data, into) = (Source::of(bucket), Span::of_mut(&mut incoming[..len]));
                 team.within_collective(|job| job.shift(*tag, far, data, into));
             }
-            take(distance(far, team.rank(), team.size()), if index > 0 { &landing[..len] } else { bucket });
+            take(distance(far, team.rank(), team.size()), if index > 0 { &incoming[..len] } else { bucket });
             bucket.clear();
             // When all send to one rank after another, each bucket in turn gets a whole row's items.
             if size_of::<U>() * bucket.capacity() > 4 * LONGEST_BUCKET.max(size_of::<U>()) {
                 *bucket = Vec::new();
             }
         }
-        heard.iter().any(|word| word % 2 == 1)
+        received.iter().any(|word| word % 2 == 1)
     }
 }
 
@@ -186,7 +187,7 @@ fn exchange<T: Pod>(
         // Fresh pages would cost a short exchange more than its items do.
         let kept = team.state.kept_buckets.take().and_then(|kept| kept.downcast::<Kept<T>>().ok());
         if let Some(kept) = kept.filter(|kept| kept.0.len() == size) {
-            (outbox.by_rank, hop.buckets, hop.landing) = *kept;
+            (outbox.by_rank, hop.buckets, hop.incoming) = *kept;
         }
         loop {
             outbox.draw(&mut items);
@@ -198,9 +199,9 @@ fn exchange<T: Pod>(
                 .for_each(|(full, empty)| std::mem::swap(full, empty));
             if !hop.swap(false, |from, items| items.iter().for_each(|&item| handle(from, item, &mut outbox)))
             {
-                hop.landing.truncate(2 * outbox.capacity);
-                hop.landing.shrink_to(2 * outbox.capacity);
-                team.state.kept_buckets.set(Some(Box::new((outbox.by_rank, hop.buckets, hop.landing))));
+                hop.incoming.truncate(2 * outbox.capacity);
+                hop.incoming.shrink_to(2 * outbox.capacity);
+                team.state.kept_buckets.set(Some(Box::new((outbox.by_rank, hop.buckets, hop.incoming))));
                 return outbox.unknown;
             }
         }

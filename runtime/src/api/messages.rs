@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use crate::error::Located;
-use crate::memory::{self, Span};
+use crate::memory::{self, Source, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
 use crate::{Error, ErrorKind, Result, Team};
@@ -14,17 +14,11 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
-        let (state, to) = (&self.state, self.member(to)?);
-        state.count(0);
-        state.enter(|runtime| {
+        let to = self.member(to)?;
+        self.state.count(0);
+        self.state.enter(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
-            // SAFETY: the send finishes before the borrow ends.
-            let send = unsafe { runtime.start_send(to, envelope, Span::of(data), None) };
-            if let Some(id) = send {
-                runtime.complete(id)?;
-            }
-            runtime.send_replies();
-            Ok(())
+            runtime.send(to, envelope, Source::of(data), |_| Ok(()))
         })
     }
 
@@ -54,9 +48,7 @@ impl Team<'_> {
             #[inline(always)]
             |runtime| {
                 let element = runtime.element::<T>();
-                // SAFETY: the receive finishes before the borrow ends.
-                let status =
-                    unsafe { runtime.receive(self.members.context(), pattern, element, Span::of_mut(into)) };
+                let status = runtime.receive(pattern, element, Span::of_mut(into));
                 runtime.send_replies();
                 status
             },
@@ -75,18 +67,13 @@ impl Team<'_> {
         into: &mut [T],
         tag: Tag,
     ) -> Result<Status> {
-        let (state, to, pattern) = (&self.state, self.member(to)?, self.pattern(Some(from), Some(tag))?);
-        state.count(0);
-        let status = state.enter(|runtime| {
+        let (to, pattern) = (self.member(to)?, self.pattern(Some(from), Some(tag))?);
+        self.state.count(0);
+        let status = self.state.enter(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
-            // SAFETY: both finish before the borrows end.
-            let (send, status) = unsafe {
-                let send = runtime.start_send(to, envelope, Span::of(data), None);
-                (send, runtime.receive(self.members.context(), pattern, envelope.element, Span::of_mut(into)))
-            };
-            send.map(|id| runtime.complete(id)).transpose()?;
-            runtime.send_replies();
-            status
+            runtime.send(to, envelope, Source::of(data), |runtime| {
+                runtime.receive(pattern, envelope.element, Span::of_mut(into))
+            })
         });
         status.map(|status| self.renumbered(status)).located()
     }
@@ -122,7 +109,7 @@ impl Team<'_> {
     #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine().probe(self.members.context(), pattern);
+        let find = |runtime: &mut Runtime| runtime.engine.probe(pattern);
         Ok(self
             .renumbered(self.state.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find))))
     }
@@ -135,21 +122,23 @@ impl Team<'_> {
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        let find = |runtime: &mut Runtime| runtime.engine().probe(self.members.context(), pattern);
+        let find = |runtime: &mut Runtime| runtime.engine.probe(pattern);
         Ok(self.state.enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))
     }
 
     #[inline(always)]
     pub(super) fn envelope<T: Pod>(&self, runtime: &mut Runtime, tag: Tag) -> Envelope {
-        Envelope { context: self.members.context(), tag: tag.into(), element: runtime.element::<T>() }
+        Envelope { tag: self.members.context().qualify(tag), element: runtime.element::<T>() }
     }
 
     #[inline(always)]
     #[track_caller]
     pub(super) fn pattern(&self, source: Option<usize>, tag: Option<Tag>) -> Result<Pattern> {
+        let context = self.members.context();
         Ok(Pattern {
+            context,
             source: source.map(|rank| self.member(rank)).transpose().located()?,
-            tag: tag.map(u64::from),
+            tag: tag.map(|tag| context.qualify(tag)),
         })
     }
 }

@@ -6,6 +6,7 @@ mod collectives;
 mod exchange;
 mod messages;
 mod one_sided;
+mod pending;
 mod publishing;
 mod region;
 mod run;
@@ -16,8 +17,9 @@ mod world;
 
 pub use buffer::Buffer;
 pub use exchange::Outbox;
+pub use pending::Pending;
 pub use region::{Region, Remote};
 pub use run::{run, run_with};
-pub use scope::{Pending, Scope};
+pub use scope::Scope;
 pub use team::Team;
 pub use world::World;

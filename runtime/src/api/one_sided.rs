@@ -5,22 +5,57 @@ use std::sync::atomic::{Ordering, fence};
 use bytemuck::Pod;
 
 use super::region::{Remote, Target};
-use crate::error::Located;
-use crate::memory::{Shared, Span};
-use crate::protocol::{OpId, ScopeId};
+use super::state::State;
+use crate::memory::{Shared, Source, Span};
+use crate::progress::Runtime;
+use crate::transport::{Messenger, RemoteAddress};
 use crate::{Result, World};
 
+/// Stores `data` if `to` is mapped here. Otherwise it returns what `by_link` does.
+#[inline(always)]
+#[track_caller]
+pub(super) fn put_or<T: Pod, R>(
+    to: Remote<'_, T>,
+    data: Source,
+    by_link: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+) -> Result<Option<R>> {
+    match to.target(data.len())? {
+        Target::Mapped(memory) => memory.store_release(data),
+        Target::Network(..) if data.is_empty() => {}
+        Target::Network(rank, remote) => {
+            return Ok(Some(through_link(to.state(), move |runtime| by_link(runtime, rank, remote))));
+        }
+    }
+    to.state().count(data.len());
+    Ok(None)
+}
+
+/// [`put_or`] the other way.
+#[inline(always)]
+#[track_caller]
+pub(super) fn get_or<T: Pod, R>(
+    from: Remote<'_, T>,
+    into: Span,
+    by_link: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+) -> Result<Option<R>> {
+    match from.target(into.len())? {
+        Target::Mapped(memory) => into.load_acquire(memory.source()),
+        Target::Network(..) if into.is_empty() => {}
+        Target::Network(rank, remote) => {
+            return Ok(Some(through_link(from.state(), move |runtime| by_link(runtime, rank, remote))));
+        }
+    }
+    from.state().count(into.len());
+    Ok(None)
+}
+
+/// Beside a copy through memory, a link's path would only crowd the registers.
 #[inline(never)]
-fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
-    work()
+fn through_link<R>(state: &State, work: impl FnOnce(&mut Runtime) -> R) -> R {
+    state.enter(work)
 }
 
 impl World {
-    #[inline(always)]
-    pub(super) fn complete(&self, op: Option<OpId>) -> Result<()> {
-        op.map_or(Ok(()), |id| self.state.enter(|runtime| runtime.complete(id)).map(drop))
-    }
-
     /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
     /// or a signal from this one, or meets it in a barrier, sees the data. For a rank that learns of
     /// it in another way, such as a flag that is put elsewhere, call [`quiet`](Self::quiet) between.
@@ -29,8 +64,8 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
-        // SAFETY: `data` is borrowed for the call.
-        unsafe { self.put_span(to, Span::of(data)) }
+        let data = Source::of(data);
+        put_or(to, data, move |runtime, rank, remote| runtime.put(rank, remote, data)).map(drop)
     }
 
     /// Reads from the start of `from` until `into` is full.
@@ -44,95 +79,25 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
-        // SAFETY: `data` is borrowed for the call.
-        unsafe { self.put_span(to, data.span()) }
+        let data = data.span().source();
+        put_or(to, data, move |runtime, rank, remote| runtime.put(rank, remote, data)).map(drop)
     }
 
     /// [`get`](Self::get) into a region's memory, or any other view.
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
-        // SAFETY: the get finishes before the borrow ends.
-        self.complete(unsafe { self.start_get(from, into.span(), None)? })
+        get_or(from, into.span(), move |runtime, rank, remote| runtime.get(rank, remote, into.span()))
+            .map(drop)
     }
 
     /// Waits until every put and add that this rank has started, in a scope too, is in its target's memory.
     pub fn quiet(&self) -> Result<()> {
         self.state.enter(|runtime| {
             runtime.complete_puts();
-            runtime.flush_puts(None);
+            runtime.flush_puts(Messenger::Anything);
         });
         fence(Ordering::SeqCst);
         Ok(())
-    }
-
-    /// # Safety
-    /// `data` is valid for the call.
-    #[inline(always)]
-    #[track_caller]
-    unsafe fn put_span<T: Pod>(&self, to: Remote<'_, T>, data: Span) -> Result<()> {
-        // SAFETY: the put finishes before this returns.
-        unsafe {
-            // Beside a put through memory, the NIC's path would only crowd the registers.
-            if to.is_mapped() {
-                return self.start_put(to, data, None).map(drop);
-            }
-            out_of_line(move || self.complete(self.start_put(to, data, None)?)).located()
-        }
-    }
-
-    /// Like the other `start_` calls, returns the operation unless it has already finished.
-    ///
-    /// # Safety
-    /// `data` stays valid until the operation finishes.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) unsafe fn start_put<T: Pod>(
-        &self,
-        to: Remote<'_, T>,
-        data: Span,
-        scope: Option<ScopeId>,
-    ) -> Result<Option<OpId>> {
-        // SAFETY: the target is checked to hold the data, and the caller vouches for that.
-        unsafe {
-            match to.target(data.len)? {
-                Target::Mapped(memory) => memory.store_release(data),
-                Target::Network(_, _) if data.len == 0 => {}
-                Target::Network(rank, remote) => {
-                    return Ok(Some(self.state.enter(
-                        #[inline(always)]
-                        |runtime| runtime.engine().put(rank, remote, data, scope),
-                    )));
-                }
-            }
-        }
-        self.state.count(data.len);
-        Ok(None)
-    }
-
-    /// # Safety
-    /// `into` stays valid, and no reference uses it, until the operation finishes.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) unsafe fn start_get<T: Pod>(
-        &self,
-        from: Remote<'_, T>,
-        into: Span,
-        scope: Option<ScopeId>,
-    ) -> Result<Option<OpId>> {
-        // SAFETY: as for a put.
-        unsafe {
-            match from.target(into.len)? {
-                Target::Mapped(memory) => into.load_acquire(memory),
-                Target::Network(_, _) if into.len == 0 => {}
-                Target::Network(rank, remote) => {
-                    return Ok(Some(
-                        self.state.enter(|runtime| runtime.engine().get(rank, remote, into, scope)),
-                    ));
-                }
-            }
-        }
-        self.state.count(into.len);
-        Ok(None)
     }
 }

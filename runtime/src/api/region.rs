@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use bytemuck::Pod;
 
+use super::state::State;
 use crate::collective::{Call, CallKind, Part};
 use crate::error::Located;
 use crate::job::AbortOnUnwind;
@@ -14,8 +15,8 @@ use crate::memory::{Shared, Span, bounds, page_size};
 use crate::transport::RemoteAddress;
 use crate::{Error, ErrorKind, Result, World};
 
-pub(super) enum Target {
-    Mapped(Span),
+pub(super) enum Target<'a> {
+    Mapped(Span<'a>),
     Network(usize, RemoteAddress),
 }
 
@@ -145,7 +146,7 @@ impl<T: Pod> Region<'_, T> {
     }
 }
 
-impl<T: Pod> Remote<'_, T> {
+impl<'a, T: Pod> Remote<'a, T> {
     /// A part of this range, in elements.
     #[must_use]
     #[inline]
@@ -162,11 +163,12 @@ impl<T: Pod> Remote<'_, T> {
     /// Where the first `bytes` bytes are, if the range has so many.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn target(self, bytes: usize) -> Result<Target> {
+    pub(super) fn target(self, bytes: usize) -> Result<Target<'a>> {
         let fits = self.end.checked_sub(self.start).is_some_and(|len| bytes <= len * size_of::<T>());
         let offset = self.start * size_of::<T>();
         if fits && self.is_mapped() {
-            return Ok(Target::Mapped(Span { start: self.mapped.wrapping_add(offset), len: bytes }));
+            // SAFETY: the bytes lie in a part of a region that is borrowed, so it is mapped and not exclusive.
+            return Ok(Target::Mapped(unsafe { Span::from_raw(self.mapped.add(offset), bytes) }));
         }
         match self.region.parts.get(self.rank) {
             Some(part) if fits => Ok(Target::Network(self.rank, part.remote.advanced(offset))),
@@ -177,6 +179,12 @@ impl<T: Pod> Remote<'_, T> {
     #[inline(always)]
     pub(super) fn is_mapped(self) -> bool {
         !self.mapped.is_null()
+    }
+
+    /// Of the region's own job, which has ended if it is not the caller's.
+    #[inline]
+    pub(super) fn state(self) -> &'a State {
+        &self.region.world.state
     }
 
     /// The start as a NIC sees it, once [`Self::target`] has passed.

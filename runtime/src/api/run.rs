@@ -108,10 +108,9 @@ fn fail(world: &World, message: &str) -> ! {
 
 fn finish(world: World, session: Session) {
     world.collectively(|job| job.end());
-    let _limit =
-        TimeLimit::new(Some(world.rank()), world.state.enter(|runtime| runtime.engine().timeout()), "end");
-    let warning = world.state.enter(|runtime| runtime.engine().account_for_leftovers());
-    world.state.enter(|runtime| runtime.engine().close());
+    let _limit = TimeLimit::new(Some(world.rank()), world.state.settings.timeout, "end");
+    let warning = world.state.enter(|runtime| runtime.engine.account_for_leftovers());
+    world.state.enter(|runtime| runtime.engine.links().close());
     // No rank gets past this before all are done with each other's memory.
     session.say_once(warning);
     world.state.close();

@@ -108,10 +108,10 @@ impl State {
     pub fn poll(&self) {
         self.until_poll.set(BYTES_PER_POLL);
         self.enter(|runtime| {
-            runtime.engine().note_work();
+            runtime.engine.watchdog.has_worked = true;
             runtime.catch_up();
             // The caller may be polling a word that another rank on this CPU is to change.
-            runtime.engine().give_way();
+            runtime.engine.give_way();
         });
     }
 

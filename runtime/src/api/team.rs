@@ -164,7 +164,7 @@ impl Drop for Team<'_> {
     fn drop(&mut self) {
         let context = self.members.context();
         if context != Context::WORLD && self.state.is_open() {
-            self.state.enter(|runtime| collective::close_team(runtime.engine(), context));
+            self.state.enter(|runtime| collective::close_team(&mut runtime.engine, context));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::state::State;
-use crate::transport::RdmaPort;
+use crate::transport::{Fetching, RdmaPort};
 use crate::{Result, Team, Transport};
 
 /// This rank's handle on the job. It is the [`Team`] of all ranks, and adds what belongs to the whole
@@ -32,7 +32,7 @@ impl World {
     }
 
     pub(crate) fn report_waits_after(&self, time: Duration) {
-        self.state.enter(|runtime| runtime.engine().report_waits_after(time));
+        self.state.enter(|runtime| runtime.engine.watchdog.report_after = time);
     }
 
     /// [`Team::split`], whose team the compiler keeps inside the job.
@@ -50,14 +50,15 @@ impl World {
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
     #[doc = example!(let is_near = world.transport_to(1) == Some(spmd::Transport::Shm);)]
     pub fn transport_to(&self, rank: usize) -> Option<Transport> {
-        (rank < self.size()).then(|| self.state.enter(|runtime| runtime.engine().route(rank).transport()))
+        (rank < self.size()).then(|| self.state.enter(|runtime| runtime.engine.links().transport_to(rank)))
     }
 
     /// Whether a long send in a scope of `rank` arrives here from ordinary memory while that rank
     /// computes. That takes shared memory, and a host that allows `process_vm_readv`.
     #[doc = example!(let needs_progress = !world.receives_alone_from(1);)]
     pub fn receives_alone_from(&self, rank: usize) -> bool {
-        rank < self.size() && self.state.enter(|runtime| runtime.engine().receives_alone(rank))
+        let fetching = || self.state.enter(|runtime| runtime.engine.links().abilities(rank).fetching);
+        rank < self.size() && matches!(fetching(), Fetching::Process { .. })
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.
@@ -87,6 +88,6 @@ impl World {
     /// Before a timeout ends the job, `note` gets the host of the rank that does not answer, if there is one.
     #[doc(hidden)] // Not API: only for the verdict of the programs' jobs.
     pub fn on_silence(&self, note: fn(&str)) {
-        self.state.enter(|runtime| runtime.engine().on_silence(note));
+        self.state.enter(|runtime| runtime.engine.watchdog.on_silence = note);
     }
 }

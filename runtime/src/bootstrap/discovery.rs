@@ -21,20 +21,12 @@ struct Host {
     name: [u8; 64],
 }
 
-/// Also returns the CPUs of each rank of this host.
-pub fn discover(session: &Session) -> (Placement, Vec<CpuMask>) {
+pub fn discover(session: &Session) -> Placement {
     let residents = session.allgather_on_host(Resident { rank: session.rank as u64, cpus: allowed_cpus() });
-    let in_use = |word: usize| residents.iter().fold(0, |all, resident| all | resident.cpus[word]);
-    let cpus: u32 = (0..residents[0].cpus.len()).map(|word| in_use(word).count_ones()).sum();
-
     let mut own = Host { lowest_rank: residents[0].rank, name: [0; 64] };
     own.name.iter_mut().zip(job::host_name().bytes()).for_each(|(place, byte)| *place = byte);
     let identify =
         |host: Host| (host.lowest_rank as usize, String::from_utf8_lossy(&host.name).replace('\0', ""));
-    let oversubscribed = residents.len() > cpus as usize;
     let hosts = Hosts::new(session.allgather(own).into_iter().map(identify));
-    (
-        Placement::new(session.rank, hosts, oversubscribed),
-        residents.iter().map(|resident| resident.cpus).collect(),
-    )
+    Placement::new(session.rank, hosts, residents.iter().map(|resident| resident.cpus).collect())
 }

@@ -4,7 +4,7 @@ use bytemuck::Contiguous;
 
 use super::{Number, Reduction};
 use crate::protocol::{CallWords, with_fixed_width};
-use crate::relay::Topology;
+use crate::schedule::Topology;
 
 macro_rules! kinds {
     ($($kind:ident: $name:literal,)*) => {

@@ -3,19 +3,23 @@
 //! The sender cuts its data into pieces, each a message. On shared memory a piece is one packet,
 //! which the receiver copies or combines straight out of the ring. An empty one stands for a refusal.
 
-use super::Scratch;
-use super::select::NETWORK_SEGMENT;
-use super::steps::{Merge, Steps, whole_elements};
-use crate::job;
-use crate::memory::{self, Span};
-use crate::progress::Runtime;
-use crate::protocol::{Awaited, Context, Envelope, OpId, Pattern, Status, Wanted, Watched};
-use crate::transport::Route;
+use std::cell::Cell;
+use std::marker::PhantomData;
 
-/// A step looks into its ring so often between two tries to send.
-const PEEKS: usize = 256;
-/// After so many such looks, or turns on a CPU, it posts its receive and serves other peers too.
-const PATIENCE: usize = 128;
+use super::Scratch;
+use super::group::whole_elements;
+use super::select::NETWORK_SEGMENT;
+use crate::job;
+use crate::memory::{self, Source, Span};
+use crate::progress::Runtime;
+use crate::protocol::{Awaited, Envelope, OpId, Pattern, Sender, Status, Way};
+use crate::schedule::{Kernel, Merge, Steps};
+use crate::transport::Watched;
+
+/// A step looks for its next piece so often between two tries to send.
+const LOOKS: usize = 256;
+/// After so many such watches, or turns on a CPU, it posts its receive and serves other peers too.
+const WATCHES: usize = 128;
 
 /// Some rank's arguments did not fit, and no data came from it.
 pub struct Refused;
@@ -25,8 +29,14 @@ pub struct Refused;
 pub struct Combiner<'a> {
     /// In bytes.
     pub element: usize,
-    /// Takes the new bytes and the old: whole elements, valid, equally long and apart.
-    pub combine: &'a dyn Fn(Span, Span, Merge),
+    pub combine: Combine<'a>,
+}
+
+/// Takes the new bytes and the old: whole elements, equally long and apart.
+#[derive(Clone, Copy)]
+pub enum Combine<'a> {
+    Numbers(Kernel),
+    With(&'a dyn Fn(Source, Span, Merge)),
 }
 
 pub struct Executor<'a> {
@@ -35,77 +45,90 @@ pub struct Executor<'a> {
     tag: u64,
     combiner: Option<Combiner<'a>>,
     blocks_taken: usize,
+    /// Where the posted receive of the current step stores its piece.
+    incoming: Span<'a>,
     /// This rank, or one that it has heard from, has no data to give.
-    refused: bool,
+    is_refused: bool,
+    /// Invariant, so that every span outlives the run.
+    borrows: PhantomData<Cell<&'a ()>>,
 }
 
 /// What is left of one direction of a step.
-struct Flow {
+struct Flow<S> {
     peer: usize,
-    rest: Span,
+    rest: S,
     op: Option<OpId>,
 }
 
-impl Flow {
-    #[inline(always)]
-    fn is_ready(&self) -> bool {
-        self.op.is_none() && self.rest.len > 0
+type Outflow<'a> = Flow<Source<'a>>;
+type Inflow<'a> = Flow<Span<'a>>;
+
+impl<'a, Access> Flow<Span<'a, Access>> {
+    #[inline]
+    fn new((peer, rest): (usize, Span<'a, Access>)) -> Self {
+        Self { peer, rest, op: None }
     }
 
-    #[inline(always)]
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.op.is_none() && !self.rest.is_empty()
+    }
+
+    #[inline]
     fn is_done(&self) -> bool {
-        self.op.is_none() && self.rest.len == 0
+        self.op.is_none() && self.rest.is_empty()
     }
 }
 
 /// How the data of one send is cut.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Cut {
     piece: usize,
     /// The most that one packet holds.
     packet: usize,
 }
 
-/// The status of one of the runtime's own messages, which always fit.
-#[inline(always)]
-pub fn status_of(outcome: crate::error::Result<Status>) -> Status {
-    outcome.unwrap_or_else(|error| job::abort(error))
-}
-
-fn grown(block: &mut Vec<u8>, len: usize) -> Span {
+fn grown<'a>(block: &mut Vec<u8>, len: usize) -> Span<'a> {
     if block.len() < len {
         *block = memory::or_abort(memory::zeroed(len), "a collective");
     }
-    Span { start: block.as_mut_ptr(), len }
+    // SAFETY: a block of the scratch is not touched again before the steps that use it have finished.
+    unsafe { Span::of_mut(&mut block[..len]).lend() }
 }
 
-/// # Safety
-/// Both spans are valid and apart, and `into` may be written.
-#[inline(always)]
-unsafe fn merge_with(combiner: Option<Combiner>, from: Span, into: Span, merge: Merge) {
-    match combiner.filter(|_| merge != Merge::Replace) {
-        Some(combiner) => (combiner.combine)(from, into.part(0, from.len), merge),
-        // SAFETY: the caller's promise.
-        None => unsafe { into.fill_from(from) },
+#[inline]
+fn merge_with(combiner: Option<Combiner>, from: Source, into: Span, merge: Merge) {
+    let into = into.part(0, from.len());
+    match combiner.filter(|_| merge != Merge::Replace).map(|combiner| combiner.combine) {
+        Some(Combine::Numbers(kernel)) => kernel(from, into),
+        Some(Combine::With(combine)) => combine(from, into, merge),
+        None => into.fill_from(from),
     }
 }
 
 impl<'a> Executor<'a> {
-    /// # Safety
-    /// The spans that `algorithm` names are valid, and free of references where it writes.
     #[inline(always)]
-    pub unsafe fn run<R>(
+    pub fn run<R>(
         runtime: &'a mut Runtime,
         scratch: &'a mut Scratch,
         tag: u64,
         combiner: Option<Combiner<'a>>,
         algorithm: impl FnOnce(&mut Self) -> R,
     ) -> R {
-        let mut executor = Self { runtime, scratch, tag, combiner, blocks_taken: 0, refused: false };
+        let mut executor = Self {
+            runtime,
+            scratch,
+            tag,
+            combiner,
+            blocks_taken: 0,
+            incoming: Span::EMPTY,
+            is_refused: false,
+            borrows: PhantomData,
+        };
         let result = algorithm(&mut executor);
         executor.settle();
         executor.runtime.send_replies();
-        if executor.refused {
+        if executor.is_refused {
             executor.scratch.blocks.clear();
         }
         result
@@ -113,100 +136,110 @@ impl<'a> Executor<'a> {
 
     /// The caller's memory, or else a refusal, which takes the same steps on memory of its own.
     #[inline]
-    pub fn given(&mut self, memory: Option<Span>, len: usize) -> Span {
-        self.refused |= memory.is_none();
-        memory.unwrap_or_else(|| self.scratch(len))
+    pub fn given<S: From<Span<'a>>>(&mut self, memory: Option<S>, len: usize) -> S {
+        self.is_refused |= memory.is_none();
+        memory.unwrap_or_else(|| self.scratch(len).into())
     }
 
     #[inline]
     pub fn outcome(&self) -> Result<(), Refused> {
-        if self.refused { Err(Refused) } else { Ok(()) }
+        if self.is_refused { Err(Refused) } else { Ok(()) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn envelope(&self) -> Envelope {
         Envelope::of_collective(self.tag, self.scratch.element)
     }
 
     #[inline(always)]
-    fn cut(&mut self, to: usize, data: Span) -> Cut {
-        let engine = self.runtime.engine();
-        let (packet, by_ring) = (engine.fragment(to, data.len), matches!(engine.route(to), Route::Shm(_)));
-        let piece = match self.combiner {
-            _ if data.len <= packet => data.len,
-            Some(Combiner { element, .. }) => {
-                whole_elements(if by_ring { packet } else { NETWORK_SEGMENT }, element)
-            }
-            None if by_ring && !engine.moves_directly(data) => packet,
-            None => data.len,
-        };
-        Cut { piece, packet }
+    fn cut(&mut self, to: usize, data: Source) -> Cut {
+        let packet = self.runtime.engine.links().fragment(to, data.len());
+        Cut { piece: if data.len() <= packet { data.len() } else { self.piece(to, data, packet) }, packet }
+    }
+
+    fn piece(&mut self, to: usize, data: Source, packet: usize) -> usize {
+        let transfers = &mut self.runtime.engine.transfers;
+        match (self.combiner, transfers.links.abilities(to).shares_memory) {
+            (Some(Combiner { element, .. }), true) => whole_elements(packet, element),
+            (Some(Combiner { element, .. }), false) => whole_elements(NETWORK_SEGMENT, element),
+            (None, true) if transfers.way(to, data, Sender::Waits) != Way::Fetched => packet,
+            (None, _) => data.len(),
+        }
     }
 
     /// Sends the next piece, if it is one packet and can go now.
     #[inline(always)]
-    fn push(&mut self, out: &mut Flow, cut: Cut) -> bool {
+    fn push(&mut self, out: &mut Outflow, cut: Cut) -> bool {
         let (piece, envelope) = (out.rest.part(0, cut.piece), self.envelope());
-        // SAFETY: the promise made to `run`, and the piece fits.
-        let sent = piece.len <= cut.packet
-            && unsafe { self.runtime.engine().try_send_packet(out.peer, envelope, piece) };
-        if sent {
-            out.rest = out.rest.after(piece.len);
+        let is_sent = piece.len() <= cut.packet
+            && self.runtime.engine.transfers.try_send_packet(out.peer, envelope, piece);
+        if is_sent {
+            out.rest = out.rest.after(piece.len());
         }
-        sent
+        is_sent
     }
 
+    /// Takes the next piece, if it is one packet and comes soon.
     #[inline(always)]
-    fn pull(&mut self, from: &mut Flow, merge: Merge, peeks: usize) -> Watched {
-        let (combiner, into) = (self.combiner, from.rest);
-        // SAFETY: the promise made to `run`; a packet holds still until it is released.
-        let take = |piece| unsafe { merge_with(combiner, piece, into, merge) };
-        let Envelope { context, tag, element } = self.envelope();
-        let wanted = Wanted { context, tag: Some(tag), element, room: into.len };
-        let watched = self.runtime.engine().watch(from.peer, wanted, peeks, take);
-        if let Watched::Taken(_, len) = watched {
+    fn pull(&mut self, from: &mut Inflow, merge: Merge, looks: usize) -> Watched {
+        let (combiner, into, envelope, mut len) = (self.combiner, from.rest, self.envelope(), 0);
+        let take = |_, piece: Source| {
+            merge_with(combiner, piece, into, merge);
+            len = piece.len();
+        };
+        let wanted = (Pattern::of_collective(from.peer, envelope), envelope.element);
+        let watched = self.runtime.engine.watch(wanted, into.len(), looks, take);
+        if watched == Watched::Taken {
             self.arrived(from, len);
         }
         watched
     }
 
-    #[inline(always)]
-    fn arrived(&mut self, from: &mut Flow, len: usize) {
-        self.refused |= len == 0;
+    #[inline]
+    fn arrived(&mut self, from: &mut Inflow, len: usize) {
+        self.is_refused |= len == 0;
         from.rest = if len == 0 { Span::EMPTY } else { from.rest.after(len) };
     }
 
-    fn start_send(&mut self, to: usize, data: Span) -> Option<OpId> {
+    #[inline]
+    fn start_send(&mut self, to: usize, data: Source<'a>, sender: Sender) -> Option<OpId> {
         let envelope = self.envelope();
-        // SAFETY: the promise made to `run`, which waits for the send.
-        unsafe { self.runtime.engine().send(to, envelope, data, None) }
+        // SAFETY: a step waits for its send, and the run for all that are posted.
+        self.runtime.engine.send(to, envelope, unsafe { data.lend() }, sender)
     }
 
+    fn start_receive(&mut self, from: usize, into: Span<'a>) -> OpId {
+        let envelope = self.envelope();
+        // SAFETY: a step waits for its receive, and an algorithm for all that it expects.
+        self.runtime.engine.receive(
+            Pattern::of_collective(from, envelope),
+            envelope.element,
+            unsafe { into.lend() },
+            None,
+        )
+    }
+
+    /// Only a receive of the wrong type can fail, and then peers count on data that is lost.
     fn complete(&mut self, op: OpId) -> Status {
-        status_of(self.runtime.complete(op))
+        let status = self.runtime.complete(op).unwrap_or_else(|error| {
+            job::abort(format_args!("in {}, {}", self.runtime.engine.watchdog.collective.1, error.message()))
+        });
+        self.scratch.element = self.scratch.element.or(status.element);
+        status
     }
 
     /// Moves a piece in at least one direction by the general path, during which all peers are served.
     #[inline(never)]
-    fn wait(&mut self, out: &mut Flow, cut: Cut, from: &mut Flow, merge: Merge) {
-        let combining = self.combiner.filter(|_| merge != Merge::Replace);
-        let landing = combining.map_or(from.rest, |Combiner { element, .. }| {
-            grown(&mut self.scratch.landing, from.rest.len.min(NETWORK_SEGMENT.max(element)))
-        });
-        let (pattern, element) = (Pattern::exact(from.peer, self.tag), self.scratch.element);
-        if from.is_ready() && out.is_done() {
-            // SAFETY: the promise made to `run`.
-            let received = unsafe { self.runtime.receive(Context::COLLECTIVE, pattern, element, landing) };
-            return self.landed(from, landing, status_of(received), merge);
-        }
+    fn wait(&mut self, out: &mut Outflow<'a>, cut: Cut, from: &mut Inflow<'a>, merge: Merge) {
         if from.is_ready() {
-            // SAFETY: the promise made to `run`; the step ends after the receive.
-            from.op = Some(unsafe {
-                self.runtime.engine().receive(Context::COLLECTIVE, pattern, element, landing, None)
-            });
+            let combining = self.combiner.filter(|_| merge != Merge::Replace);
+            let room =
+                combining.map(|Combiner { element, .. }| from.rest.len().min(NETWORK_SEGMENT.max(element)));
+            self.incoming = room.map_or(from.rest, |room| grown(&mut self.scratch.incoming, room));
+            from.op = Some(self.start_receive(from.peer, self.incoming));
         }
         if out.is_ready() {
-            out.op = self.start_send(out.peer, out.rest.part(0, cut.piece));
+            out.op = self.start_send(out.peer, out.rest.part(0, cut.piece), Sender::Waits);
             out.rest = out.rest.after(cut.piece);
             if out.is_ready() {
                 return;
@@ -214,60 +247,56 @@ impl<'a> Executor<'a> {
         }
         let ops = [from.op, out.op];
         let Some(awaited) = from.op.or(out.op) else { return };
-        let any_finished =
-            |runtime: &mut Runtime| ops.iter().flatten().any(|&op| runtime.ops().is_finished(op));
-        self.runtime.wait_until(Awaited::Op(awaited), any_finished);
+        self.runtime.wait_until(Awaited::Op(awaited), |runtime| {
+            ops.iter().flatten().any(|&op| runtime.ops().is_finished(op))
+        });
         if let Some(send) = out.op.take_if(|&mut op| self.runtime.ops().is_finished(op)) {
             self.complete(send);
         }
         if let Some(receive) = from.op.take_if(|&mut op| self.runtime.ops().is_finished(op)) {
-            let status = self.complete(receive);
-            self.landed(from, landing, status, merge);
+            let len = self.complete(receive).bytes;
+            let piece = self.incoming.part(0, len);
+            if piece.start() != from.rest.start() {
+                self.merge(piece.source(), from.rest, merge);
+            }
+            self.arrived(from, len);
         }
-    }
-
-    #[inline(always)]
-    fn landed(&mut self, from: &mut Flow, landing: Span, status: Status, merge: Merge) {
-        self.scratch.element = self.scratch.element.or(status.element);
-        let piece = landing.part(0, status.bytes);
-        if piece.start != from.rest.start {
-            self.merge(piece, from.rest, merge);
-        }
-        self.arrived(from, piece.len);
     }
 
     #[inline(never)]
-    fn stream(&mut self, mut out: Flow, cut: Cut, mut from: Flow, merge: Merge) {
+    fn stream(&mut self, mut out: Outflow<'a>, cut: Cut, mut from: Inflow<'a>, merge: Merge) {
         if out.rest.overlaps(from.rest) {
             while out.is_ready() && self.push(&mut out, cut) {}
-            let aside = grown(&mut self.scratch.aside, out.rest.len);
-            self.copy(std::mem::replace(&mut out.rest, aside), aside);
+            let aside = grown(&mut self.scratch.aside, out.rest.len());
+            self.copy(std::mem::replace(&mut out.rest, aside.source()), aside);
         }
-        let both_ways = out.rest.len.min(from.rest.len);
-        if self.combiner.is_none() && self.runtime.engine().swaps_by_reading(out.peer, both_ways) {
-            let (block, envelope) = (std::mem::replace(&mut out.rest, Span::EMPTY), self.envelope());
-            // SAFETY: the promise made to `run`; the step ends after the send.
-            out.op = Some(unsafe { self.runtime.engine().offer(out.peer, envelope, block) });
+        let transfers = &mut self.runtime.engine.transfers;
+        let swapped = out.rest.part(0, from.rest.len());
+        if self.combiner.is_none()
+            && !swapped.is_empty()
+            && transfers.way(out.peer, swapped, Sender::Swaps) == Way::Fetched
+        {
+            out.op =
+                self.start_send(out.peer, std::mem::replace(&mut out.rest, Source::EMPTY), Sender::Swaps);
         }
-        let oversubscribed = self.runtime.engine().is_oversubscribed();
-        let by_ring =
-            cut.piece <= cut.packet && matches!(self.runtime.engine().route(out.peer), Route::Shm(_));
-        let mut looks = 0;
+        let mut watches = 0;
         while !(out.is_done() && from.is_done()) {
-            let pushed = out.is_ready() && self.push(&mut out, cut);
-            let peeks = if oversubscribed || (pushed && out.is_ready()) { 1 } else { PEEKS };
+            let is_pushed = out.is_ready() && self.push(&mut out, cut);
             let watched = match from.op {
-                None if from.rest.len > 0 => self.pull(&mut from, merge, peeks),
-                None => Watched::Nothing,
+                None if from.rest.is_empty() => Watched::Nothing,
+                None => self.pull(&mut from, merge, if is_pushed && out.is_ready() { 1 } else { LOOKS }),
                 Some(_) => Watched::Other,
             };
-            let may_watch = watched == Watched::Nothing && out.op.is_none() && (by_ring || out.is_done());
-            if may_watch && pushed || matches!(watched, Watched::Taken(..)) {
-                looks = 0;
-            } else if may_watch && looks < PATIENCE {
-                looks += 1;
+            let may_watch =
+                watched == Watched::Nothing && (out.is_done() || out.is_ready() && cut.piece <= cut.packet);
+            if may_watch && is_pushed || watched == Watched::Taken {
+                watches = 0;
+            } else if may_watch && watches < WATCHES {
+                watches += 1;
                 // The credit for the next piece may be waiting.
-                if !(out.is_ready() && self.runtime.progress()) && oversubscribed {
+                if !(out.is_ready() && self.runtime.progress())
+                    && self.runtime.engine.watchdog.is_oversubscribed
+                {
                     std::thread::yield_now();
                 }
             } else {
@@ -277,19 +306,17 @@ impl<'a> Executor<'a> {
     }
 }
 
-impl Steps for Executor<'_> {
+impl<'a> Steps<'a> for Executor<'a> {
     #[inline(always)]
-    fn exchange(&mut self, (to, mut data): (usize, Span), (from, into): (usize, Span), merge: Merge) {
-        if self.refused {
-            self.post(to, std::mem::replace(&mut data, Span::EMPTY));
+    fn exchange(&mut self, send: (usize, Source<'a>), receive: (usize, Span<'a>), merge: Merge) {
+        let (mut out, mut from) = (Flow::new(send), Flow::new(receive));
+        if self.is_refused {
+            self.post(out.peer, std::mem::replace(&mut out.rest, Source::EMPTY));
         }
-        let (mut out, mut from) =
-            (Flow { peer: to, rest: data, op: None }, Flow { peer: from, rest: into, op: None });
-        let cut = if data.len > 0 { self.cut(to, data) } else { Cut { piece: 0, packet: 0 } };
+        let cut = if out.is_ready() { self.cut(out.peer, out.rest) } else { Cut::default() };
         // Most steps are one packet each way.
         if (out.is_done() || (self.push(&mut out, cut) && out.is_done())) && from.is_ready() {
-            let peeks = if self.runtime.engine().is_oversubscribed() { 1 } else { PEEKS };
-            self.pull(&mut from, merge, peeks);
+            self.pull(&mut from, merge, LOOKS);
         }
         if !(out.is_done() && from.is_done()) {
             self.stream(out, cut, from, merge);
@@ -297,34 +324,37 @@ impl Steps for Executor<'_> {
     }
 
     #[inline]
-    fn post(&mut self, to: usize, data: Span) {
-        if data.len == 0 {
-            return;
+    fn post(&mut self, to: usize, data: Source<'a>) {
+        if !data.is_empty() {
+            let send = self.start_send(to, if self.is_refused { Source::EMPTY } else { data }, Sender::Waits);
+            self.scratch.posted.extend(send);
         }
-        let (mut out, cut) = (Flow { peer: to, rest: data, op: None }, self.cut(to, data));
-        while !self.refused && self.push(&mut out, cut) {
-            if out.is_done() {
-                return;
-            }
-        }
-        let send = self.start_send(to, if self.refused { Span::EMPTY } else { out.rest });
-        self.scratch.posted.extend(send);
     }
 
-    #[inline(always)]
+    #[inline]
     fn settle(&mut self) {
         while let Some(send) = self.scratch.posted.pop() {
             self.complete(send);
         }
     }
 
-    #[inline(always)]
-    fn merge(&mut self, from: Span, into: Span, merge: Merge) {
-        // SAFETY: the promise made to `run`.
-        unsafe { merge_with(self.combiner, from, into, merge) }
+    fn expect(&mut self, from: usize, into: Span<'a>) {
+        let receive = self.start_receive(from, into);
+        self.scratch.expected.push_back(receive);
     }
 
-    fn scratch(&mut self, bytes: usize) -> Span {
+    fn await_expected(&mut self) {
+        if let Some(receive) = self.scratch.expected.pop_front() {
+            self.complete(receive);
+        }
+    }
+
+    #[inline]
+    fn merge(&mut self, from: Source<'a>, into: Span<'a>, merge: Merge) {
+        merge_with(self.combiner, from, into, merge)
+    }
+
+    fn scratch(&mut self, bytes: usize) -> Span<'a> {
         let blocks = &mut self.scratch.blocks;
         self.blocks_taken += 1;
         blocks.resize(blocks.len().max(self.blocks_taken), Vec::new());

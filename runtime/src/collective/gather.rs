@@ -1,41 +1,45 @@
 //! Collecting a block from every rank, and dealing one out to each.
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
-use super::alltoall::{Counts, in_bytes, into_elements};
+use super::counts::{Counts, WORD, in_bytes};
 use super::execute::Refused;
+use super::group::{Blocks, Group, Start, doublings, even};
 use super::select::{Algorithm, Kind, select};
-use super::steps::{Blocks, Group, Merge, Start, Steps, doublings, even};
 use super::{Call, CallKind, Collective, Membership, broadcast};
-use crate::memory::Span;
+use crate::memory::{Source, Span};
+use crate::schedule::{Merge, Steps};
 
 /// `typical` is the length of a block, or their mean.
 #[inline(always)]
-pub fn allgather(
-    steps: &mut impl Steps,
+pub fn allgather<'a>(
+    steps: &mut impl Steps<'a>,
     team: &Membership,
-    mine: Span,
-    all: Blocks<impl Start>,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
     typical: usize,
 ) {
     let group = team.group();
     match select(Kind::Allgather, typical, group.shape) {
         Algorithm::Direct => allgather_directly(steps, group, mine, all),
         Algorithm::ByHost => allgather_by_host(steps, team, mine, all),
-        algorithm => {
+        Algorithm::Linear => ring(steps, group, mine, all),
+        _ => {
             steps.copy(mine, all.of(group.me));
-            if algorithm == Algorithm::Linear {
-                ring(steps, group, mine, all)
-            } else {
-                bruck(steps, group, all)
-            }
+            bruck(steps, group, all)
         }
     }
 }
 
 #[inline(always)]
-pub fn allgather_directly(steps: &mut impl Steps, group: Group, mine: Span, all: Blocks<impl Start>) {
-    (1..group.size()).for_each(|distance| steps.post(group.members[group.ahead(distance)], mine));
+pub fn allgather_directly<'a>(
+    steps: &mut impl Steps<'a>,
+    group: Group,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
+) {
+    (1..group.size()).for_each(|distance| steps.post(group.rank_ahead(distance), mine));
     steps.copy(mine, all.of(group.me));
     for from in (1..group.size()).map(|distance| group.behind(distance)) {
         steps.receive(group.members[from], all.of(from), Merge::Replace);
@@ -43,37 +47,50 @@ pub fn allgather_directly(steps: &mut impl Steps, group: Group, mine: Span, all:
 }
 
 /// n - 1 steps of one block, between neighbours.
-fn ring(steps: &mut impl Steps, group: Group, mine: Span, all: Blocks<impl Start>) {
-    let (next, previous) = (group.members[group.ahead(1)], group.members[group.behind(1)]);
+fn ring<'a>(steps: &mut impl Steps<'a>, group: Group, mine: Source<'a>, all: Blocks<Span<'a>, impl Start>) {
+    steps.copy(mine, all.of(group.me));
     let mut latest = mine;
     for missing in (1..group.size()).map(|distance| all.of(group.behind(distance))) {
-        steps.exchange((next, latest), (previous, missing), Merge::Replace);
-        latest = missing;
+        steps.exchange((group.rank_ahead(1), latest), (group.rank_behind(1), missing), Merge::Replace);
+        latest = missing.source();
     }
 }
 
 /// Bruck's log n steps, each of which doubles the blocks held from this rank's own on. They are kept
 /// in their final places, so a run that wraps round goes in two parts.
-fn bruck(steps: &mut impl Steps, group: Group, all: Blocks<impl Start>) {
+fn bruck<'a>(steps: &mut impl Steps<'a>, group: Group, all: Blocks<Span<'a>, impl Start>) {
     let size = group.size();
     for held in doublings(size) {
         let count = held.min(size - held);
         let run = |first: usize| {
             [all.range(first, size.min(first + count)), all.range(0, (first + count).saturating_sub(size))]
         };
-        let (to, from) = (group.behind(held), group.ahead(held));
-        for (have, lack) in run(group.me).into_iter().zip(run(from)) {
-            steps.exchange((group.members[to], have), (group.members[from], lack), Merge::Replace);
+        for (have, lack) in run(group.me).into_iter().zip(run(group.ahead(held))) {
+            steps.exchange(
+                (group.rank_behind(held), have.source()),
+                (group.rank_ahead(held), lack),
+                Merge::Replace,
+            );
         }
     }
 }
 
 /// For hosts of consecutive ranks. Each block crosses the network once to each host.
-fn allgather_by_host(steps: &mut impl Steps, team: &Membership, mine: Span, all: Blocks<impl Start>) {
+fn allgather_by_host<'a>(
+    steps: &mut impl Steps<'a>,
+    team: &Membership,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
+) {
     let (hosts, neighbours) = (team.hosts(), team.neighbours());
     let first = team.rank() - neighbours.me;
-    let of_host = Blocks { all: all.all, start: |place| (all.start)(first + place) };
-    tree(steps, neighbours, 0, mine, of_host, true);
+    gather_up_a_tree(
+        steps,
+        neighbours,
+        0,
+        mine,
+        Blocks { all: all.all, start: |place| (all.start)(first + place) },
+    );
     if let Some(leaders) = team.leaders() {
         let first_of = |host| if host < hosts.count() { hosts.ranks(host)[0] } else { team.size() };
         bruck(steps, leaders, Blocks { all: all.all, start: |host| (all.start)(first_of(host)) });
@@ -81,83 +98,125 @@ fn allgather_by_host(steps: &mut impl Steps, team: &Membership, mine: Span, all:
     broadcast::from_leader(steps, neighbours, all.all);
 }
 
-/// One rank's edges in a tree that halves the ranks until each is alone, from the top down. Each is
-/// the peer, the ranks whose blocks pass, and whether this rank is the one nearer the root.
-fn edges(group: Group, root: usize) -> impl DoubleEndedIterator<Item = (usize, usize, usize, bool)> {
-    let (mut low, mut high, mut holder) = (0, group.size(), root);
-    let mut edges = smallvec::SmallVec::<[_; 16]>::new();
+/// An edge of a tree, over which the blocks of the places `first..end` pass.
+#[derive(Clone, Copy)]
+struct Edge {
+    peer: usize,
+    first: usize,
+    end: usize,
+    leads_to_root: bool,
+}
+
+/// One rank's edges in a tree that halves the ranks until each is alone, from the top down.
+fn edges(group: Group, root: usize) -> SmallVec<[Edge; 16]> {
+    let (mut low, mut high, mut holder, mut edges) = (0, group.size(), root, SmallVec::new());
     while high - low > 1 {
         let middle = low.midpoint(high);
         let (first, end) = if holder < middle { (middle, high) } else { (low, middle) };
         if group.me == holder || group.me == first {
-            edges.push((group.members[holder + first - group.me], first, end, group.me == holder));
+            edges.push(Edge {
+                peer: group.members[holder + first - group.me],
+                first,
+                end,
+                leads_to_root: group.me == first,
+            });
         }
         holder = if (first..end).contains(&group.me) { first } else { holder };
         (low, high) = if group.me < middle { (low, middle) } else { (middle, high) };
     }
-    edges.into_iter()
+    edges
 }
 
-/// Gathers or scatters in log n steps. `all` needs memory only for the blocks that pass this rank.
-fn tree(
-    steps: &mut impl Steps,
+/// log n steps. `all` needs memory only for the blocks that pass this rank.
+fn gather_up_a_tree<'a>(
+    steps: &mut impl Steps<'a>,
     group: Group,
     root: usize,
-    mine: Span,
-    all: Blocks<impl Start>,
-    gathers: bool,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
 ) {
-    let mut edges = edges(group, root);
-    if gathers {
-        steps.copy(mine, all.of(group.me));
-    }
-    while let Some((peer, first, end, is_parent)) = if gathers { edges.next_back() } else { edges.next() } {
-        match is_parent == gathers {
-            true => steps.receive(peer, all.range(first, end), Merge::Replace),
-            false => steps.send(peer, all.range(first, end)),
+    steps.copy(mine, all.of(group.me));
+    for Edge { peer, first, end, leads_to_root } in edges(group, root).into_iter().rev() {
+        match leads_to_root {
+            true => steps.send(peer, all.range(first, end).source()),
+            false => steps.receive(peer, all.range(first, end), Merge::Replace),
         }
     }
-    if !gathers {
-        steps.copy(all.of(group.me), mine);
-    }
-}
-
-/// Gathers `mine` into `all` on the root, or scatters the other way.
-#[inline(always)]
-pub fn rooted(steps: &mut impl Steps, group: Group, root: usize, mine: Span, all: Span, gathers: bool) {
-    if select(Kind::Gather, mine.len, group.shape) == Algorithm::Direct {
-        return directly(steps, group, root, mine, even(all, mine.len), gathers);
-    }
-    let (first, all) = match edges(group, root).next() {
-        Some((_, first, end, false)) => (first, steps.scratch((end - first) * mine.len)),
-        _ => (0, all),
-    };
-    tree(steps, group, root, mine, Blocks { all, start: |place| (place - first) * mine.len }, gathers);
 }
 
 /// n - 1 steps of one block, on the root alone.
 #[inline(always)]
-fn directly(
-    steps: &mut impl Steps,
+fn gather_directly<'a>(
+    steps: &mut impl Steps<'a>,
     group: Group,
     root: usize,
-    mine: Span,
-    all: Blocks<impl Start>,
-    gathers: bool,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
 ) {
-    let others = (1..group.size()).map(|distance| group.ahead(distance));
-    match (group.me == root, gathers) {
-        (false, true) => steps.send(group.members[root], mine),
-        (false, false) => steps.receive(group.members[root], mine, Merge::Replace),
-        (true, true) => {
-            steps.copy(mine, all.of(root));
-            others.for_each(|from| steps.receive(group.members[from], all.of(from), Merge::Replace));
+    if group.me != root {
+        return steps.send(group.members[root], mine);
+    }
+    steps.copy(mine, all.of(root));
+    for from in (1..group.size()).map(|distance| group.ahead(distance)) {
+        steps.receive(group.members[from], all.of(from), Merge::Replace);
+    }
+}
+
+#[inline(always)]
+pub fn gather<'a>(steps: &mut impl Steps<'a>, group: Group, root: usize, mine: Source<'a>, all: Span<'a>) {
+    if select(Kind::Gather, mine.len(), group.shape) == Algorithm::Direct {
+        return gather_directly(steps, group, root, mine, even(all, mine.len()));
+    }
+    let (first, all) = match edges(group, root).first() {
+        Some(&Edge { first, end, leads_to_root: true, .. }) => {
+            (first, steps.scratch((end - first) * mine.len()))
         }
-        (true, false) => {
-            others.for_each(|to| steps.send(group.members[to], all.of(to)));
-            steps.copy(all.of(root), mine);
+        _ => (0, all),
+    };
+    gather_up_a_tree(steps, group, root, mine, Blocks { all, start: |place| (place - first) * mine.len() });
+}
+
+/// [`gather_directly`] the other way.
+#[inline(always)]
+fn scatter_directly<'a>(
+    steps: &mut impl Steps<'a>,
+    group: Group,
+    root: usize,
+    all: Blocks<Source<'a>, impl Start>,
+    mine: Span<'a>,
+) {
+    if group.me != root {
+        return steps.receive(group.members[root], mine, Merge::Replace);
+    }
+    (1..group.size())
+        .map(|distance| group.ahead(distance))
+        .for_each(|to| steps.send(group.members[to], all.of(to)));
+    steps.copy(all.of(root), mine);
+}
+
+/// [`gather`] the other way.
+#[inline(always)]
+pub fn scatter<'a>(
+    steps: &mut impl Steps<'a>,
+    group: Group,
+    root: usize,
+    mut held: Source<'a>,
+    mine: Span<'a>,
+) {
+    if select(Kind::Gather, mine.len(), group.shape) == Algorithm::Direct {
+        return scatter_directly(steps, group, root, even(held, mine.len()), mine);
+    }
+    let mut first_held = 0;
+    for Edge { peer, first, end, leads_to_root } in edges(group, root) {
+        if leads_to_root {
+            let blocks = steps.scratch((end - first) * mine.len());
+            steps.receive(peer, blocks, Merge::Replace);
+            (held, first_held) = (blocks.source(), first);
+        } else {
+            steps.send(peer, even(held, mine.len()).range(first - first_held, end - first_held));
         }
     }
+    steps.copy(even(held, mine.len()).of(group.me - first_held), mine);
 }
 
 impl Collective<'_> {
@@ -165,78 +224,60 @@ impl Collective<'_> {
     pub(super) fn allgather_for<T: Pod>(&mut self, kind: CallKind, mine: T) -> Vec<T> {
         let mut all = vec![T::zeroed(); self.team.size()];
         // Every rank brings what fits.
-        _ = self.allgather(kind, bytemuck::bytes_of(&mine), Some(bytemuck::cast_slice_mut(&mut all)));
+        _ = self.allgather(kind, Source::of(&[mine]), Some(Span::of_mut(&mut all)));
         all
     }
 
     /// Without `all` this rank refuses.
-    pub fn allgather(&mut self, kind: CallKind, mine: &[u8], all: Option<&mut [u8]>) -> Result<(), Refused> {
-        let (team, mine) = (self.team, Span::of(mine));
-        // SAFETY: here and below, the slices are borrowed for the call, and only the mutable ones written.
-        unsafe {
-            self.run(Call::new(kind, 0, mine.len), None, |steps| {
-                let all = steps.given(all.map(Span::of_mut), team.size() * mine.len);
-                allgather(steps, team, mine, even(all, mine.len), mine.len);
-                steps.outcome()
-            })
-        }
+    pub fn allgather(&mut self, kind: CallKind, mine: Source, all: Option<Span>) -> Result<(), Refused> {
+        let team = self.team;
+        self.run(Call::new(kind, 0, mine.len()), None, |steps| {
+            let all = steps.given(all, team.size() * mine.len());
+            allgather(steps, team, mine, even(all, mine.len()), mine.len());
+            steps.outcome()
+        })
     }
 
     /// A root without `all` drops what comes.
-    pub fn gather(&mut self, root: usize, mine: &[u8], all: Option<&mut [u8]>) {
-        let (group, mine) = (self.team.group(), Span::of(mine));
-        // SAFETY: as above.
-        unsafe {
-            self.run(Call::new(CallKind::Gather, root, mine.len), None, |steps| {
-                let all = steps.given(all.map(Span::of_mut), group.size() * mine.len);
-                rooted(steps, group, root, mine, all, true)
-            })
-        }
+    pub fn gather(&mut self, root: usize, mine: Source, all: Option<Span>) {
+        let group = self.team.group();
+        self.run(Call::new(CallKind::Gather, root, mine.len()), None, |steps| {
+            let all = steps.given(all, group.size() * mine.len());
+            gather(steps, group, root, mine, all)
+        })
     }
 
     /// Without `all` this rank refuses.
-    pub fn scatter(&mut self, root: usize, all: Option<&[u8]>, mine: &mut [u8]) -> Result<(), Refused> {
-        let (group, mine) = (self.team.group(), Span::of_mut(mine));
-        // SAFETY: as above.
-        unsafe {
-            self.run(Call::new(CallKind::Scatter, root, mine.len), None, |steps| {
-                let all = steps.given(all.map(Span::of), group.size() * mine.len);
-                rooted(steps, group, root, mine, all, false);
-                steps.outcome()
-            })
-        }
+    pub fn scatter(&mut self, root: usize, all: Option<Source>, mine: Span) -> Result<(), Refused> {
+        let group = self.team.group();
+        self.run(Call::new(CallKind::Scatter, root, mine.len()), None, |steps| {
+            let all = steps.given(all, group.size() * mine.len());
+            scatter(steps, group, root, all, mine);
+            steps.outcome()
+        })
     }
 
     pub fn allgatherv<T: Pod>(&mut self, mine: &[T], all: &mut Vec<T>) -> Vec<usize> {
-        let (team, count, mut counts) = (self.team, [in_bytes::<T>(mine.len())], vec![0; self.team.size()]);
-        // SAFETY: as above; the vectors are not touched while a step uses them.
-        unsafe {
-            self.run(Call::new(CallKind::Allgatherv, 0, 0).counting::<T>(), None, |steps| {
-                let (count, word) = (Span::of(&count), size_of::<usize>());
-                allgather(steps, team, count, even(Span::of_mut(&mut counts), word), word);
-                steps.settle();
-                into_elements::<T>(&mut counts, team.group(), CallKind::Allgatherv);
-                let starts = Counts::new::<T>(&counts);
-                let all = starts.blocks(starts.resized(all));
-                allgather(steps, team, Span::of(mine), all, all.all.len / team.size());
-            });
-        }
-        counts
+        let (team, count) = (self.team, [in_bytes::<T>(mine.len())]);
+        self.run(Call::new(CallKind::Allgatherv, 0, 0).counting::<T>(), None, |steps| {
+            let words = steps.scratch(team.size() * WORD);
+            allgather(steps, team, Source::of(&count), even(words, WORD), WORD);
+            let counts = Counts::received::<T>(words.source().to_vec(), team.group(), CallKind::Allgatherv);
+            let all = counts.blocks(counts.resized(all));
+            allgather(steps, team, Source::of(mine), all, all.all.len() / team.size());
+            counts.each
+        })
     }
 
     pub fn gatherv<T: Pod>(&mut self, root: usize, mine: &[T], all: &mut Vec<T>) -> Vec<usize> {
         let (group, count) = (self.team.group(), [in_bytes::<T>(mine.len())]);
-        let mut counts = vec![0; if group.me == root { group.size() } else { 0 }];
-        // SAFETY: as for `allgatherv`.
-        unsafe {
-            self.run(Call::new(CallKind::Gatherv, root, 0).counting::<T>(), None, |steps| {
-                rooted(steps, group, root, Span::of(&count), Span::of_mut(&mut counts), true);
-                into_elements::<T>(&mut counts, group, CallKind::Gatherv);
-                let starts = Counts::new::<T>(&counts);
-                let all = if group.me == root { starts.resized(all) } else { Span::EMPTY };
-                directly(steps, group, root, Span::of(mine), starts.blocks(all), true);
-            });
-        }
-        counts
+        self.run(Call::new(CallKind::Gatherv, root, 0).counting::<T>(), None, |steps| {
+            let words = steps.scratch(if group.me == root { group.size() * WORD } else { 0 });
+            gather(steps, group, root, Source::of(&count), words);
+            let counts = Counts::received::<T>(words.source().to_vec(), group, CallKind::Gatherv);
+            let all = if group.me == root { counts.resized(all) } else { Span::EMPTY };
+            gather_directly(steps, group, root, Source::of(mine), counts.blocks(all));
+            counts.each
+        })
     }
 }

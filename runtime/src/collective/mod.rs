@@ -1,6 +1,6 @@
 //! Operations that all ranks of a team call together, built from messages.
 //!
-//! An algorithm is a function that tells its [steps](steps::Steps) in order. They are taken at once,
+//! An algorithm is a function that tells its [steps](crate::schedule::Steps) in order. They are taken at once,
 //! or recorded to run in the background or to be counted.
 
 mod agreement;
@@ -8,26 +8,29 @@ mod alltoall;
 mod background;
 mod broadcast;
 mod call;
+mod counts;
 mod exact_sum;
 mod exchange;
 mod execute;
 mod gather;
+mod group;
+mod membership;
 mod number;
 mod reduce;
 mod region;
 mod scan;
 mod select;
-mod steps;
-mod team;
 #[cfg(test)]
 mod tests;
 
-pub use alltoall::Counts;
+use std::collections::VecDeque;
+
 pub use call::{Call, CallKind};
+pub use counts::Counts;
 pub use execute::Refused;
+pub use membership::{Membership, close_team};
 pub use number::{Number, Reduction};
 pub use region::Part;
-pub use team::{Membership, close_team};
 
 use crate::memory::Span;
 use crate::progress::Runtime;
@@ -37,13 +40,14 @@ use crate::protocol::{Element, OpId};
 #[derive(Default)]
 pub struct Scratch {
     /// For the hub of a broadcast.
-    stage: Option<Span>,
+    stage: Option<Span<'static>>,
     /// For the algorithms.
     blocks: Vec<Vec<u8>>,
     /// For a piece that is to be combined, and for one that would be overwritten before it is sent.
-    landing: Vec<u8>,
+    incoming: Vec<u8>,
     aside: Vec<u8>,
     posted: Vec<OpId>,
+    expected: VecDeque<OpId>,
     /// What the current collective moves. It is no part of the digest, since bytes match any type.
     element: Element,
     /// No team of this rank has had a higher context.

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::steps::Merge;
-use crate::memory::Span;
+use crate::memory::{Source, Span};
+use crate::schedule::{Kernel, Merge};
 use crate::{Error, ErrorKind, Result};
 
 /// How [`Team::allreduce`](crate::Team::allreduce) and its like combine values. Integers wrap. A NaN
@@ -79,23 +79,23 @@ macro_rules! numbers {
             const NAME: &str = stringify!($number);
             const IS_INTEGER: bool = $is_integer;
             const IDENTITIES: [Self; 5] = $identities;
-            #[inline(always)]
+            #[inline]
             fn plus(self, other: Self) -> Self {
                 $plus(self, other)
             }
-            #[inline(always)]
+            #[inline]
             fn times(self, other: Self) -> Self {
                 $times(self, other)
             }
-            #[inline(always)]
+            #[inline]
             fn least(self, other: Self) -> Self {
                 ($least)(self, other)
             }
-            #[inline(always)]
+            #[inline]
             fn greatest(self, other: Self) -> Self {
                 ($greatest)(self, other)
             }
-            #[inline(always)]
+            #[inline]
             fn canonical(self) -> Self {
                 ($canonical)(self)
             }
@@ -111,39 +111,25 @@ numbers!(false, [0.0, 1.0, Self::INFINITY, Self::NEG_INFINITY, 0.0], std::ops::A
     |a: Self, b: Self| -(-a).least(-b),
     |x: Self| if x.is_nan() { Self::NAN } else { x }; f32 f64);
 
-/// Combines new elements into old ones. With one NaN every reduction commutes, to the bit.
-///
-/// # Safety
-/// The spans are valid, equally long and apart. Nothing else uses them meanwhile.
-pub type Kernel = unsafe fn(Span, Span);
-
-/// The operator is chosen here, outside a loop that vectorises.
-#[inline(always)]
+/// The operator is chosen here, outside a loop that vectorises. With one NaN every reduction commutes, to the bit.
+#[inline]
 pub fn kernel<T: Number>(reduction: Reduction) -> Kernel {
-    // SAFETY: a kernel's conditions are those of the loop.
-    unsafe {
-        match reduction {
-            Reduction::Sum => |new, old| combine(new, old, |a: T, b| a.plus(b).canonical()),
-            Reduction::Product => |new, old| combine(new, old, |a: T, b| a.times(b).canonical()),
-            Reduction::Min => |new, old| combine(new, old, |a: T, b| a.least(b).canonical()),
-            Reduction::Max => |new, old| combine(new, old, |a: T, b| a.greatest(b).canonical()),
-            Reduction::And => |new, old| combine(new, old, |a: u8, b| a & b),
-            Reduction::Or => |new, old| combine(new, old, |a: u8, b| a | b),
-            Reduction::Xor => |new, old| combine(new, old, |a: u8, b| a ^ b),
-        }
+    match reduction {
+        Reduction::Sum => |new, old| combine(new, old, |a: T, b| a.plus(b).canonical()),
+        Reduction::Product => |new, old| combine(new, old, |a: T, b| a.times(b).canonical()),
+        Reduction::Min => |new, old| combine(new, old, |a: T, b| a.least(b).canonical()),
+        Reduction::Max => |new, old| combine(new, old, |a: T, b| a.greatest(b).canonical()),
+        Reduction::And => |new, old| combine(new, old, |a: u8, b| a & b),
+        Reduction::Or => |new, old| combine(new, old, |a: u8, b| a | b),
+        Reduction::Xor => |new, old| combine(new, old, |a: u8, b| a ^ b),
     }
 }
 
-/// # Safety
-/// As for a [`Kernel`].
-#[inline(always)]
-pub unsafe fn in_order<T: Pod>(new: Span, old: Span, merge: Merge, operation: impl Fn(T, T) -> T) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match merge {
-            Merge::Before => combine(new, old, |old, new| operation(new, old)),
-            _ => combine(new, old, operation),
-        }
+#[inline]
+pub fn in_order<T: Pod>(new: Source, old: Span, merge: Merge, operation: impl Fn(T, T) -> T) {
+    match merge {
+        Merge::Before => combine(new, old, |old, new| operation(new, old)),
+        _ => combine(new, old, operation),
     }
 }
 
@@ -152,10 +138,8 @@ pub unsafe fn in_order<T: Pod>(new: Span, old: Span, merge: Merge, operation: im
 #[repr(C, packed)]
 struct Unaligned<T>(T);
 
-/// # Safety
-/// As for a [`Kernel`].
 #[inline(always)]
-unsafe fn combine<T: Pod>(new: Span, old: Span, operation: impl Fn(T, T) -> T) {
+fn combine<T: Pod>(new: Source, old: Span, operation: impl Fn(T, T) -> T) {
     #[inline(always)]
     fn each<T: Pod>(new: &[Unaligned<T>], old: &mut [Unaligned<T>], operation: impl Fn(T, T) -> T) {
         old.iter_mut().zip(new).for_each(|(old, new)| old.0 = operation(old.0, new.0));
@@ -165,10 +149,12 @@ unsafe fn combine<T: Pod>(new: Span, old: Span, operation: impl Fn(T, T) -> T) {
     fn each_wide<T: Pod>(new: &[Unaligned<T>], old: &mut [Unaligned<T>], operation: impl Fn(T, T) -> T) {
         each(new, old, operation)
     }
+    assert!(!new.overlaps(old));
     let elements =
-        |span: Span| std::ptr::slice_from_raw_parts_mut(span.start.cast(), span.len / size_of::<T>());
-    // SAFETY: the caller's promise, and any bytes make a `T`.
-    let (new, old) = unsafe { (&*elements(new), &mut *elements(old)) };
+        |span: Source| std::ptr::slice_from_raw_parts_mut(span.start().cast(), span.len() / size_of::<T>());
+    // SAFETY: the spans are apart, any bytes make a `T`, and what a collective combines is not a region's, so
+    // no peer writes it meanwhile.
+    let (new, old) = unsafe { (&*elements(new), &mut *elements(old.source())) };
     #[cfg(target_arch = "x86_64")]
     if size_of_val(new) >= 128 && is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has the feature.

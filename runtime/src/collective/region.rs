@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::steps::Steps;
-use super::{Call, CallKind, Collective, Reduction, broadcast, reduce};
+use super::{Call, CallKind, Collective, Reduction, broadcast};
 use crate::memory::{Span, check_room};
 use crate::protocol::Element;
 use crate::transport::{Access, RemoteAddress};
@@ -17,7 +16,7 @@ use crate::{Error, Result};
 struct PartInfo {
     address: u64,
     place: u64,
-    rkey: u64,
+    key: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -40,18 +39,18 @@ pub struct DroppedRegions {
 }
 
 impl DroppedRegions {
-    const HAS_ANY: u64 = 1;
-    const IS_UNCHANGED: u64 = 2;
+    const HAS_ANY: u32 = 1;
+    const IS_UNCHANGED: u32 = 2;
 
     #[inline]
-    pub fn vote(&self) -> u64 {
+    pub fn vote(&self) -> u32 {
         let any = if self.by_number.is_empty() { 0 } else { Self::HAS_ANY };
         if self.has_grown { any } else { any | Self::IS_UNCHANGED }
     }
 
     /// Takes the bits that all ranks voted for.
     #[inline]
-    pub fn may_be_freed(unanimous: u64) -> bool {
+    pub fn may_be_freed(unanimous: u32) -> bool {
         unanimous == Self::HAS_ANY
     }
 }
@@ -69,19 +68,17 @@ impl Collective<'_> {
     pub(super) fn free_dropped_regions(&mut self) {
         let (team, call) = (self.team, Call::new(CallKind::FreeDropped, 0, 0));
         let mut dropped = std::mem::take(&mut self.scratch.dropped_regions).by_number;
-        let (mut numbers, mut is_common) = (Vec::from_iter(dropped.keys().copied()), Vec::new());
-        // SAFETY: the vectors outlive the call, and are not touched while a step uses them.
-        unsafe {
-            self.run_reducing::<u8, _>(call, Reduction::And, |steps, operands| {
-                let mut count = [numbers.len()];
-                broadcast::from_leader(steps, team.group(), Span::of_mut(&mut count));
-                numbers.resize(count[0], 0);
-                broadcast::from_leader(steps, team.group(), Span::of_mut(&mut numbers));
-                steps.settle();
-                is_common.extend(numbers.iter().map(|number| u8::from(dropped.contains_key(number))));
-                reduce::allreduce_now(steps, team, Span::of_mut(&mut is_common), operands);
-            });
-        }
+        let mut numbers = Vec::from_iter(dropped.keys().copied());
+        let mut from_leader = |words: &mut [usize]| {
+            self.run(call, None, |steps| broadcast::from_leader(steps, team.group(), Span::of_mut(words)))
+        };
+        let mut count = [numbers.len()];
+        from_leader(&mut count);
+        numbers.resize(count[0], 0);
+        from_leader(&mut numbers);
+        let mut is_common =
+            Vec::from_iter(numbers.iter().map(|number| u8::from(dropped.contains_key(number))));
+        self.allreduce(call.kind, Reduction::And, &mut is_common);
         for (number, _) in numbers.iter().zip(is_common).filter(|&(_, is_common)| is_common == 1) {
             dropped.remove(number).into_iter().for_each(|parts| self.free_region(&parts));
         }
@@ -93,13 +90,18 @@ impl Collective<'_> {
     /// Maps the parts of this rank's neighbours: all of them, or none.
     fn attach(&mut self, infos: &[PartInfo], bytes: usize) -> Result<Box<[Part]>> {
         let mut parts = Vec::with_capacity(infos.len());
-        for (rank, &PartInfo { address, place, rkey }) in infos.iter().enumerate() {
+        for (rank, &PartInfo { address, place, key }) in infos.iter().enumerate() {
             let mapped = match rank == self.team.rank() {
                 true => Ok(address as *mut u8),
-                false => self.runtime.engine().attach(rank, place, bytes),
+                false => self
+                    .runtime
+                    .engine
+                    .links()
+                    .attach(rank, place, bytes)
+                    .map(|mapped| mapped.map_or(std::ptr::null_mut(), |span| span.start())),
             };
             let mapped = mapped.inspect_err(|_| self.detach(&parts))?;
-            parts.push(Part { mapped, place, remote: RemoteAddress { address, rkey: rkey as u32 } });
+            parts.push(Part { mapped, place, remote: RemoteAddress { address, key } });
         }
         Ok(parts.into())
     }
@@ -107,13 +109,13 @@ impl Collective<'_> {
     fn detach(&mut self, parts: &[Part]) {
         let me = self.team.rank();
         for (rank, part) in parts.iter().enumerate().filter(|&(rank, _)| rank != me) {
-            self.runtime.engine().detach(rank, part.place);
+            self.runtime.engine.links().detach(rank, part.place);
         }
     }
 
     pub fn free_region(&mut self, parts: &[Part]) {
         self.detach(parts);
-        self.runtime.engine().free(parts[self.team.rank()].mapped);
+        self.runtime.engine.links().free(parts[self.team.rank()].mapped);
     }
 
     /// The steps of the collective that makes a region. If they fail, they leave nothing allocated
@@ -131,11 +133,11 @@ impl Collective<'_> {
         // The ranks of a host must all ask how much is free before any of them takes some.
         let fits = check_room(bytes, sharers);
         self.barrier(call);
-        let own = fits.and_then(|()| self.runtime.engine().allocate(bytes, Access::Everything));
-        let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, rkey)| PartInfo {
-            address: span.start as u64,
-            place: self.runtime.engine().place_of(span).unwrap_or_default(),
-            rkey: rkey.into(),
+        let own = fits.and_then(|()| self.runtime.engine.links().allocate(bytes, Access::Everything));
+        let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, key)| PartInfo {
+            address: span.start() as u64,
+            place: self.runtime.engine.links().place_of(span.source()).unwrap_or_default(),
+            key,
         });
         let infos = self.allgather_for(CallKind::Region, info);
         let refusal = match infos.iter().position(|info| info.address == 0) {
@@ -152,7 +154,7 @@ impl Collective<'_> {
             }
         };
         if let Ok((span, _)) = own {
-            self.runtime.engine().free(span.start);
+            self.runtime.engine.links().free(span.start());
         }
         Err(refusal)
     }

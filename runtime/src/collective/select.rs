@@ -7,8 +7,8 @@ pub struct Shape {
     pub hosts: usize,
     /// The ranks of each host are consecutive.
     pub in_blocks: bool,
-    /// The blocks are equal and the ranks a power of two, so that each host is a corner of the cube.
-    pub in_corners: bool,
+    /// The blocks are equal and the ranks a power of two, so that each host is a part of the hypercube.
+    pub in_subcubes: bool,
     /// Data is combined straight out of rings. Elsewhere each step is a transfer and then a pass.
     pub shares_memory: bool,
     /// They share the memory of one host, which has too few CPUs. Each round then costs every rank
@@ -23,7 +23,7 @@ impl Shape {
             ranks,
             hosts: 1,
             in_blocks: true,
-            in_corners: false,
+            in_subcubes: false,
             shares_memory: false,
             oversubscribed: false,
         }
@@ -84,14 +84,14 @@ pub const NETWORK_SEGMENT: usize = 4 * SEGMENT;
 #[inline(always)]
 pub fn select(kind: Kind, bytes: usize, shape: Shape) -> Algorithm {
     use Algorithm::*;
-    let Shape { ranks, hosts, in_blocks, in_corners, shares_memory, oversubscribed } = shape;
+    let Shape { ranks, hosts, in_blocks, in_subcubes, shares_memory, oversubscribed } = shape;
     let (is_few, has_hosts) = (ranks <= FEW_RANKS, 1 < hosts && hosts < ranks);
     match kind {
         Kind::Allreduce(grouping) | Kind::Reduce(grouping) => {
             let (is_short, to_all) = (bytes <= SHORT_REDUCTION, matches!(kind, Kind::Allreduce(_)));
             let may_regroup = grouping == Grouping::Free || (grouping == Grouping::InRankOrder && in_blocks);
-            // Halving starts within the corners, and so already sends a host's data out only once.
-            if has_hosts && if in_corners { is_short } else { may_regroup } {
+            // Halving starts within the hosts, and so already sends a host's data out only once.
+            if has_hosts && if in_subcubes { is_short } else { may_regroup } {
                 ByHost
             } else if to_all && oversubscribed && is_few && bytes <= SHORT_BLOCK {
                 Direct

@@ -1,16 +1,17 @@
 //! Runs the schedules of whole jobs in one process, and counts those of jobs too large to run.
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
-use super::background::{Schedule, Step};
+use super::group::even;
 use super::reduce::Operands;
 use super::select::Grouping;
-use super::steps::{Merge, even};
 use super::{Membership, agreement, alltoall, gather, number, reduce, scan};
-use crate::memory::Span;
+use crate::memory::{Source, Span};
 use crate::placement::Hosts;
 use crate::protocol::Context;
+use crate::schedule::{Merge, Plan, Schedule, Step, Steps, Tree, legs, relay};
 
 type Placement = fn(usize) -> usize;
 const ONE_HOST: Placement = |_| 0;
@@ -30,8 +31,18 @@ fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Membership {
     )
 }
 
-const NAMES: [&str; 9] =
-    ["allreduce", "reduce", "reduce_scatter", "scan", "exscan", "allgather", "gather", "scatter", "alltoall"];
+const NAMES: [&str; 10] = [
+    "broadcast",
+    "allreduce",
+    "reduce",
+    "reduce_scatter",
+    "scan",
+    "exscan",
+    "allgather",
+    "gather",
+    "scatter",
+    "alltoall",
+];
 
 /// `one` is a block of `len` bytes. `all` and `more` have one for each rank.
 fn schedule(
@@ -39,7 +50,7 @@ fn schedule(
     team: &Membership,
     root: usize,
     grouping: Grouping,
-    [one, all, more]: [Span; 3],
+    [one, all, more]: [Span<'static>; 3],
 ) -> Schedule {
     let (mut schedule, group, operands) =
         (Schedule::default(), team.group(), Operands { element: 8, grouping });
@@ -48,61 +59,86 @@ fn schedule(
         "barrier" => agreement::barrier(steps, group, one),
         "allreduce" => reduce::allreduce(steps, team, one, operands),
         "reduce" => reduce::reduce(steps, team, root, one, operands),
-        "reduce_scatter" => reduce::reduce_scatter(steps, team, all, one, operands),
+        "reduce_scatter" => reduce::reduce_scatter(steps, team, all.source(), one, operands),
         "scan" => scan::scan(steps, group, one),
         "exscan" => scan::exscan(steps, group, one),
-        "allgather" => gather::allgather(steps, team, one, even(all, one.len), one.len),
-        "gather" | "scatter" => gather::rooted(steps, group, root, one, all, name == "gather"),
-        _ => alltoall::alltoall(steps, group, all, more, one.len),
+        "allgather" => gather::allgather(steps, team, one.source(), even(all, one.len()), one.len()),
+        "gather" => gather::gather(steps, group, root, one.source(), all),
+        "scatter" => gather::scatter(steps, group, root, all.source(), one),
+        "broadcast" => {
+            let tree =
+                Tree::new(team.hosts(), root, one.len(), Plan::default().chunk(one.len().max(800) / 100));
+            legs(one, tree.chunk())
+                .for_each(|leg| relay(steps, &tree.edges(team.rank()), leg, tree.chunk(), None))
+        }
+        _ => alltoall::alltoall(steps, group, all.source(), more, one.len()),
     }
-    schedule.steps.push_back(Step::Settle);
+    schedule.settle();
     schedule
+}
+
+/// Set when a send or a receive has finished.
+type Done = Rc<Cell<bool>>;
+type Channel = (VecDeque<(Source<'static>, Done)>, VecDeque<(Span<'static>, Done)>);
+
+#[derive(Clone, Default)]
+struct Waits {
+    posted: Vec<Done>,
+    expected: VecDeque<Done>,
+    awaited: Vec<Done>,
 }
 
 /// No send finishes before its receive, as on a link without credit.
 fn simulate(mut schedules: Vec<Schedule>, combine: fn(u64, u64) -> u64) {
-    let mut sends = HashMap::<(usize, usize), VecDeque<(Span, bool)>>::new();
-    // For each rank: its awaited send, its posted ones, and its receive.
-    let mut waits = vec![(false, 0, None); schedules.len()];
-    let mut moved = true;
-    while std::mem::take(&mut moved) {
-        for (rank, schedule) in schedules.iter_mut().enumerate() {
-            if let Some((from, into)) = waits[rank].2 {
-                let Some((data, posted)) = sends.entry((from, rank)).or_default().pop_front() else {
-                    continue;
-                };
-                assert_eq!(data.len, Span::after(into, 0).len);
-                // SAFETY: the spans lie in the test's vectors and the schedules' memory.
-                unsafe { into.fill_from(data) };
-                (waits[rank].2, moved) = (None, true);
-                if posted { waits[from].1 -= 1 } else { waits[from].0 = false }
-            }
-            let settles = matches!(schedule.steps.front(), Some(Step::Settle));
-            if waits[rank].0 || (settles && waits[rank].1 > 0) {
-                continue;
-            }
-            let Some(step) = schedule.steps.pop_front() else { continue };
-            moved = true;
-            let mut start = |(to, data): (usize, Span), posted| {
-                (data.len > 0)
-                    .then(|| sends.entry((rank, to)).or_default().push_back((data, posted)))
-                    .is_some()
-            };
-            match step {
-                Step::Transfer { send, receive } => {
-                    (waits[rank].0, waits[rank].2) =
-                        (start(send, false), Some(receive).filter(|it| it.1.len > 0))
+    let (mut channels, mut waits) =
+        (HashMap::<(usize, usize), Channel>::new(), vec![Waits::default(); schedules.len()]);
+    let mut has_moved = true;
+    while std::mem::take(&mut has_moved) {
+        for (rank, (schedule, Waits { posted, expected, awaited })) in
+            schedules.iter_mut().zip(&mut waits).enumerate()
+        {
+            while awaited.iter().all(|done| done.get())
+                && let Some(step) = schedule.steps.pop_front()
+            {
+                let (done, mut pair) = (Done::default(), None);
+                match step {
+                    Step::Post(to, data) => {
+                        channels
+                            .entry(*pair.insert((rank, to)))
+                            .or_default()
+                            .0
+                            .push_back((data, done.clone()));
+                        posted.push(done);
+                    }
+                    Step::Expect(from, into) => {
+                        channels
+                            .entry(*pair.insert((from, rank)))
+                            .or_default()
+                            .1
+                            .push_back((into, done.clone()));
+                        expected.push_back(done);
+                    }
+                    Step::Settle(count) => *awaited = posted.split_off(posted.len().saturating_sub(count)),
+                    Step::AwaitExpected => *awaited = Vec::from_iter(expected.pop_front()),
+                    Step::Merge(from, into, Merge::Replace) => into.fill_from(from),
+                    Step::Merge(from, into, merge) => number::in_order(from, into, merge, combine),
                 }
-                Step::Post(to, data) => waits[rank].1 += usize::from(start((to, data), true)),
-                Step::Settle => {}
-                // SAFETY: as above.
-                Step::Merge(from, into, Merge::Replace) => unsafe { into.fill_from(from) },
-                // SAFETY: as above.
-                Step::Merge(from, into, merge) => unsafe { number::in_order(from, into, merge, combine) },
+                let channel = pair.and_then(|pair| channels.get_mut(&pair));
+                if let Some((sends, receives)) =
+                    channel.filter(|(sends, receives)| sends.len().min(receives.len()) > 0)
+                {
+                    let ((data, sent), (into, received)) =
+                        (sends.pop_front().unwrap(), receives.pop_front().unwrap());
+                    assert_eq!(data.len(), into.len());
+                    into.fill_from(data);
+                    [sent, received].iter().for_each(|done| done.set(true));
+                }
+                has_moved = true;
             }
         }
     }
     assert!(schedules.iter().all(|schedule| schedule.steps.is_empty()), "the ranks are deadlocked");
+    assert!(channels.values().all(|(sends, receives)| sends.is_empty() && receives.is_empty()));
 }
 
 /// Tells any two orders and groupings apart.
@@ -144,11 +180,16 @@ fn every_schedule_agrees_with_a_serial_reference() {
             _ => (Grouping::Free, u64::wrapping_add),
         };
         let mut words = |len| Vec::from_iter((0..len).map(|_| random.u64(..) | 1 << 32));
-        let many = if ["allreduce", "reduce", "scan", "exscan"].contains(&name) { 0 } else { size * len };
+        let many = if ["broadcast", "allreduce", "reduce", "scan", "exscan"].contains(&name) {
+            0
+        } else {
+            size * len
+        };
         let before = Vec::from_iter((0..size).map(|_| [words(len), words(many), vec![0; many]]));
         let mut after = before.clone();
         let schedules = after.iter_mut().enumerate().map(|(rank, memory)| {
-            let spans = memory.each_mut().map(|words| Span::of_mut(words));
+            // SAFETY: the vectors outlive the simulation.
+            let spans = memory.each_mut().map(|words| unsafe { Span::of_mut(words).lend() });
             schedule(name, &team(rank, &hosts, oversubscribed), root, grouping, spans)
         });
         simulate(schedules.collect(), combine);
@@ -168,6 +209,7 @@ fn every_schedule_agrees_with_a_serial_reference() {
             match name {
                 "reduce" | "gather" if rank != root => {}
                 "exscan" if rank == 0 => {}
+                "broadcast" => expected[0] = before[root][0].clone(),
                 "allreduce" | "reduce" => expected[0] = reduced(size, 0, 0),
                 "reduce_scatter" => expected[0] = reduced(size, 1, rank * len),
                 "scan" => expected[0] = reduced(rank + 1, 0, 0),
@@ -184,18 +226,16 @@ fn every_schedule_agrees_with_a_serial_reference() {
     }
 }
 
-/// The peer and the bytes of each send, and the number of steps that wait. No memory is touched.
+/// The peer and the bytes of each send, and the number of receives. No memory is touched.
 fn count(name: &str, team: &Membership, grouping: Grouping, len: usize) -> (Vec<(usize, usize)>, usize) {
-    let at = |place: usize, len| Span { start: (place << 44) as *mut u8, len };
+    // SAFETY: the steps are never taken.
+    let at = |place: usize, len| unsafe { Span::from_raw((place << 44) as *mut u8, len) };
     let spans = [at(1, len), at(2, len * team.size()), at(3, len * team.size())];
     let (mut sends, mut steps) = (Vec::new(), 0);
     for step in schedule(name, team, team.size() / 3, grouping, spans).steps {
         match step {
-            Step::Transfer { send: (to, data), receive } if data.len + receive.1.len > 0 => {
-                sends.push((to, data.len));
-                steps += 1;
-            }
-            Step::Post(to, data) => sends.push((to, data.len)),
+            Step::AwaitExpected => steps += 1,
+            Step::Post(to, data) => sends.push((to, data.len())),
             _ => {}
         }
     }
@@ -231,7 +271,7 @@ fn short_collectives_take_a_logarithmic_number_of_steps() {
             for name in NAMES.into_iter().chain(["barrier"]) {
                 let (sends, steps) = count(name, &team, Grouping::Fixed, 8);
                 let most = 2 * size.ilog2() as usize + 3;
-                assert!(steps > 0 && steps.max(sends.len()) <= most, "{name} on {size}: {steps} steps");
+                assert!((1..=most).contains(&steps.max(sends.len())), "{name} on {size}: {steps} steps");
             }
         }
     }

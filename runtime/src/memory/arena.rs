@@ -12,7 +12,7 @@ use rustix::process::Resource;
 
 use super::mapping::{Mapping, Pages};
 use super::window::{FreeLog, LARGEST_FILE, Window};
-use super::{ByteCount, Span, explain_descriptor, page_size, resource_limit};
+use super::{ByteCount, Source, Span, explain_descriptor, page_size, resource_limit};
 
 struct Block {
     mapping: Mapping,
@@ -63,16 +63,16 @@ impl Arena {
     }
 
     /// Zeroed whole pages, taken from the system now.
-    pub fn allocate(&mut self, len: usize) -> Result<Span, String> {
+    pub fn allocate(&mut self, len: usize) -> Result<Span<'static>, String> {
         self.map(len, Pages::Now)
     }
 
     /// Zeroed whole pages that cost nothing until they are touched.
-    pub fn allocate_untouched(&mut self, len: usize) -> Result<Span, String> {
+    pub fn allocate_untouched(&mut self, len: usize) -> Result<Span<'static>, String> {
         self.map(len, Pages::OnFirstTouch)
     }
 
-    fn map(&mut self, len: usize, pages: Pages) -> Result<Span, String> {
+    fn map(&mut self, len: usize, pages: Pages) -> Result<Span<'static>, String> {
         let len = len.max(1).next_multiple_of(page_size());
         let room = len.next_power_of_two() as u64;
         let reused = self.vacant.get(&room).and_then(|offsets| offsets.last().copied());
@@ -85,7 +85,7 @@ impl Arena {
         self.occupy(offset, room);
         let (span, window) = (mapping.span(), Window::around_block(offset, len));
         *self.blocks_in.entry(window).or_default() += 1;
-        self.by_address.insert(span.start as usize, Block { mapping, offset, window });
+        self.by_address.insert(span.start() as usize, Block { mapping, offset, window });
         Ok(span)
     }
 
@@ -106,7 +106,7 @@ impl Arena {
         let Some(Block { mapping, offset, window }) = self.by_address.remove(&(start as usize)) else {
             return;
         };
-        let len = mapping.span().len as u64;
+        let len = mapping.span().len() as u64;
         // First, because MPI sees the mapping go but would not see its pages being replaced.
         drop(mapping);
         if fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len).is_ok()
@@ -121,11 +121,20 @@ impl Arena {
         }
     }
 
-    /// Where a neighbour finds these bytes, if they lie in the file: a place, as [`Window`] describes.
-    pub fn offset_of(&self, span: Span) -> Option<u64> {
-        let (start, block) = self.by_address.range(..=span.start as usize).next_back()?;
-        let within = span.start as usize - start;
-        (within + span.len <= block.mapping.span().len)
-            .then(|| block.window.place(block.offset + within as u64))
+    /// The block that holds all of these bytes, and how far into it they are.
+    fn block_of(&self, address: usize, len: usize) -> Option<(&Block, usize)> {
+        let (start, block) = self.by_address.range(..=address).next_back()?;
+        ((address - start).checked_add(len)? <= block.mapping.span().len())
+            .then_some((block, address - start))
+    }
+
+    pub fn span_at(&self, address: usize, len: usize) -> Option<Span<'static>> {
+        self.block_of(address, len).map(|(block, within)| block.mapping.span().part(within, len))
+    }
+
+    /// Where a neighbour finds these bytes, if they lie in the file. [`Window`] describes a place.
+    pub fn place_of(&self, data: Source) -> Option<u64> {
+        let (block, within) = self.block_of(data.start() as usize, data.len())?;
+        Some(block.window.place(block.offset + within as u64))
     }
 }

@@ -9,6 +9,8 @@
 use std::ffi::c_void;
 use std::sync::LazyLock;
 
+use super::{Source, Span};
+
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
 static MEMMOVE: Memmove = libc::memmove;
@@ -101,10 +103,9 @@ unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// Copies with stores that bypass the caches. They are ordered before any later store, like others.
-///
-/// # Safety
-/// As for [`copy`], and the ranges are apart.
-pub unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
+pub fn copy_streaming(from: Source, to: Span) {
+    assert!(from.len() == to.len() && !from.overlaps(to));
+    let (from, to, len) = (from.start(), to.start(), to.len());
     let streams = cfg!(target_arch = "x86_64") && (to as usize).is_multiple_of(64);
     let end = if streams { len / 64 * 64 } else { 0 };
     #[cfg(target_arch = "x86_64")]
@@ -153,8 +154,10 @@ mod tests {
             for to in 0..130 {
                 let (mut actual, mut expected, from) = (vec![0; 400], vec![0; 400], len % 17);
                 expected[to..to + len].copy_from_slice(&source[from..from + len]);
-                // SAFETY: each range lies inside its own vector.
-                unsafe { super::copy_streaming(source.as_ptr().add(from), actual.as_mut_ptr().add(to), len) };
+                super::copy_streaming(
+                    super::Source::of(&source[from..from + len]),
+                    super::Span::of_mut(&mut actual[to..to + len]),
+                );
                 assert_eq!(actual, expected, "{len} bytes to {to}");
             }
         }

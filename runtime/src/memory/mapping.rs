@@ -30,7 +30,7 @@ pub enum Pages {
 }
 
 /// A forked child does not inherit it.
-pub struct Mapping(Span);
+pub struct Mapping(Span<'static>);
 
 impl Mapping {
     pub fn new(file: &File, offset: u64, len: usize, pages: Pages) -> Result<Self, String> {
@@ -47,7 +47,8 @@ impl Mapping {
             return Err(refuse(explain(io::Error::last_os_error())));
         }
         MAPPINGS.fetch_add(1, Ordering::Relaxed);
-        let mapping = Self(Span { start: start.cast(), len });
+        // SAFETY: the bytes are mapped until this is dropped.
+        let mapping = Self(unsafe { Span::from_raw(start.cast(), len) });
         // SAFETY: the range is this mapping's own, and the advice changes nothing in this process.
         if unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) } != 0 {
             return Err(refuse(explain(io::Error::last_os_error())));
@@ -56,7 +57,7 @@ impl Mapping {
     }
 
     #[inline]
-    pub fn span(&self) -> Span {
+    pub fn span(&self) -> Span<'static> {
         self.0
     }
 }
@@ -64,7 +65,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping's own, and its users are gone.
-        if unsafe { libc::munmap(self.0.start.cast(), self.0.len) } == 0 {
+        if unsafe { libc::munmap(self.0.start().cast(), self.0.len()) } == 0 {
             MAPPINGS.fetch_sub(1, Ordering::Relaxed);
         }
     }

@@ -30,17 +30,12 @@ impl PeerArena {
 
     /// The bytes stay mapped until the next [`Self::unmap_freed`] or [`Self::detach`].
     #[inline]
-    pub fn span(&mut self, place: u64, len: usize) -> Result<Span, String> {
+    pub fn span(&mut self, place: u64, len: usize) -> Result<Span<'static>, String> {
         self.view(place, len).map(|(_, span)| span)
     }
 
-    #[inline]
-    pub fn is_mapped(&self, place: u64) -> bool {
-        self.views.contains_key(&Window::of(place).0)
-    }
-
     /// The bytes stay mapped until they are detached.
-    pub fn attach(&mut self, place: u64, len: usize) -> Result<Span, String> {
+    pub fn attach(&mut self, place: u64, len: usize) -> Result<Span<'static>, String> {
         let (view, span) = self.view(place, len)?;
         view.attached += 1;
         Ok(span)
@@ -56,7 +51,7 @@ impl PeerArena {
     }
 
     #[inline]
-    fn view(&mut self, place: u64, len: usize) -> Result<(&mut View, Span), String> {
+    fn view(&mut self, place: u64, len: usize) -> Result<(&mut View, Span<'static>), String> {
         let (window, within) = Window::of(place);
         let view = match self.views.entry(window) {
             Entry::Occupied(view) => view.into_mut(),
@@ -66,7 +61,7 @@ impl PeerArena {
             }
         };
         let span = view.mapping.span().part(within, len);
-        assert!(span.len == len, "a neighbour lends only what lies in one block");
+        assert!(span.len() == len, "a neighbour lends only what lies in one block");
         Ok((view, span))
     }
 

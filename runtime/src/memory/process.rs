@@ -1,8 +1,10 @@
-//! Reading the ordinary memory of another process of this host, where the kernel allows it.
+//! Reaching the ordinary memory of another process of this host, where the kernel allows it.
+
+use std::ffi::c_ulong;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Span;
+use super::{Source, Span};
 
 /// A process that has been seen to be the right one, and to be readable.
 #[derive(Clone, Copy)]
@@ -26,27 +28,44 @@ impl Introduction {
 
     pub fn verify(self) -> Option<Process> {
         let (process, mut found) = (Process(self.id as libc::pid_t), [0u64]);
-        // SAFETY: `found` is borrowed for the call.
-        let has_read = unsafe { process.read(self.address, Span::of_mut(&mut found)) };
+        let has_read = process.read(self.address, Span::of_mut(&mut found));
         (has_read && found == [self.secret]).then_some(process)
     }
 }
 
+type Copier = unsafe extern "C" fn(
+    libc::pid_t,
+    *const libc::iovec,
+    c_ulong,
+    *const libc::iovec,
+    c_ulong,
+    c_ulong,
+) -> isize;
+
+/// Both tell whether all could be copied.
 impl Process {
-    /// Tells whether all of it could be read.
-    ///
+    pub fn read(self, address: u64, into: Span) -> bool {
+        // SAFETY: the span is writable.
+        unsafe { self.copy(libc::process_vm_readv, address, into.source()) }
+    }
+
     /// # Safety
-    /// `into` may be written.
-    pub unsafe fn read(self, mut address: u64, mut into: Span) -> bool {
+    /// The process has lent the bytes at `address`.
+    pub unsafe fn write(self, address: u64, data: Source) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(libc::process_vm_writev, address, data) }
+    }
+
+    /// # Safety
+    /// The side that `copier` writes may be written.
+    unsafe fn copy(self, copier: Copier, mut address: u64, mut own: Source) -> bool {
         // One call moves less than 2 GiB.
-        while into.len > 0 {
-            let [local, remote] =
-                [into.start.cast(), address as _].map(|iov_base| libc::iovec { iov_base, iov_len: into.len });
-            // SAFETY: the caller's promise. The kernel checks the other side.
-            let read @ 1.. = (unsafe { libc::process_vm_readv(self.0, &local, 1, &remote, 1, 0) }) else {
-                return false;
-            };
-            (address, into) = (address + read as u64, into.after(read as usize));
+        while !own.is_empty() {
+            let [local, remote] = [own.start().cast(), address as _]
+                .map(|iov_base| libc::iovec { iov_base, iov_len: own.len() });
+            // SAFETY: the caller's promise. The kernel checks that the other side is mapped.
+            let copied @ 1.. = (unsafe { copier(self.0, &local, 1, &remote, 1, 0) }) else { return false };
+            (address, own) = (address + copied as u64, own.after(copied as usize));
         }
         true
     }

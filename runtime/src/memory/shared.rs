@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use bytemuck::Pod;
 
-use super::Span;
+use super::{Source, Span};
 
 /// Runs `$body` on the element as an atomic integer, if it has the size and alignment of one. That
 /// is a plain move which, unlike a copy, leaves the values of a loop in their registers.
@@ -93,16 +93,14 @@ impl<'a, T: Pod> Shared<'a, T> {
     /// Reads the first `into.len()` elements.
     #[track_caller]
     pub fn read(&self, into: &mut [T]) {
-        let source = self.slice(..into.len()).span();
-        // SAFETY: both are borrowed for the call, and any bytes make a `T`.
-        unsafe { Span::of_mut(into).load_acquire(source) }
+        let source = self.slice(..into.len()).span().source();
+        Span::of_mut(into).load_acquire(source)
     }
 
     /// Writes the first `data.len()` elements.
     #[track_caller]
     pub fn write(&self, data: &[T]) {
-        // SAFETY: both are borrowed for the call, and no reference points into the view.
-        unsafe { self.slice(..data.len()).span().store_release(Span::of(data)) }
+        self.slice(..data.len()).span().store_release(Source::of(data))
     }
 
     #[inline(always)]
@@ -119,8 +117,10 @@ impl<'a, T: Pod> Shared<'a, T> {
         self.start.wrapping_add(index)
     }
 
-    pub(crate) fn span(&self) -> Span {
-        Span { start: self.start.cast(), len: self.len * size_of::<T>() }
+    #[inline]
+    pub(crate) fn span(&self) -> Span<'a> {
+        // SAFETY: the elements last for `'a` without references, and any bytes make a `T`.
+        unsafe { Span::from_raw(self.start.cast(), self.len * size_of::<T>()) }
     }
 }
 

@@ -71,7 +71,7 @@ impl FreeLog {
     #[inline]
     fn word(&self, index: u64) -> &AtomicU64 {
         // SAFETY: no index passes `LOGGED`, so the word is in the page, and all access to it is atomic.
-        unsafe { AtomicU64::from_ptr(self.0.span().start.cast::<u64>().add(index as usize)) }
+        unsafe { AtomicU64::from_ptr(self.0.span().start().cast::<u64>().add(index as usize)) }
     }
 
     #[inline]

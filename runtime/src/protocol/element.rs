@@ -9,10 +9,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::wire::Fragment;
-use super::{Context, Engine, OpId};
-use crate::memory::Span;
-use crate::{Error, ErrorKind, job};
+use crate::memory::Source;
+use crate::{Error, ErrorKind};
 
 /// Every rank knows these names without being told.
 const PRIMITIVES: [&str; 12] =
@@ -22,7 +20,8 @@ const LONGEST_NAME: usize = 200;
 const CACHED_TYPES: usize = 32;
 
 /// The hash of a [`plain_name`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Element(pub u32);
 
 impl Element {
@@ -140,54 +139,15 @@ impl Elements {
         let primitive = || PRIMITIVES.into_iter().find(|name| Element::named(name) == element);
         own.unwrap_or_else(|| primitive().unwrap_or("another type").into())
     }
-}
 
-impl Engine {
-    #[inline(always)]
-    pub fn elements(&mut self) -> &mut Elements {
-        &mut self.elements
+    pub(super) fn name_to_send(&self, index: usize) -> Option<(Element, Source<'_>)> {
+        self.names
+            .get(index)
+            .map(|(element, name)| (*element, Source::of(name.as_bytes()).part(0, LONGEST_NAME)))
     }
 
-    /// Tells whether the peer now has all names, which takes room on the link.
-    pub(super) fn send_names(&mut self, to: usize) -> bool {
-        let sent = &mut self.peers.get(to).names_sent;
-        while let Some((element, name)) = self.elements.names.get(*sent) {
-            let name = Span::of(name.as_bytes()).part(0, LONGEST_NAME);
-            // SAFETY: the name is borrowed for the call, and fits the link.
-            if !unsafe { self.links.try_send(to, Fragment::Name(*element).header(), name) } {
-                return false;
-            }
-            *sent += 1;
-        }
-        true
-    }
-
-    /// # Safety
-    /// `payload` is valid.
-    pub(super) unsafe fn on_name(&mut self, element: Element, payload: Span) {
-        // SAFETY: a packet's payload holds still until it is released.
-        let name = unsafe { std::slice::from_raw_parts(payload.start, payload.len) };
-        self.elements.learn(element, &String::from_utf8_lossy(name));
-    }
-
-    /// For a receive that has matched a message of another element. Unless one of the two is bytes,
-    /// the receive fails and stores nothing.
-    #[inline(never)]
-    pub(super) fn compare_elements(&mut self, id: OpId, sent: Element) {
-        let op = &mut self.ops[id];
-        let taken = std::mem::replace(&mut op.element, sent);
-        if sent.matches(taken) {
-            return;
-        }
-        let (source, sent, taken) = (op.peer, self.elements.name_of(sent), self.elements.name_of(taken));
-        if op.context == Context::COLLECTIVE {
-            let data = format_args!("in {}, the data from rank {source}", self.liveness.collective);
-            job::abort(wrong_type(data, &sent, &taken).message());
-        }
-        op.local.len = 0;
-        let error =
-            wrong_type(format_args!("the message from rank {source} with tag {}", op.tag), &sent, &taken);
-        self.ops.set_error(id, error);
+    pub(super) fn on_name(&mut self, element: Element, name: Source) {
+        self.learn(element, &String::from_utf8_lossy(&name.to_vec()));
     }
 }
 

@@ -12,14 +12,15 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Context, Control, Engine};
+use super::{Context, Control, Transfers};
 use crate::job;
 
 /// A collective call, in the encoding of the layer that makes it.
 pub type CallWords = [u64; 3];
 
-#[derive(Clone, Copy, Default)]
-struct Entry {
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Entry {
     call: CallWords,
     digest: u64,
 }
@@ -108,8 +109,6 @@ pub struct Journals {
     closed: BTreeMap<Context, Closed>,
     /// The neighbours that have left each team, with their last digests.
     endings: FxHashMap<Context, SmallVec<[(usize, u64); 2]>>,
-    /// A rank's later teams have higher contexts.
-    latest: u32,
 }
 
 impl Journals {
@@ -117,108 +116,96 @@ impl Journals {
         self.open.get(team).or_else(|| Some(&self.closed.get(team)?.journal))
     }
 
-    #[inline]
-    pub fn is_closed(&self, team: Context) -> bool {
-        (Context::FIRST_TEAM.0..=self.latest).contains(&team.0) && !self.open.contains_key(&team)
-    }
-
     /// A neighbour that is not known to have ended a closed team as this rank did.
     pub fn awaited_neighbour(&self) -> Option<usize> {
         self.closed.values().next().map(|closed| closed.neighbours[0])
     }
-}
 
-impl Engine {
-    pub fn open_team(&mut self, journal: Rc<Journal>) {
-        self.journals.latest = journal.team.0;
-        self.journals.open.insert(journal.team, journal);
+    pub fn open(&mut self, journal: Rc<Journal>) {
+        self.open.insert(journal.team, journal);
     }
 
     /// All but the whole job.
     pub fn open_teams(&self) -> Vec<Context> {
-        self.journals.open.keys().copied().filter(|&team| team != Context::WORLD).collect()
+        self.open.keys().copied().filter(|&team| team != Context::WORLD).collect()
     }
 
     /// Leaves a team, with `end` as its last call. It waits for nobody.
-    pub fn close_team(&mut self, team: Context, end: CallWords) {
-        let Some(journal) = self.journals.open.remove(&team) else { return };
+    pub fn close(&mut self, transfers: &mut Transfers, team: Context, end: CallWords) {
+        let Some(journal) = self.open.remove(&team) else { return };
         let (digest, size) = (journal.record(end), journal.members.len());
-        let me = journal.members.iter().take_while(|&&member| member != self.rank).count();
+        let me = journal.members.iter().take_while(|&&member| member != transfers.rank).count();
         let either_side = [me + 1, me + size - 1].map(|place| journal.members[place % size]);
         let neighbours = SmallVec::from_slice(&either_side[..(size - 1).min(2)]);
-        neighbours.iter().for_each(|&neighbour| self.control(neighbour, Control::TeamEnded { team, digest }));
-        self.journals.closed.insert(team, Closed { journal, digest, neighbours });
-        self.compare_endings(team);
-        self.discard_mailbox(team);
+        neighbours
+            .iter()
+            .for_each(|&neighbour| transfers.control(neighbour, Control::TeamEnded { team, digest }));
+        self.closed.insert(team, Closed { journal, digest, neighbours });
+        self.compare_endings(transfers, team);
     }
 
-    pub(super) fn on_team_ended(&mut self, source: usize, team: Context, digest: u64) {
-        self.journals.endings.entry(team).or_default().push((source, digest));
-        self.compare_endings(team);
+    pub fn on_team_ended(&mut self, transfers: &mut Transfers, source: usize, team: Context, digest: u64) {
+        self.endings.entry(team).or_default().push((source, digest));
+        self.compare_endings(transfers, team);
     }
 
-    fn compare_endings(&mut self, team: Context) {
-        let Some(closed) = self.journals.closed.get_mut(&team) else { return };
+    fn compare_endings(&mut self, transfers: &mut Transfers, team: Context) {
+        let Some(closed) = self.closed.get_mut(&team) else { return };
         let (own, sequence) = (closed.digest, closed.journal.calls() as u32);
-        let endings = self.journals.endings.remove(&team).unwrap_or_default();
+        let endings = self.endings.remove(&team).unwrap_or_default();
         closed.neighbours.retain(|neighbour| !endings.contains(&(*neighbour, own)));
         if closed.neighbours.is_empty() {
-            self.journals.closed.remove(&team);
+            self.closed.remove(&team);
         }
         for (neighbour, _) in endings.into_iter().filter(|&(_, digest)| digest != own) {
-            self.control(neighbour, Control::Recall { team, sequence });
+            transfers.control(neighbour, Control::Recall { team, sequence });
         }
     }
 
-    /// Has `peer` say what it called in the job, and in the team of this rank's latest collective.
-    pub(super) fn compare_calls(&mut self, peer: usize) {
-        let latest = self.liveness.team;
+    /// Has `peer` say what it called in the job, and in the `latest` team.
+    pub fn compare_calls(&mut self, transfers: &mut Transfers, peer: usize, latest: Context) {
         // The peer may have left that team and forgotten it. A neighbour waits for this rank before it does.
-        let have_left = self.journals.endings.get(&latest).cloned().unwrap_or_default();
+        let have_left = self.endings.get(&latest).cloned().unwrap_or_default();
         let neighbours = have_left.into_iter().map(|(neighbour, _)| (latest, neighbour));
         let in_team = (latest != Context::WORLD).then_some((latest, peer));
         for (team, rank) in in_team.into_iter().chain(neighbours).chain([(Context::WORLD, peer)]) {
             // Teams that share no rank may share a context.
-            if let Some(journal) = self.journals.get(&team).filter(|journal| journal.members.contains(&rank))
-            {
-                self.control(rank, Control::Recall { team, sequence: journal.calls() as u32 });
+            if let Some(journal) = self.get(&team).filter(|journal| journal.members.contains(&rank)) {
+                transfers.control(rank, Control::Recall { team, sequence: journal.calls() as u32 });
             }
         }
     }
 
-    pub(super) fn on_recall(&mut self, source: usize, team: Context, sequence: u32) {
-        let Some(journal) = self.journals.get(&team) else { return };
+    pub fn on_recall(&mut self, transfers: &mut Transfers, source: usize, team: Context, sequence: u32) {
+        let Some(journal) = self.get(&team) else { return };
         // Only non-blocking calls can run so far ahead that the call is forgotten.
         let Some((number, entry)) = journal.recall(sequence) else { return };
-        let Entry { call: [first, second, third], digest } = entry;
-        self.control(
-            source,
-            Control::Recalled { place: (team, number as u32), digest, first, second, third },
-        );
+        transfers.control(source, Control::Recalled { team, sequence: number as u32, entry });
     }
 
-    pub(super) fn on_recalled(
+    pub fn on_recalled(
         &mut self,
+        transfers: &mut Transfers,
         source: usize,
-        (team, sequence): (Context, u32),
-        digest: u64,
-        theirs: CallWords,
+        team: Context,
+        sequence: u32,
+        Entry { call: theirs, digest }: Entry,
     ) {
-        let Some(journal) = self.journals.get(&team) else { return };
+        let Some(journal) = self.get(&team) else { return };
         let Some((number, ours)) = journal.recall(sequence).filter(|(_, ours)| ours.digest != digest) else {
             return;
         };
         if ours.call != theirs {
-            journal.mismatch(number, (self.rank, ours.call), (source, theirs));
+            journal.mismatch(number, (transfers.rank, ours.call), (source, theirs));
         }
         let earlier = sequence.wrapping_sub(1);
         if journal.recall(earlier).is_none() {
-            let (rank, owner) = (self.rank, journal.owner());
+            let (rank, owner) = (transfers.rank, journal.owner());
             job::abort(format_args!(
                 "ranks {rank} and {source} differ in a collective{owner} before number {number}. {REMEDY}"
             ));
         }
-        self.control(source, Control::Recall { team, sequence: earlier });
+        transfers.control(source, Control::Recall { team, sequence: earlier });
     }
 }
 

@@ -1,402 +1,258 @@
 //! Messages, put and get, written once above the links.
 //!
-//! Every `unsafe fn` here that takes a [`Span`] has the same condition: the bytes stay valid, and
-//! for a receive or a get free of references, until the operation has finished.
+//! The [`Engine`] hands each packet to one of its parts. A span that it is given stays lent until
+//! its operation has finished.
 
-mod allocation;
-mod atomic;
-mod backoff;
-mod bulk;
-mod credit;
-mod eager;
 mod element;
-mod ending;
-mod heartbeat;
+mod envelope;
 mod journal;
 mod matching;
+mod op;
 mod ops;
-mod outbox;
 mod puts;
-mod receive;
-mod rendezvous;
-mod rma;
-mod shortcut;
+#[cfg(test)]
+mod tests;
+mod transfers;
+mod watchdog;
 mod wire;
-mod withdrawal;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use atomic::{ADDS_PER_PACKET, Atomic, AtomicKind};
-pub use backoff::Backoff;
 pub use element::{Element, plain_name, with_fixed_width, wrong_type};
-pub use heartbeat::{Awaited, Stage};
+pub use envelope::{Context, Envelope, Pattern, Status, Tag};
 pub use journal::{CallWords, Journal};
-pub use matching::Pattern;
-pub use ops::{OpId, Ops, ScopeId};
+pub use op::{Action, Op, OpId, ScopeId};
+pub use ops::Ops;
 pub use puts::Epoch;
-use rustc_hash::FxHashMap;
-pub use shortcut::{Wanted, Watched};
+pub use transfers::{ADDS_PER_PACKET, Sender, Transfers, Way, run_atomic};
+pub use watchdog::{Awaited, Backoff, Stage};
 pub use wire::Control;
 
-use self::atomic::Operands;
-use self::bulk::Landing;
-use self::credit::Credits;
-use self::element::Elements;
-use self::ending::Unreceived;
-use self::heartbeat::{Heartbeat, Liveness};
 use self::journal::Journals;
-use self::matching::Mailboxes;
-use self::ops::{Action, Step};
-use self::outbox::Outbox;
-use self::receive::{Assembly, Message, Unexpected};
-use self::rendezvous::{Origin, Rendezvous};
+use self::matching::{Body, Matching};
+use self::transfers::Rendezvous;
+use self::watchdog::Watchdog;
 use self::wire::{Eager, Fragment};
-use crate::memory::Arena;
+use crate::memory::{Source, Span};
 use crate::placement::Placement;
-use crate::transport::{Event, Links, Network, Packet, Route};
+use crate::transport::{Event, Links, Packet, Watched};
 use crate::{Result, job};
-
-/// The number that a sender puts on a message, and a receiver may select by.
-pub type Tag = u32;
-
-/// What is known of a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// The rank that sent it.
-    pub source: usize,
-    /// Its tag.
-    pub tag: Tag,
-    /// Its length in bytes.
-    pub bytes: usize,
-    /// What it was sent as.
-    pub(crate) element: Element,
-}
-
-/// Messages of different contexts never match each other. Each team has one for its users' messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Context(pub u32);
-
-impl Context {
-    pub const WORLD: Self = Self(0);
-    /// For the collectives of all teams, which their tags keep apart.
-    pub const COLLECTIVE: Self = Self(1);
-    pub const FIRST_TEAM: Self = Self(2);
-}
-
-/// What a message says of itself, beside its length.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Envelope {
-    pub context: Context,
-    pub tag: u64,
-    pub element: Element,
-}
-
-impl Envelope {
-    #[inline(always)]
-    pub fn of_collective(tag: u64, element: Element) -> Self {
-        Self { context: Context::COLLECTIVE, tag, element }
-    }
-}
 
 /// Payloads up to this size fit a descriptor, so they are counted and not weighed.
 const TINY: usize = 40;
 
-struct Peer {
-    outbox: Outbox,
-    credits: Credits,
-    assembly: Assembly,
-    /// Puts and adds that went as packets, oldest first, until the peer says that they have landed.
-    puts: VecDeque<OpId>,
-    heartbeat: Heartbeat,
-    /// How many names of element types it has been sent.
-    names_sent: usize,
-}
-
-impl Peer {
-    fn new(credits: Credits) -> Box<Self> {
-        Box::new(Self {
-            outbox: Outbox::default(),
-            credits,
-            assembly: Assembly::default(),
-            puts: VecDeque::new(),
-            heartbeat: Heartbeat::default(),
-            names_sent: 0,
-        })
-    }
-}
-
-/// The peers that this rank has dealt with.
-struct Peers(Box<[Option<Box<Peer>>]>);
-
-impl Peers {
-    #[inline]
-    fn get(&mut self, rank: usize) -> &mut Peer {
-        #[cold]
-        fn new(size: usize) -> Box<Peer> {
-            Peer::new(Credits::new(size))
-        }
-        let size = self.0.len();
-        self.0[rank].get_or_insert_with(|| new(size))
-    }
-}
-
-/// Fields drop in order: whatever the NIC can reach is deregistered before the arena is unmapped.
 pub struct Engine {
-    rank: usize,
-    size: usize,
-    ops: Ops,
-    links: Links,
-    arena: Arena,
-    liveness: Liveness,
+    pub transfers: Transfers,
+    matching: Matching,
+    pub journals: Journals,
+    pub watchdog: Watchdog,
     /// `Published` and `Taken` packets, for the layer above.
-    notices: VecDeque<Control>,
-    mailboxes: Mailboxes<Message>,
-    landings: FxHashMap<OpId, Landing>,
-    /// The landings that have not been started.
-    early: Vec<OpId>,
-    journals: Journals,
-    unreceived: Unreceived,
-    /// The peers that have yet to answer a `Fence`.
-    fences: BTreeSet<usize>,
-    operands: Operands,
-    elements: Elements,
-    peers: Peers,
-    /// Peers with something in their outbox.
-    backlog: Vec<usize>,
-    /// Queued packets that a peer's operation waits for.
-    replies_queued: usize,
+    pub notices: VecDeque<Control>,
 }
 
 impl Engine {
-    pub fn new(placement: &Placement, links: Links, arena: Arena, timeout: Option<Duration>) -> Self {
-        let (rank, size) = (placement.rank(), placement.size());
+    pub fn new(placement: &Placement, links: Links, timeout: Option<Duration>) -> Self {
         Self {
-            rank,
-            size,
-            ops: Ops::default(),
-            links,
-            arena,
-            liveness: Liveness::new(timeout, placement.is_oversubscribed(), placement.hosts().clone()),
-            notices: VecDeque::new(),
-            mailboxes: Mailboxes::new(size),
-            landings: FxHashMap::default(),
-            early: Vec::new(),
+            transfers: Transfers::new(placement.rank(), placement.size(), links),
+            matching: Matching::new(placement.size()),
             journals: Journals::default(),
-            unreceived: Unreceived::default(),
-            fences: BTreeSet::new(),
-            operands: Operands::default(),
-            elements: Elements::default(),
-            peers: Peers((0..size).map(|peer| (peer == rank).then(|| Peer::new(Credits::none()))).collect()),
-            backlog: Vec::new(),
-            replies_queued: 0,
+            watchdog: Watchdog::new(placement, timeout),
+            notices: VecDeque::new(),
         }
     }
 
-    #[inline(always)]
-    pub fn rank(&self) -> usize {
-        self.rank
-    }
-
-    #[inline(always)]
-    pub fn route(&self, rank: usize) -> Route {
-        self.links.route(rank)
-    }
-
-    #[inline(always)]
+    #[inline]
     pub fn ops(&mut self) -> &mut Ops {
-        &mut self.ops
+        &mut self.transfers.ops
+    }
+
+    #[inline]
+    pub fn links(&mut self) -> &mut Links {
+        &mut self.transfers.links
+    }
+
+    /// `None` means that the send has already finished.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        data: Source<'static>,
+        sender: Sender,
+    ) -> Option<OpId> {
+        if data.len() <= TINY && self.transfers.try_send_packet(to, envelope, data) {
+            return None;
+        }
+        self.start_send(to, envelope, data, sender)
+    }
+
+    #[inline(never)]
+    fn start_send(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        data: Source<'static>,
+        sender: Sender,
+    ) -> Option<OpId> {
+        if to != self.transfers.rank {
+            return self.transfers.send(to, envelope, data, sender);
+        }
+        // This rank can't post the receive while it waits for its own send.
+        self.matching.on_eager(&mut self.transfers, to, Eager { envelope, len: data.len() }, data);
+        None
+    }
+
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        pattern: Pattern,
+        element: Element,
+        into: Span<'static>,
+        scope: Option<ScopeId>,
+    ) -> OpId {
+        self.matching.receive(&mut self.transfers, pattern, element, into, scope)
+    }
+
+    /// Looks so often for a message that needs no receive to be posted. See [`Matching::watch`].
+    #[inline(always)]
+    pub fn watch(
+        &mut self,
+        (pattern, element): (Pattern, Element),
+        room: usize,
+        looks: usize,
+        take: impl FnOnce(Status, Source),
+    ) -> Watched {
+        // On a shared core, looking keeps the sender waiting.
+        let looks = if self.watchdog.is_oversubscribed { 1 } else { looks };
+        let watched = self.matching.watch(&mut self.transfers, (pattern, element), room, looks, take);
+        self.watchdog.has_worked |= watched == Watched::Taken;
+        watched
+    }
+
+    pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
+        self.matching.probe(pattern)
+    }
+
+    /// Finishes a receive with nothing, unless a message has matched it.
+    pub fn cancel(&mut self, id: OpId) -> bool {
+        let was_unmatched = self.matching.unpost(&self.transfers.ops, id);
+        if was_unmatched {
+            self.ops().finish(id);
+        }
+        was_unmatched
+    }
+
+    /// Withdraws the scope's unmatched receives and sends.
+    pub fn withdraw_scope(&mut self, scope: ScopeId) {
+        for id in Vec::from_iter(self.ops().unfinished_in(scope)) {
+            self.cancel(id);
+        }
+        self.transfers.withdraw_sends(scope);
     }
 
     /// Ends the innermost scope, whose operations have finished, with its first unclaimed error.
     #[inline]
     pub fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
-        if let Some(nic) = self.links.any_nic() {
-            nic.end_scope(scope);
-        }
-        self.ops.close_scope(scope)
-    }
-
-    #[inline(always)]
-    pub fn notices(&mut self) -> &mut VecDeque<Control> {
-        &mut self.notices
-    }
-
-    /// A peer whose connection is under way.
-    pub fn connecting(&mut self) -> Option<usize> {
-        self.links.any_nic()?.connecting()
-    }
-
-    /// Makes the next poll look in the places that most polls skip.
-    pub fn look_everywhere(&mut self) {
-        self.links.look_everywhere();
-        self.land_early(None);
-    }
-
-    /// Collective. Afterwards no rank needs anything more from this one.
-    pub fn close(&mut self) {
-        self.links.close();
+        self.links().end_scope(scope);
+        self.ops().close_scope(scope)
     }
 
     /// Handles at most one arrival, so that a wait ends before it takes in messages whose receives
     /// are about to be posted. Tells whether any work was done.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        let arrived = self.links.poll().is_some_and(|event| self.dispatch(event));
-        let worked = arrived | (!self.backlog.is_empty() && self.drain_backlog());
-        self.liveness.worked |= worked;
-        worked
+        let has_worked =
+            self.links().poll().is_some_and(|event| self.dispatch(event)) | self.transfers.drain();
+        self.watchdog.has_worked |= has_worked;
+        has_worked
     }
 
-    /// Acts on the latest poll's event. Tells whether that was work.
+    /// Tells whether the event was work.
     #[inline(always)]
     fn dispatch(&mut self, event: Event) -> bool {
-        let packet = match event {
-            Event::Packet(packet) => packet,
-            Event::Completed(op) => {
-                self.ops.finish(op);
-                return true;
+        let Self { transfers, matching, .. } = self;
+        match event {
+            Event::Packet(packet) => {
+                let Some(eager) = Eager::decode(packet.header) else { return self.dispatch_other(&packet) };
+                matching.on_eager(transfers, packet.source, eager, packet.payload);
+                transfers.links.release(&packet);
+                if transfers.ops.in_a_scope() && eager.len <= TINY {
+                    matching.receive_run(transfers, packet.source, eager.envelope.context());
+                }
             }
-            Event::Transferred(op) => {
-                self.on_transferred(op);
-                return true;
-            }
-        };
-        // SAFETY: the packet is released only afterwards.
-        let worked = unsafe { self.handle(&packet) };
-        self.links.release(&packet);
-        if let (Route::Shm(neighbour), true) = (self.links.route(packet.source), self.ops.in_a_scope()) {
-            self.receive_run(packet.source, neighbour as usize);
+            Event::Completed { operation, old } => transfers.on_completed(operation, old),
+            Event::Advanced => {}
         }
-        worked
-    }
-
-    /// # Safety
-    /// The packet's payload is valid.
-    #[inline(always)]
-    unsafe fn handle(&mut self, packet: &Packet) -> bool {
-        let Some(eager) = Eager::decode(packet.header) else {
-            // SAFETY: the caller's promise.
-            return unsafe { self.handle_other(packet) }.unwrap_or_else(|| self.reject(packet));
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.on_eager(packet.source, eager, packet.payload) };
         true
     }
 
-    /// `None` if the packet makes no sense, or names an operation or memory that is not there.
-    ///
-    /// # Safety
-    /// As for [`Self::handle`].
     #[inline(never)]
-    unsafe fn handle_other(&mut self, packet: &Packet) -> Option<bool> {
-        let Packet { source, header, payload } = *packet;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match Fragment::decode(header) {
-                Some(Fragment::More) => self.on_more(source, payload)?,
-                Some(Fragment::Data(token)) => self.on_data(source, token, payload)?,
-                Some(Fragment::Put { address, is_last }) => self.on_put(source, address, is_last, payload)?,
-                Some(Fragment::Adds) => self.on_adds(source, payload)?,
-                Some(Fragment::Name(element)) => self.on_name(element, payload),
-                None => return self.on_control(source, Control::decode(header, payload)?),
+    fn dispatch_other(&mut self, packet: &Packet) -> bool {
+        // Acting on such a packet would corrupt memory.
+        let is_work = self.handle(packet).unwrap_or_else(|| {
+            job::abort(format_args!(
+                "a packet of kind {} from rank {} over {} is damaged, late or repeated. This is a \
+                 fault of the device or its driver: update them, or use another transport.",
+                packet.header.kind,
+                packet.source,
+                self.links().transport_to(packet.source)
+            ))
+        });
+        self.links().release(packet);
+        is_work
+    }
+
+    /// `None` if the packet makes no sense, or names an operation or memory that is not there.
+    fn handle(&mut self, &Packet { source, header, payload }: &Packet) -> Option<bool> {
+        let Self { transfers, matching, .. } = self;
+        match Fragment::decode(header) {
+            Some(Fragment::More) => matching.on_more(transfers, source, payload)?,
+            Some(Fragment::Data(token)) => transfers.on_data(source, token, payload)?,
+            Some(Fragment::Put { address, is_last }) => {
+                transfers.on_put(source, address, is_last, payload)?
+            }
+            Some(Fragment::Adds) => transfers.on_adds(source, payload)?,
+            Some(Fragment::Name(element)) => transfers.elements.on_name(element, payload),
+            None => {
+                let control = Control::decode(header, payload)?;
+                self.on_control(source, control)?;
+                self.watchdog.had_ping = control.is_ping();
+                return Some(!control.is_ping());
             }
         }
         Some(true)
     }
 
-    fn on_control(&mut self, source: usize, control: Control) -> Option<bool> {
+    fn on_control(&mut self, source: usize, control: Control) -> Option<()> {
+        let Self { transfers, matching, journals, watchdog, notices } = self;
         match control {
-            Control::ReadyToSend { holds: (context, element), tag, send, len, offset } => {
-                let rendezvous =
-                    Rendezvous { send, len, origin: offset.map_or(Origin::Hidden, Origin::Arena) };
-                self.deliver_or_queue(
-                    source,
-                    Envelope { context, tag, element },
-                    Unexpected::Rendezvous(rendezvous),
-                )
+            Control::Ready { tag, element, send, len, from } => {
+                let body = Body::Rendezvous(Rendezvous { send, len, from });
+                matching.on_message(transfers, source, Envelope { tag, element }, body)
             }
-            Control::ReadyToRead { holds: (context, element), tag, send, len, address } => {
-                let rendezvous = Rendezvous { send, len, origin: Origin::Process(address) };
-                self.deliver_or_queue(
-                    source,
-                    Envelope { context, tag, element },
-                    Unexpected::Rendezvous(rendezvous),
-                )
+            Control::Clear { send, receive, len, to } => {
+                transfers.on_clear(source, send, receive, len, to)?
             }
-            Control::Offer { send, receive, len, place, ticket } => {
-                if self.claims_offer(source, send, ticket)? {
-                    let id = self.accepted(source, send, receive, len)?;
-                    match place {
-                        Some(place) => self.write_to(id, place, 0),
-                        None => self.stream(id),
-                    }
-                }
+            Control::Withdraw { context, send } => matching.on_withdraw(transfers, source, context, send),
+            Control::Done { op, old } => transfers.on_done(source, op, old)?,
+            Control::Credit { bytes, tiny } => transfers.on_credit(source, bytes, tiny),
+            Control::PutFrom { put, address, len, from } => {
+                transfers.on_put_from(source, put, address, len, from)?
             }
-            Control::Stream { send, receive, len } => {
-                let id = self.accepted(source, send, receive, len)?;
-                self.stream(id)
+            Control::PutsDone { count } => transfers.on_puts_done(source, count)?,
+            Control::Get { get, address, len, to } => transfers.on_get(source, get, address, len, to)?,
+            Control::Atomic { op, address, atomic } => transfers.on_atomic(source, op, address, atomic)?,
+            Control::Fence { op } => transfers.answer(source, op),
+            Control::Published { .. } | Control::Taken { .. } => notices.push_back(control),
+            Control::Recall { team, sequence } => journals.on_recall(transfers, source, team, sequence),
+            Control::Recalled { team, sequence, entry } => {
+                journals.on_recalled(transfers, source, team, sequence, entry)
             }
-            Control::WriteTo { send, receive, len, place, rkey } => {
-                let id = self.accepted(source, send, receive, len)?;
-                self.write_to(id, place, rkey)
-            }
-            Control::Share { send, receive, len, offset, ticket } => {
-                let id = self.accepted(source, send, receive, len)?;
-                self.share(id, offset, ticket)?
-            }
-            Control::Withdraw { context, send } => self.on_withdraw(source, context, send),
-            Control::Done { op } => {
-                let id = self.ops.named(op, source, &[Action::Send, Action::Receive, Action::Put])?;
-                self.ops[id].step = Step::Waiting;
-                self.ops.count_event(id)
-            }
-            Control::Bulk { holds: (context, element), tag, send, len } => {
-                self.on_bulk(source, Envelope { context, tag, element }, send, len)
-            }
-            Control::BulkPut { put, address, len } => self.on_bulk_put(source, put, address, len)?,
-            Control::BulkGet { address, len } => self.on_bulk_get(source, address, len)?,
-            Control::PutsDone { count } => {
-                for _ in 0..count {
-                    self.ops.finish(self.peers.get(source).puts.pop_front()?);
-                }
-            }
-            Control::Credit { bytes, tiny } => self.peers.get(source).credits.refund(bytes, tiny),
-            Control::Get { get, address, len } => self.on_get(source, get, address, len)?,
-            Control::Atomic { atomic, address, kind, first, second } => {
-                self.on_atomic(source, atomic, address, Atomic { kind, operands: [first, second] })?
-            }
-            Control::AtomicDone { atomic, old } => self.on_atomic_done(source, atomic, old)?,
-            Control::Published { .. } | Control::Taken { .. } => self.notices.push_back(control),
-            Control::Recall { team, sequence } => self.on_recall(source, team, sequence),
-            Control::Recalled { place, digest, first, second, third } => {
-                self.on_recalled(source, place, digest, [first, second, third])
-            }
-            Control::TeamEnded { team, digest } => self.on_team_ended(source, team, digest),
-            Control::Fence {} => self.control(source, Control::Fenced {}),
-            Control::Fenced {} => _ = self.fences.remove(&source),
-            Control::Ping {} => self.on_ping(source),
-            Control::Pong { stage, idle_micros } => self.on_pong(source, stage, idle_micros),
+            Control::TeamEnded { team, digest } => journals.on_team_ended(transfers, source, team, digest),
+            Control::Ping {} => watchdog.on_ping(transfers, source),
+            Control::Pong { stage, idle_micros } => watchdog.on_pong(source, stage, idle_micros),
         }
-        self.liveness.heard_heartbeat = control.is_heartbeat();
-        Some(!self.liveness.heard_heartbeat)
-    }
-
-    /// Acting on such a packet would corrupt memory.
-    #[cold]
-    fn reject(&self, &Packet { source, header, .. }: &Packet) -> ! {
-        job::abort(format_args!(
-            "a packet of kind {} from rank {source} over {} is damaged, late or repeated. This is a \
-             fault of the device or its driver: update them, or use another transport.",
-            header.kind,
-            self.links.route(source).transport()
-        ))
-    }
-
-    /// Whether a peer would be kept waiting if this rank now left the runtime.
-    #[inline]
-    pub fn owes_replies(&self) -> bool {
-        self.replies_queued > 0 || self.links.is_sending()
+        Some(())
     }
 }

@@ -1,186 +1,13 @@
-//! The descriptors of operations in flight, and the scopes that own them.
+//! The table of operations in flight, and the scopes that own them.
 
 use std::ops::{Index, IndexMut};
-use std::rc::Rc;
 
-use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::puts::{Epoch, Puts};
-use super::{Context, Element, Envelope, Pattern, Status, Tag};
-use crate::memory::{self, Span};
-use crate::transport::{Lane, MemoryRegion, Rdma, RemoteAddress};
-use crate::{Error, ErrorKind, Result, job};
-
-pub type OpId = u32;
-pub type ScopeId = u32;
-
-/// In place of an operation's id, or a receive's peer, where there is none.
-pub const NOBODY: u32 = u32::MAX;
-
-/// The MPI route streams the data of operations with higher ids, so after a burst they start anew.
-const LOW_IDS: usize = 32_000;
-
-/// How a peer names an operation. Ids are reused at once, so a late or repeated packet is told by
-/// the serial number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Token {
-    id: OpId,
-    serial: u32,
-}
-
-impl Token {
-    /// An eager message has no token.
-    pub fn lane(self) -> Lane {
-        if self == Self::default() { Lane::Prompt } else { Lane::Of(self.id) }
-    }
-}
-
-/// Who looks at an operation's outcome.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Handle,
-    /// A handle that `wait_any` has seen, at [`Op::watched_at`].
-    Watcher,
-    /// A handle that is being waited on.
-    Waiter,
-    /// The descriptor goes when the operation finishes.
-    Nobody,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Action {
-    Send,
-    Receive,
-    Get,
-    Put,
-    Atomic,
-}
-
-impl Action {
-    /// Such operations count as puts, which `quiet` and barriers complete.
-    #[inline(always)]
-    pub fn writes_remotely(self) -> bool {
-        matches!(self, Self::Put | Self::Atomic)
-    }
-}
-
-/// What happens to the operation next.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Step {
-    /// A send that is yet to go eagerly or start a rendezvous.
-    Announce,
-    EagerRest,
-    Stream,
-    PutPackets,
-    Rdma(Rdma),
-    /// A receive or a rendezvous that nothing has matched.
-    Unmatched,
-    /// For a packet or a completion.
-    Waiting,
-    Finished,
-    Vacant,
-}
-
-pub struct Op {
-    pub action: Action,
-    pub step: Step,
-    pub context: Context,
-    /// Once a receive has matched, its message's.
-    pub element: Element,
-    pub holder: Holder,
-    pub watched_at: u32,
-    /// Its index in [`Ops::ids`].
-    pub slot: u32,
-    /// Of a put or an atomic.
-    pub epoch: Epoch,
-    /// Zero until a [`Token`] is made.
-    pub serial: u32,
-    pub any_tag: bool,
-    /// It will fail, other than by truncation.
-    pub has_error: bool,
-    /// A send that its receiver may read out of this process.
-    pub is_offered: bool,
-    /// The pieces and packets that a bulk transfer still awaits.
-    pub events: u16,
-    pub peer: u32,
-    pub scope: Option<ScopeId>,
-    /// The operation at the other end.
-    pub partner: Token,
-    pub local: Span,
-    pub moved: usize,
-    /// The length of a received message, which may exceed `local`.
-    pub total: usize,
-    /// Or the value of a queued add.
-    pub tag: u64,
-    /// A posted receive's place among all receives.
-    pub order: u64,
-    pub remote: RemoteAddress,
-    pub mr: Option<Rc<MemoryRegion>>,
-}
-
-impl Op {
-    #[inline]
-    pub fn new(action: Action, step: Step, peer: usize, local: Span, scope: Option<ScopeId>) -> Self {
-        Self {
-            action,
-            step,
-            context: Context::WORLD,
-            element: Element::BYTES,
-            holder: Holder::Handle,
-            watched_at: 0,
-            slot: 0,
-            epoch: 0,
-            serial: 0,
-            any_tag: false,
-            has_error: false,
-            is_offered: false,
-            events: 0,
-            peer: peer as u32,
-            scope,
-            partner: Token::default(),
-            local,
-            moved: 0,
-            total: 0,
-            tag: 0,
-            order: 0,
-            remote: RemoteAddress::default(),
-            mr: None,
-        }
-    }
-
-    #[inline]
-    pub fn rest(&self) -> Span {
-        self.local.part(self.moved, usize::MAX)
-    }
-
-    pub fn envelope(&self) -> Envelope {
-        Envelope { context: self.context, tag: self.tag, element: self.element }
-    }
-
-    /// What a receive that is still unmatched accepts.
-    pub fn pattern(&self) -> Pattern {
-        Pattern {
-            source: (self.peer != NOBODY).then_some(self.peer as usize),
-            tag: (!self.any_tag).then_some(self.tag),
-        }
-    }
-
-    #[inline]
-    fn has_failed(&self) -> bool {
-        self.has_error || self.total > self.local.len
-    }
-}
-
-#[cold]
-fn truncated(Status { source, tag, bytes, .. }: Status, room: usize) -> Error {
-    let message = format!(
-        "the message from rank {source} with tag {tag} has {bytes} bytes, but the receive has room \
-         for {room}. Use a longer buffer; `probe` tells the length."
-    );
-    Error::new(ErrorKind::Truncated, message)
-}
+use super::Status;
+use super::op::{Action, Holder, Op, OpId, Phase, ScopeId, Token};
+use super::puts::Puts;
+use crate::{Error, Result, job, memory};
 
 #[derive(Default)]
 struct ScopeState {
@@ -189,7 +16,6 @@ struct ScopeState {
     descriptors: u32,
     /// The first error that no handle was waited on for.
     error: Option<Error>,
-    is_awaited: bool,
 }
 
 #[derive(Default)]
@@ -203,7 +29,6 @@ pub struct Ops {
     scopes: Vec<ScopeState>,
     pub puts: Puts,
     latest_serial: u32,
-    /// Why operations failed, other than by truncation.
     errors: FxHashMap<OpId, Error>,
     /// The places of watched operations that have finished.
     finished_watched: Vec<u32>,
@@ -211,63 +36,48 @@ pub struct Ops {
 
 impl Ops {
     #[inline(always)]
-    pub fn insert(&mut self, mut op: Op) -> OpId {
+    pub fn insert(&mut self, op: Op) -> OpId {
         if let Some(scope) = op.scope {
             let scope = &mut self.scopes[scope as usize];
             scope.unfinished += 1;
             scope.descriptors += 1;
         }
-        if op.action.writes_remotely() {
-            op.epoch = self.puts.start();
-        }
         let id = self.ids.get(self.in_use).copied().unwrap_or_else(|| self.grow());
-        op.slot = self.in_use as u32;
+        self[id] = Op { slot: self.in_use as u32, ..op };
         self.in_use += 1;
-        // A vacant descriptor has no memory region, so there is nothing to drop.
-        std::mem::forget(std::mem::replace(&mut self[id], op));
         id
     }
 
     #[cold]
     fn grow(&mut self) -> OpId {
-        let id = self.table.len() as OpId;
-        if id == NOBODY {
-            job::abort("four billion operations are in flight. Wait for some before starting more.");
-        }
+        let id = OpId::try_from(self.table.len()).unwrap_or_else(|_| {
+            job::abort("four billion operations are in flight. Wait for some before starting more.")
+        });
         memory::or_abort(memory::reserve_one(&mut self.table), "the operations in flight");
-        self.table.push(Op::new(Action::Send, Step::Vacant, 0, Span::EMPTY, None));
+        self.table.push(Op::new(Action::Other, None, None));
         self.ids.push(id);
         id
     }
 
     #[inline]
     pub fn is_finished(&self, id: OpId) -> bool {
-        self[id].step == Step::Finished
+        self[id].phase == Phase::Finished
     }
 
     #[inline(always)]
     pub fn finish(&mut self, id: OpId) {
         let op = &mut self.table[id as usize];
-        op.step = Step::Finished;
-        op.mr = None;
+        op.phase = Phase::Finished;
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].unfinished -= 1;
         }
-        if op.action.writes_remotely() {
-            self.puts.finish(op.epoch);
+        if let Some(epoch) = op.epoch() {
+            self.puts.finish(epoch);
         }
         match op.holder {
-            Holder::Handle | Holder::Waiter => {}
-            Holder::Watcher => self.finished_watched.push(op.watched_at),
+            Holder::Handle => {}
+            Holder::Watcher(place) => self.finished_watched.push(place),
             Holder::Nobody => self.discard(id),
-        }
-    }
-
-    /// Finishes the operation, unless it awaits more.
-    pub fn count_event(&mut self, id: OpId) {
-        self[id].events = self[id].events.saturating_sub(1);
-        if self[id].events == 0 {
-            self.finish(id);
         }
     }
 
@@ -277,41 +87,38 @@ impl Ops {
         self.errors.insert(id, error);
     }
 
-    /// Finishes an operation with an error.
-    #[cold]
-    pub fn fail(&mut self, id: OpId, error: Error) {
-        self.set_error(id, error);
-        self.finish(id);
-    }
-
     /// Stands for an operation that could not start, so that its scope knows of the error.
     #[cold]
     pub fn insert_refused(&mut self, scope: ScopeId, error: Error) -> OpId {
-        let id = self.insert(Op::new(Action::Send, Step::Waiting, 0, Span::EMPTY, Some(scope)));
-        self.fail(id, error);
+        let id = self.insert(Op::new(Action::Other, None, Some(scope)));
+        self.set_error(id, error);
+        self.finish(id);
         id
-    }
-
-    /// Stands for a collective that runs in the background, until its task finishes it.
-    pub fn insert_collective(&mut self, scope: ScopeId) -> OpId {
-        let op = Op::new(Action::Send, Step::Waiting, NOBODY as usize, Span::EMPTY, Some(scope));
-        self.insert(Op { context: Context::COLLECTIVE, ..op })
     }
 
     /// Removes a finished operation. The status means something only for a receive.
     #[inline]
     pub fn take(&mut self, id: OpId) -> Result<Status> {
         self.vacate(id);
-        let op = &self[id];
-        let status =
-            Status { source: op.peer as usize, tag: op.tag as Tag, bytes: op.total, element: op.element };
-        if op.has_failed() { Err(self.error_of(id, status)) } else { Ok(status) }
+        match self[id] {
+            Op { has_error: true, .. } => Err(self.errors.remove(&id).expect("it has one")),
+            Op { action: Action::Matched { envelope, len, .. }, peer: Some(source), .. } => {
+                Ok(envelope.status(source as usize, len))
+            }
+            _ => Ok(Status::default()),
+        }
     }
 
-    #[inline(always)]
+    /// Of an atomic that has finished, until another operation takes its id.
+    #[inline]
+    pub fn old_value(&self, id: OpId) -> u64 {
+        if let Action::Atomic { old, .. } = self[id].action { old } else { 0 }
+    }
+
+    #[inline]
     fn vacate(&mut self, id: OpId) {
         let op = &mut self.table[id as usize];
-        op.step = Step::Vacant;
+        op.phase = Phase::Vacant;
         if let Some(scope) = op.scope {
             self.scopes[scope as usize].descriptors -= 1;
         }
@@ -322,21 +129,30 @@ impl Ops {
         }
     }
 
-    #[cold]
-    fn error_of(&mut self, id: OpId, status: Status) -> Error {
-        self.errors.remove(&id).unwrap_or_else(|| truncated(status, self[id].local.len))
+    /// Leaves the operation's outcome to its scope.
+    #[inline]
+    pub fn detach(&mut self, id: OpId) {
+        self[id].holder = Holder::Nobody;
+        if self.is_finished(id) {
+            self.discard(id);
+        }
     }
 
     #[inline]
-    pub fn detach(&mut self, id: OpId) {
-        #[inline(never)]
-        fn discard(ops: &mut Ops, id: OpId) {
-            ops.discard(id);
+    fn discard(&mut self, id: OpId) {
+        if self[id].has_error { self.discard_failed(id) } else { self.vacate(id) }
+    }
+
+    #[cold]
+    fn discard_failed(&mut self, id: OpId) {
+        if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
+            self.scopes[scope as usize].error.get_or_insert(error);
         }
-        self[id].holder = Holder::Nobody;
-        if self.is_finished(id) {
-            discard(self, id);
-        }
+    }
+
+    /// Has [`Self::next_watched`] report `place` when the operation finishes.
+    pub fn watch(&mut self, id: OpId, place: usize) {
+        self[id].holder = Holder::Watcher(place as u32);
     }
 
     /// The place of a watched operation that has finished.
@@ -349,50 +165,18 @@ impl Ops {
         self.finished_watched.truncate(most);
     }
 
-    /// Has [`Self::next_watched`] report `place` when the operation finishes.
-    pub fn watch(&mut self, id: OpId, place: usize) {
-        (self[id].holder, self[id].watched_at) = (Holder::Watcher, place as u32);
-    }
-
-    #[inline(always)]
-    fn discard(&mut self, id: OpId) {
-        if self[id].has_failed() { self.discard_failed(id) } else { self.vacate(id) }
-    }
-
-    #[cold]
-    fn discard_failed(&mut self, id: OpId) {
-        if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
-            self.scopes[scope as usize].error.get_or_insert(error);
-        }
-    }
-
-    /// The rank will not leave the runtime before the operation has finished.
     #[inline]
-    pub fn stay_for(&mut self, id: OpId) {
-        self[id].holder = Holder::Waiter;
-    }
-
-    #[inline]
-    pub fn stay_for_scope(&mut self, scope: ScopeId, stays: bool) {
-        self.scopes[scope as usize].is_awaited = stays;
-    }
-
-    pub fn stays_for(&self, id: OpId) -> bool {
-        self[id].holder == Holder::Waiter
-            || self[id].scope.is_some_and(|scope| self.scopes[scope as usize].is_awaited)
-    }
-
     pub fn open_scope(&mut self) -> ScopeId {
         self.scopes.push(ScopeState::default());
         self.scopes.len() as ScopeId - 1
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn in_a_scope(&self) -> bool {
         !self.scopes.is_empty()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn all_finished(&self, scope: ScopeId) -> bool {
         self.scopes[scope as usize].unfinished == 0
     }
@@ -405,10 +189,6 @@ impl Ops {
     pub(super) fn close_scope(&mut self, scope: ScopeId) -> Result<()> {
         if self.scopes[scope as usize].descriptors > 0 {
             self.discard_forgotten(scope);
-        }
-        if self.in_use == 0 && self.ids.len() > LOW_IDS {
-            self.table.clear();
-            self.ids.clear();
         }
         self.scopes.pop().and_then(|scope| scope.error).map_or(Ok(()), Err)
     }
@@ -442,11 +222,10 @@ impl Ops {
     }
 
     /// The operation that a packet from `source` names, if it is waiting to hear from there.
-    pub fn named(&self, token: Token, source: usize, actions: &[Action]) -> Option<OpId> {
-        let op = self.table.get(token.id as usize)?;
-        let waits = matches!(op.step, Step::Waiting | Step::Unmatched) && actions.contains(&op.action);
-        let is_same = token.serial != 0 && op.serial == token.serial && op.peer as usize == source;
-        (waits && is_same).then_some(token.id)
+    pub fn named(&mut self, token: Token, source: usize) -> Option<&mut Op> {
+        let op = self.table.get_mut(token.id as usize)?;
+        let is_same = token.serial != 0 && op.serial == token.serial && op.peer() == Some(source);
+        (is_same && matches!(op.phase, Phase::Moving | Phase::Unmatched)).then_some(op)
     }
 }
 
@@ -470,34 +249,35 @@ impl IndexMut<OpId> for Ops {
 mod tests {
     use super::*;
 
+    fn with_rank_3() -> Op {
+        Op::new(Action::Other, Some(3), None)
+    }
+
     #[test]
-    fn after_a_burst_only_what_is_in_use_is_searched_and_ids_are_low() {
-        let (mut ops, mut random) = (Ops::default(), fastrand::Rng::with_seed(1));
-        let (scope, get) = (ops.open_scope(), || Op::new(Action::Get, Step::Waiting, 3, Span::EMPTY, None));
-        let mut burst = Vec::from_iter((0..2 * LOW_IDS).map(|_| ops.insert(get())));
-        random.shuffle(&mut burst);
-        let end = |ops: &mut Ops, id| (ops.finish(id), ops.take(id).unwrap());
-        burst.drain(2..).for_each(|id| _ = end(&mut ops, id));
+    fn after_a_burst_only_what_is_in_use_is_searched() {
+        let mut ops = Ops::default();
+        let mut burst = Vec::from_iter((0..50_000).map(|_| ops.insert(with_rank_3())));
+        fastrand::Rng::with_seed(1).shuffle(&mut burst);
+        for id in burst.drain(2..) {
+            ops.finish(id);
+            ops.take(id).unwrap();
+        }
         assert!(ops.used().count() == 2 && ops.unfinished().all(|id| burst.contains(&id)));
-        burst.into_iter().for_each(|id| _ = end(&mut ops, id));
-        ops.close_scope(scope).unwrap();
-        assert_eq!(ops.insert(get()), 0);
     }
 
     #[test]
     fn a_token_names_only_its_own_operation_while_that_waits() {
-        let (mut ops, get) = (Ops::default(), || Op::new(Action::Get, Step::Waiting, 3, Span::EMPTY, None));
-        let id = ops.insert(get());
+        let mut ops = Ops::default();
+        let id = ops.insert(with_rank_3());
         let token = ops.token(id);
-        assert_eq!(ops.named(token, 3, &[Action::Get]), Some(id));
-        assert_eq!(ops.named(token, 4, &[Action::Get]), None, "another rank");
-        assert_eq!(ops.named(token, 3, &[Action::Send]), None, "another action");
-        assert_eq!(ops.named(Token { id: 9, ..token }, 3, &[Action::Get]), None, "no such id");
+        assert!(ops.named(token, 3).is_some());
+        assert!(ops.named(token, 4).is_none(), "another rank");
+        assert!(ops.named(Token { id: 9, ..token }, 3).is_none(), "no such id");
         ops.finish(id);
-        assert_eq!(ops.named(token, 3, &[Action::Get]), None, "finished");
+        assert!(ops.named(token, 3).is_none(), "finished");
         ops.take(id).unwrap();
-        assert_eq!(ops.insert(get()), id);
+        assert_eq!(ops.insert(with_rank_3()), id);
         ops.token(id);
-        assert_eq!(ops.named(token, 3, &[Action::Get]), None, "the id's next user");
+        assert!(ops.named(token, 3).is_none(), "the id's next user");
     }
 }

@@ -1,217 +1,289 @@
-//! Moves bytes between ranks. Nothing here blocks, and nothing knows what a packet means.
+//! Moves bytes between ranks: the links, and which of them leads to whom.
 
+mod allocation;
+mod link;
 mod mpi;
-mod network;
-pub mod shm;
-mod types;
+mod port;
+mod routes;
+mod shm;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "verbs")]
 mod verbs;
 
-pub use network::*;
-pub use types::*;
+pub use link::*;
+pub use port::{RdmaPort, RdmaSurvey};
+pub use routes::survey;
 
-pub use self::mpi::Lane;
-use self::mpi::{Bulk, MpiLink};
+use self::mpi::MpiLink;
+use self::routes::Route;
 use self::shm::Shm;
 use crate::Transport;
-use crate::memory::Span;
+use crate::memory::Source;
 
 /// How many polls may pass before MPI is asked for connection requests, which is slow.
 const POLLS_PER_LISTEN: u32 = 1024;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Route {
-    /// With the peer's number among the neighbours.
-    Shm(u32),
-    Rdma,
-    Mpi,
-}
-
-impl Route {
-    pub fn transport(self) -> Transport {
-        match self {
-            Self::Shm(_) => Transport::Shm,
-            Self::Rdma => Transport::Verbs,
-            Self::Mpi => Transport::Mpi,
-        }
-    }
-}
-
-/// Every link of this rank. Packets to one peer arrive in the order sent.
+/// Every link of this rank. Fields drop in order: a NIC lets go of the arena before that is unmapped.
 pub struct Links {
     routes: Box<[Route]>,
-    shm: Shm,
-    nic: Option<Box<Nic>>,
+    #[cfg(feature = "verbs")]
+    verbs: Option<Box<verbs::Verbs>>,
     /// There whenever any rank of the job has a route other than shared memory.
     mpi: Option<MpiLink>,
-    /// Atomics go through the target's NIC, from its neighbours and itself too.
-    nic_atomics: bool,
+    #[cfg(test)]
+    in_memory: Option<tests::InMemory>,
+    shm: Shm,
+    /// What a watch has found and left for the next poll.
+    held: Option<Event>,
+    has_atomics: bool,
     routes_by_mpi: bool,
-    listens: bool,
     polls: u32,
 }
 
-impl Links {
-    /// `listens` says that peers may ask for an RDMA connection at any time.
-    pub fn new(
-        routes: Box<[Route]>,
-        shm: Shm,
-        nic: Option<Box<Nic>>,
-        communicator: ::mpi::ffi::MPI_Comm,
-        listens: bool,
-        nic_atomics: bool,
-    ) -> Self {
-        let routes_by_mpi = routes.contains(&Route::Mpi);
-        let all_shared = routes.iter().all(|route| matches!(route, Route::Shm(_)));
-        let mpi = (!all_shared).then(|| MpiLink::new(communicator, routes.len()));
-        Self { routes, shm, nic, mpi, nic_atomics, routes_by_mpi, listens, polls: 0 }
-    }
+/// Runs `$body` on the link of a route. It is compiled for each, so no call goes through a pointer.
+macro_rules! on_route {
+    ($links:ident, $route:expr, |$link:ident| $body:expr) => {
+        match $route {
+            Route::Shm => on_route!(@with Some(&mut $links.shm), $link, $body),
+            #[cfg(feature = "verbs")]
+            Route::Verbs => on_route!(@with $links.verbs.as_deref_mut(), $link, $body),
+            Route::Mpi => on_route!(@with $links.mpi.as_mut(), $link, $body),
+            #[cfg(test)]
+            Route::InMemory => on_route!(@with $links.in_memory.as_mut(), $link, $body),
+        }
+    };
+    (@with $open:expr, $link:ident, $body:expr) => {{
+        let Some($link) = $open else { unreachable!("a route has its link") };
+        $body
+    }};
+}
 
-    #[inline(always)]
-    pub fn route(&self, rank: usize) -> Route {
-        self.routes[rank]
-    }
+/// Runs `$body` on every link that is open.
+macro_rules! on_each {
+    ($links:ident, |$link:ident| $body:expr) => {{
+        on_each!(@with Some(&mut $links.shm), $link, $body);
+        #[cfg(feature = "verbs")]
+        on_each!(@with $links.verbs.as_deref_mut(), $link, $body);
+        on_each!(@with $links.mpi.as_mut(), $link, $body);
+    }};
+    (@with $open:expr, $link:ident, $body:expr) => {
+        if let Some($link) = $open {
+            $body;
+        }
+    };
+}
+use on_each;
 
-    /// Whether a packet would make no new connection, here or inside MPI.
-    pub fn is_connected(&self, rank: usize) -> bool {
-        match self.routes[rank] {
-            Route::Shm(_) => true,
-            Route::Rdma => self.nic.as_ref().is_some_and(|nic| nic.is_connected(rank)),
-            Route::Mpi => self.mpi.as_ref().is_some_and(|mpi| mpi.has_sent_to(rank)),
+/// What a watch of a link brought.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watched {
+    Taken,
+    Nothing,
+    /// Something that only a poll can deal with.
+    Other,
+}
+
+/// What is about to tell another rank of this one's puts.
+#[derive(Clone, Copy)]
+pub enum Messenger {
+    Packet(usize),
+    Atomic(usize),
+    Anything,
+}
+
+#[inline(always)]
+fn poll_for<L: Link>(link: &mut L, source: usize, looks: usize) -> Option<Event> {
+    for _ in 0..looks.div_ceil(L::POLL_COST) {
+        if let Some(event) = link.poll_from(source) {
+            return Some(event);
         }
     }
+    None
+}
 
-    #[inline(always)]
-    pub fn nic_atomics(&self) -> bool {
-        self.nic_atomics
+/// These do what [`Link`]'s do, on the link that leads to the peer or on all.
+impl Links {
+    pub fn transport_to(&self, peer: usize) -> Transport {
+        self.routes[peer].transport()
     }
 
-    #[inline(always)]
-    pub fn shm(&mut self) -> &mut Shm {
-        &mut self.shm
-    }
-
-    #[inline(always)]
-    pub fn any_nic(&mut self) -> Option<&mut Nic> {
-        self.nic.as_deref_mut()
-    }
-
-    #[inline(always)]
-    pub fn nic(&mut self) -> &mut Nic {
-        self.any_nic().expect("an RDMA route has a NIC")
-    }
-
-    #[inline(always)]
-    fn mpi(&mut self) -> &mut MpiLink {
-        self.mpi.as_mut().expect("a route off the host has MPI")
-    }
-
-    /// Whether a transfer with this token should be an MPI message of its own.
+    /// Whether links run all atomics, a neighbour's and this rank's own too. They can't swap.
     #[inline]
-    pub fn goes_in_bulk(&mut self, peer: usize, len: usize, token: u32) -> bool {
-        self.routes[peer] == Route::Mpi && len > mpi::LARGEST_PAYLOAD && self.bulk().has_room_for(token)
+    pub fn has_atomics(&self) -> bool {
+        self.has_atomics
     }
 
-    pub fn bulk(&mut self) -> &mut Bulk {
-        &mut self.mpi().bulk
+    #[inline]
+    pub fn abilities(&mut self, peer: usize) -> Abilities {
+        on_route!(self, self.routes[peer], |link| link.abilities(peer))
     }
 
-    /// Polls MPI alone, if it carries no greetings.
-    #[inline(always)]
-    pub fn poll_for_mpi_route(&mut self) -> Option<Event> {
-        if self.nic.is_none() { self.mpi().poll() } else { self.poll_all() }
-    }
-
-    /// The payload of each packet of a transfer of `total` bytes.
     #[inline]
     pub fn fragment(&mut self, to: usize, total: usize) -> usize {
-        match self.routes[to] {
-            Route::Shm(_) => self.shm.fragment(total),
-            Route::Rdma => self.nic().largest_payload(),
-            Route::Mpi => mpi::LARGEST_PAYLOAD,
-        }
+        on_route!(self, self.routes[to], |link| link.fragment(total))
     }
 
-    /// Copies a packet into the link, unless that is full or not yet connected.
-    ///
-    /// # Safety
-    /// `payload` is valid and no longer than a [fragment](Self::fragment).
     #[inline(always)]
-    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
-        // SAFETY: the caller's promise is each link's condition.
-        unsafe {
-            match self.routes[to] {
-                Route::Shm(neighbour) => self.shm.try_send(neighbour as usize, header, payload),
-                Route::Rdma => self.nic().try_send(to, header, payload),
-                Route::Mpi => self.mpi().try_send(to, header, payload),
-            }
-        }
+    pub fn try_send(&mut self, to: usize, header: Header, payload: Source) -> bool {
+        on_route!(self, self.routes[to], |link| link.try_send(to, header, payload))
     }
 
-    /// A packet must be [released](Self::release) before the next poll.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
-        if self.mpi.is_none() { self.shm.poll().map(Event::Packet) } else { self.poll_all() }
+        if self.held.is_some() {
+            return self.held.take();
+        }
+        #[cfg(test)]
+        if let Some(link) = &mut self.in_memory {
+            return link.poll();
+        }
+        if self.mpi.is_none() { self.shm.poll() } else { self.poll_all() }
     }
 
     #[inline(never)]
     fn poll_all(&mut self) -> Option<Event> {
-        // Taking turns to go first keeps a flood on one link from starving the other.
+        // Taking turns to go first keeps a flood on one link from starving the others.
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(16) {
-            self.poll_mpi().or_else(|| self.poll_nic()).or_else(|| self.shm.poll().map(Event::Packet))
+            self.poll_mpi().or_else(|| self.poll_verbs()).or_else(|| self.shm.poll())
         } else {
-            self.shm.poll().map(Event::Packet).or_else(|| self.poll_nic()).or_else(|| self.poll_mpi())
+            self.shm.poll().or_else(|| self.poll_verbs()).or_else(|| self.poll_mpi())
         }
     }
 
     #[inline]
-    fn poll_nic(&mut self) -> Option<Event> {
-        self.nic.as_mut()?.poll()
+    fn poll_verbs(&mut self) -> Option<Event> {
+        #[cfg(feature = "verbs")]
+        if let Some(verbs) = &mut self.verbs {
+            return verbs.poll();
+        }
+        None
     }
 
-    #[inline(never)]
+    /// MPI also carries the handshakes of verbs.
     fn poll_mpi(&mut self) -> Option<Event> {
         let mpi = self.mpi.as_mut()?;
-        let connecting = self.nic.as_ref().is_some_and(|nic| nic.connecting().is_some());
-        let listening = self.listens && self.polls.is_multiple_of(POLLS_PER_LISTEN);
-        if !(self.routes_by_mpi || connecting || listening || mpi.is_sending()) {
-            return None;
-        }
-        loop {
-            while let Some((peer, greeting)) = self.nic.as_mut().and_then(|nic| nic.next_greeting()) {
-                // SAFETY: a greeting is a few dozen bytes, alive for the call.
-                unsafe { mpi.send(peer, Header::GREETING, Span::of(&greeting)) };
+        #[cfg(feature = "verbs")]
+        if let Some(verbs) = &mut self.verbs {
+            let listens = verbs.connects_lazily() && self.polls.is_multiple_of(POLLS_PER_LISTEN);
+            if !(self.routes_by_mpi || listens || verbs.connecting().is_some() || mpi.is_sending()) {
+                return None;
             }
-            let (packet, nic) = match (mpi.poll()?, &mut self.nic) {
-                (Event::Packet(packet), Some(nic)) if packet.header == Header::GREETING => (packet, nic),
-                (event, _) => return Some(event),
-            };
-            nic.greet(&packet);
-            mpi.release(packet.source);
+            // Before, for what a watch has left. After, so that no peer waits for this rank's next call.
+            verbs.shake_hands(mpi);
+            return mpi.poll().inspect(|event| {
+                if matches!(event, Event::Advanced) {
+                    verbs.shake_hands(mpi)
+                }
+            });
         }
+        mpi.poll()
+    }
+
+    /// Looks so often for a packet from `source`, or from anyone, and releases it if `take` does.
+    #[inline(always)]
+    pub fn watch(
+        &mut self,
+        source: Option<usize>,
+        looks: usize,
+        take: impl FnOnce(&Packet) -> bool,
+    ) -> Watched {
+        if self.held.is_some() {
+            return Watched::Other;
+        }
+        let event = match source {
+            Some(source) => {
+                on_route!(self, self.routes[source], |link| match poll_for(link, source, looks) {
+                    Some(Event::Packet(packet)) if packet.source == source && take(&packet) => {
+                        link.release(&packet);
+                        return Watched::Taken;
+                    }
+                    Some(event) => event,
+                    None => return Watched::Nothing,
+                })
+            }
+            None => match (0..looks.div_ceil(MpiLink::POLL_COST)).find_map(|_| self.poll()) {
+                Some(Event::Packet(packet)) if take(&packet) => {
+                    self.release(&packet);
+                    return Watched::Taken;
+                }
+                Some(event) => event,
+                None => return Watched::Nothing,
+            },
+        };
+        self.held = Some(event);
+        Watched::Other
+    }
+
+    #[inline]
+    pub fn release(&mut self, packet: &Packet) {
+        on_route!(self, self.routes[packet.source], |link| link.release(packet))
+    }
+
+    pub fn expose(&mut self, peer: usize, loan: Loan, ticket: Ticket) -> RemoteAddress {
+        on_route!(self, self.routes[peer], |link| link.expose(peer, loan, ticket)).unwrap_or_default()
+    }
+
+    pub fn conceal(&mut self, peer: usize, operation: u32) -> bool {
+        on_route!(self, self.routes[peer], |link| link.conceal(operation))
     }
 
     #[inline(always)]
-    pub fn release(&mut self, packet: &Packet) {
-        match self.routes[packet.source] {
-            Route::Shm(neighbour) => self.shm.release(neighbour as usize, packet.payload),
-            Route::Rdma => self.nic().release(packet.source),
-            Route::Mpi => self.mpi().release(packet.source),
-        }
+    pub fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
+        let route = match transfer.request {
+            Request::Atomic(_) if !self.has_atomics => return Posted::Impossible,
+            #[cfg(feature = "verbs")]
+            Request::Atomic(_) => Route::Verbs,
+            _ => self.routes[peer],
+        };
+        on_route!(self, route, |link| link.try_transfer(peer, transfer, is_batched))
     }
 
-    /// Makes the next poll look in the places that most polls skip.
-    pub fn look_everywhere(&mut self) {
-        self.shm.find_senders(usize::MAX);
-        self.shm.unmap_freed();
-        self.polls = POLLS_PER_LISTEN - 1;
+    pub fn end_batch(&mut self) {
+        on_each!(self, |link| link.end_batch());
     }
 
-    /// Whether a packet that was sent still needs this rank to poll before it can arrive.
+    /// Puts need no flush if the messenger follows them on their own connection.
     #[inline]
-    pub fn is_sending(&self) -> bool {
-        self.mpi.as_ref().is_some_and(MpiLink::is_sending)
+    pub fn start_flush(&mut self, messenger: Messenger) -> bool {
+        let (mut has_any, routes) = (false, &self.routes);
+        let except = || match messenger {
+            // A neighbour's packets do not follow the atomics that a NIC takes to it.
+            Messenger::Packet(to) if routes.get(to) != Some(&Route::Shm) => Some(to),
+            Messenger::Atomic(to) => Some(to),
+            _ => None,
+        };
+        on_each!(self, |link| has_any |= link.start_flush(except()));
+        has_any
+    }
+
+    pub fn flushing(&mut self) -> Option<usize> {
+        let mut peer = None;
+        on_each!(self, |link| peer = peer.or(link.flushing()));
+        peer
+    }
+
+    #[inline]
+    pub fn end_scope(&mut self, scope: u32) {
+        on_each!(self, |link| link.end_scope(scope));
+    }
+
+    pub fn is_connected(&mut self, peer: usize) -> bool {
+        on_route!(self, self.routes[peer], |link| link.is_connected(peer))
+    }
+
+    #[inline]
+    pub fn is_sending(&mut self) -> bool {
+        let mut is_sending = false;
+        on_each!(self, |link| is_sending |= link.is_sending());
+        is_sending
+    }
+
+    /// Also makes the next poll look in the places that most polls skip.
+    pub fn attend(&mut self) {
+        on_each!(self, |link| link.attend());
+        self.polls = POLLS_PER_LISTEN - 1;
     }
 
     /// Collective. Afterwards no rank needs anything more from this one.

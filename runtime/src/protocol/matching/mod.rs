@@ -1,253 +1,281 @@
-//! Matches messages with receives, oldest first on both sides.
+//! The part of the engine that brings messages and receives together.
 
+mod ending;
+mod mailbox;
+mod shortcut;
 mod tag_index;
 mod tag_queue;
 
 use rustc_hash::FxHashMap;
 
-use self::tag_queue::{Entry, Place, TagQueue};
-use super::Context;
-use super::ops::OpId;
+use self::ending::Unreceived;
+use self::mailbox::Mailboxes;
+use super::op::{Phase, Token};
+use super::transfers::Rendezvous;
+use super::wire::Eager;
+use super::{
+    Action, Context, Element, Envelope, Op, OpId, Ops, Pattern, ScopeId, Status, TINY, Transfers, wrong_type,
+};
+use crate::memory::{self, Source, Span};
+use crate::{Error, ErrorKind};
 
-/// What a receive accepts. `None` is a wildcard.
-#[derive(Clone, Copy)]
-pub struct Pattern {
-    pub source: Option<usize>,
-    pub tag: Option<u64>,
+/// A message that no receive has matched yet.
+struct Unexpected {
+    element: Element,
+    body: Body,
 }
 
-#[derive(Default)]
-struct Receives {
-    tagged: TagQueue<OpId>,
-    /// All filed under tag 0.
-    untagged: TagQueue<OpId>,
+/// Its bytes, or how to get them.
+pub enum Body {
+    Tiny(u8, [u8; TINY]),
+    Whole(Vec<u8>),
+    Rendezvous(Rendezvous),
 }
 
-impl Receives {
-    #[inline]
-    fn queue(&mut self, tag: Option<u64>) -> &mut TagQueue<OpId> {
-        if tag.is_some() { &mut self.tagged } else { &mut self.untagged }
+impl Body {
+    fn len(&self) -> usize {
+        match self {
+            Self::Tiny(len, _) => usize::from(*len),
+            Self::Whole(bytes) => bytes.len(),
+            Self::Rendezvous(rendezvous) => rendezvous.len,
+        }
     }
 }
 
-struct Source<M> {
-    receives: Receives,
-    messages: TagQueue<M>,
-    listed: bool,
+/// Where the rest of a peer's latest eager message goes.
+enum Assembly {
+    /// `arrived` counts the bytes that did not fit too.
+    Into { receive: OpId, into: Span<'static>, arrived: usize, len: usize },
+    /// It is matched once whole. No later message of that peer's can come before then.
+    Aside(Eager, Vec<u8>),
 }
 
-/// One for each context.
-pub struct Mailboxes<M> {
-    permanent: [Mailbox<M>; Context::FIRST_TEAM.0 as usize],
-    /// Made on first use, since a message may come before this rank has made its team.
-    of_teams: FxHashMap<Context, Mailbox<M>>,
+pub struct Matching {
+    mailboxes: Mailboxes<Unexpected>,
+    assemblies: FxHashMap<usize, Assembly>,
+    unreceived: Unreceived,
 }
 
-impl<M> Mailboxes<M> {
+impl Matching {
     pub fn new(size: usize) -> Self {
-        Self { permanent: std::array::from_fn(|_| Mailbox::new(size)), of_teams: FxHashMap::default() }
-    }
-
-    #[inline(always)]
-    pub fn of(&mut self, context: Context) -> &mut Mailbox<M> {
-        if context.0 < Context::FIRST_TEAM.0 {
-            &mut self.permanent[context.0 as usize]
-        } else {
-            self.of_team(context)
-        }
-    }
-
-    #[inline(never)]
-    fn of_team(&mut self, context: Context) -> &mut Mailbox<M> {
-        self.of_teams.entry(context).or_insert_with(|| Mailbox::new(self.permanent[0].sources.len()))
-    }
-
-    pub fn remove(&mut self, team: Context) {
-        self.of_teams.remove(&team);
-    }
-}
-
-pub struct Mailbox<M> {
-    /// Made on first use, so that an idle peer costs one word.
-    sources: Box<[Option<Box<Source<M>>>]>,
-    from_anyone: Receives,
-    wildcard_receives: usize,
-    /// Includes every source that has messages waiting.
-    with_messages: Vec<usize>,
-    order: u64,
-}
-
-impl<M> Mailbox<M> {
-    fn new(size: usize) -> Self {
-        let sources = (0..size).map(|_| None).collect();
         Self {
-            sources,
-            from_anyone: Receives::default(),
-            wildcard_receives: 0,
-            with_messages: Vec::new(),
-            order: 0,
+            mailboxes: Mailboxes::new(size),
+            assemblies: FxHashMap::default(),
+            unreceived: Unreceived::default(),
         }
     }
 
-    #[inline]
-    fn source(&mut self, rank: usize) -> &mut Source<M> {
-        #[cold]
-        fn new<M>() -> Box<Source<M>> {
-            Box::new(Source { receives: Receives::default(), messages: TagQueue::default(), listed: false })
-        }
-        self.sources[rank].get_or_insert_with(new)
-    }
-
-    #[inline]
-    fn receives(&mut self, pattern: Pattern) -> &mut TagQueue<OpId> {
-        match pattern.source {
-            Some(rank) => self.source(rank).receives.queue(pattern.tag),
-            None => self.from_anyone.queue(pattern.tag),
-        }
-    }
-
-    /// Whether the next message from `source` would meet nothing older, receive or message.
     #[inline(always)]
-    pub fn is_quiet(&mut self, source: usize) -> bool {
-        let Source { receives, messages, .. } = self.source(source);
-        receives.tagged.is_empty() && messages.is_empty() && self.wildcard_receives == 0
-    }
-
-    /// False if a message from any rank may be waiting.
-    #[inline(always)]
-    pub fn has_no_messages(&self) -> bool {
-        self.with_messages.is_empty()
-    }
-
-    /// The receives that name `source` and a tag, if there are no others that could compete.
-    #[inline(always)]
-    pub fn sole_receives(&mut self, source: usize) -> Option<&mut TagQueue<OpId>> {
-        (self.wildcard_receives == 0).then(|| &mut self.source(source).receives.tagged)
-    }
-
-    /// [`Self::post`] in the usual case, where no unexpected message has to be searched first.
-    #[inline(always)]
-    pub fn post_uncontested(&mut self, pattern: Pattern, receive: OpId) -> Option<u64> {
-        let (source, tag) = (self.sources[pattern.source?].as_mut()?, pattern.tag?);
-        if !source.messages.is_empty() {
-            return None;
+    pub fn receive(
+        &mut self,
+        transfers: &mut Transfers,
+        pattern: Pattern,
+        element: Element,
+        into: Span<'static>,
+        scope: Option<ScopeId>,
+    ) -> OpId {
+        let (Pattern { context, source, tag }, mailbox) = (pattern, self.mailboxes.of(pattern.context));
+        let action = Action::Receive { context, tag, element, into, order: mailbox.next_order() };
+        let id = transfers.ops.insert(Op::new(action, source, scope));
+        if !mailbox.post_uncontested(pattern, id) {
+            self.match_or_post(transfers, id);
         }
-        self.order += 1;
-        source.receives.tagged.push(Entry { tag, order: self.order, value: receive });
-        Some(self.order)
-    }
-
-    /// Returns the receive's order, which [`Self::withdraw`] needs.
-    #[inline]
-    pub fn post(&mut self, pattern: Pattern, receive: OpId) -> u64 {
-        self.order += 1;
-        self.wildcard_receives += usize::from(pattern.has_wildcard());
-        let entry = Entry { tag: pattern.tag.unwrap_or(0), order: self.order, value: receive };
-        self.receives(pattern).push(entry);
-        self.order
-    }
-
-    pub fn withdraw(&mut self, pattern: Pattern, order: u64) {
-        if let Some(place) = self.receives(pattern).find_exact(order) {
-            self.remove_receive(pattern, place);
-        }
-    }
-
-    fn remove_receive(&mut self, pattern: Pattern, place: Place) -> Option<OpId> {
-        self.wildcard_receives -= usize::from(pattern.has_wildcard());
-        Some(self.receives(pattern).take(place)?.value)
-    }
-
-    /// Takes the oldest receive that accepts such a message.
-    #[inline(always)]
-    pub fn take_receive(&mut self, source: usize, tag: u64) -> Option<OpId> {
-        if let Some(queue) = self.sole_receives(source) {
-            if let Some(entry) = queue.take_front(tag) {
-                return Some(entry.value);
-            } else if queue.is_empty() {
-                return None;
-            }
-        }
-        self.search_receives(source, tag)
+        id
     }
 
     #[inline(never)]
-    fn search_receives(&mut self, source: usize, tag: u64) -> Option<OpId> {
-        let (source, tag) = (Some(source), Some(tag));
-        let found = [(source, tag), (source, None), (None, tag), (None, None)].into_iter().filter_map(
-            |(source, tag)| {
-                let pattern = Pattern { source, tag };
-                let queue = self.receives(pattern);
-                let place = queue.find(tag)?;
-                Some((queue.get(place).order, pattern, place))
-            },
-        );
-        let (_, pattern, place) = found.min_by_key(|found| found.0)?;
-        self.remove_receive(pattern, place)
-    }
-
-    /// Keeps a message that no receive was posted for.
-    pub fn push_unexpected(&mut self, source: usize, tag: u64, message: M) {
-        self.order += 1;
-        let entry = Entry { tag, order: self.order, value: message };
-        let queues = self.source(source);
-        queues.messages.push(entry);
-        if !std::mem::replace(&mut queues.listed, true) {
-            self.with_messages.push(source);
+    fn match_or_post(&mut self, transfers: &mut Transfers, id: OpId) {
+        let Some((pattern, _)) = posting_of(&transfers.ops[id]) else { return };
+        let mailbox = self.mailboxes.of(pattern.context);
+        match mailbox.take_message(pattern) {
+            None => mailbox.post(pattern, id),
+            Some((source, entry)) => deliver(transfers, id, source, entry.tag, entry.value),
         }
     }
 
-    #[inline]
-    fn find_message(&mut self, pattern: Pattern) -> Option<(usize, Place)> {
-        let Some(source) = pattern.source else {
-            return if self.with_messages.is_empty() { None } else { self.find_from_anyone(pattern.tag) };
+    /// Takes back a receive, unless a message has matched it.
+    pub fn unpost(&mut self, ops: &Ops, id: OpId) -> bool {
+        let Some((pattern, order)) = posting_of(&ops[id]) else { return false };
+        self.mailboxes.of(pattern.context).withdraw(pattern, order);
+        true
+    }
+
+    pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
+        let (source, entry) = self.mailboxes.of(pattern.context).peek_message(pattern)?;
+        Some(Envelope { tag: entry.tag, element: entry.value.element }.status(source, entry.value.body.len()))
+    }
+
+    #[inline(always)]
+    pub fn on_eager(&mut self, transfers: &mut Transfers, source: usize, eager: Eager, payload: Source) {
+        let Eager { envelope, len } = eager;
+        let Some(receive) = self.mailboxes.of(envelope.context()).take_receive(source, envelope.tag) else {
+            return self.set_aside(transfers, source, eager, payload);
         };
-        let messages = &mut self.source(source).messages;
-        if messages.is_empty() { None } else { Some((source, messages.find(pattern.tag)?)) }
+        let into = bind(transfers, receive, source, envelope, len);
+        into.fill_from(payload);
+        if payload.len() < len {
+            self.assemblies.insert(source, Assembly::Into { receive, into, arrived: payload.len(), len });
+        } else {
+            finish_eager(transfers, receive, source, len);
+        }
     }
 
-    fn find_from_anyone(&mut self, tag: Option<u64>) -> Option<(usize, Place)> {
-        let mut oldest: Option<(u64, usize, Place)> = None;
-        self.with_messages.retain(|&rank| {
-            let Some(source) = &mut self.sources[rank] else { return false };
-            if let Some(place) = source.messages.find(tag) {
-                let order = source.messages.get(place).order;
-                oldest = oldest.filter(|oldest| oldest.0 < order).or(Some((order, rank, place)));
+    #[inline(never)]
+    fn set_aside(&mut self, transfers: &mut Transfers, source: usize, eager: Eager, payload: Source) {
+        if eager.len <= TINY {
+            return self.keep(transfers, source, eager.envelope, Body::Tiny(eager.len as u8, payload.read()));
+        }
+        let mut bytes = Vec::new();
+        memory::or_abort(memory::reserve(&mut bytes, eager.len), "a message that came before its receive");
+        payload.append_to(&mut bytes);
+        if bytes.len() < eager.len {
+            self.assemblies.insert(source, Assembly::Aside(eager, bytes));
+        } else {
+            self.keep(transfers, source, eager.envelope, Body::Whole(bytes));
+        }
+    }
+
+    pub fn on_more(&mut self, transfers: &mut Transfers, source: usize, payload: Source) -> Option<()> {
+        let is_whole = match self.assemblies.get_mut(&source)? {
+            Assembly::Into { into, arrived, len, .. } => {
+                into.after(*arrived).fill_from(payload);
+                *arrived += payload.len();
+                arrived >= len
             }
-            source.listed = !source.messages.is_empty();
-            source.listed
-        });
-        oldest.map(|(_, rank, place)| (rank, place))
+            Assembly::Aside(eager, bytes) => {
+                payload.append_to(bytes);
+                bytes.len() >= eager.len
+            }
+        };
+        if is_whole {
+            match self.assemblies.remove(&source)? {
+                Assembly::Into { receive, len, .. } => finish_eager(transfers, receive, source, len),
+                Assembly::Aside(eager, bytes) => {
+                    self.on_message(transfers, source, eager.envelope, Body::Whole(bytes))
+                }
+            }
+        }
+        Some(())
     }
 
-    /// The oldest unexpected message that fits, with its source.
-    pub fn peek_message(&mut self, pattern: Pattern) -> Option<(usize, &Entry<M>)> {
-        let (source, place) = self.find_message(pattern)?;
-        Some((source, self.source(source).messages.get(place)))
+    pub fn on_message(&mut self, transfers: &mut Transfers, source: usize, envelope: Envelope, body: Body) {
+        match self.mailboxes.of(envelope.context()).take_receive(source, envelope.tag) {
+            Some(id) => {
+                deliver(transfers, id, source, envelope.tag, Unexpected { element: envelope.element, body })
+            }
+            None => self.keep(transfers, source, envelope, body),
+        }
     }
 
-    /// Takes the oldest of a source's messages that `is_wanted`, whatever its tag.
-    pub fn take_message_if(&mut self, source: usize, is_wanted: impl Fn(&M) -> bool) -> Option<Entry<M>> {
-        let messages = &mut self.source(source).messages;
-        let place = messages.find_by(is_wanted)?;
-        messages.take(place)
+    fn keep(&mut self, transfers: &mut Transfers, source: usize, envelope: Envelope, body: Body) {
+        let mailbox = self.mailboxes.of(envelope.context());
+        mailbox.push_unexpected(source, envelope.tag, Unexpected { element: envelope.element, body });
+        if mailbox.is_abandoned {
+            self.close_mailbox(transfers, envelope.context());
+        }
     }
 
-    #[inline]
-    pub fn take_message(&mut self, pattern: Pattern) -> Option<(usize, Entry<M>)> {
-        let (source, place) = self.find_message(pattern)?;
-        Some((source, self.source(source).messages.take(place)?))
+    /// If a receive has matched the message, it goes on as usual.
+    pub fn on_withdraw(&mut self, transfers: &mut Transfers, source: usize, context: Context, send: Token) {
+        let is_named = |message: &Unexpected| matches!(message.body, Body::Rendezvous(it) if it.send == send);
+        if let Some(entry) =
+            self.mailboxes.existing(context).and_then(|mailbox| mailbox.take_message_if(source, is_named))
+        {
+            discard(transfers, source, entry.tag, entry.value);
+        }
     }
 }
 
-impl Pattern {
-    #[inline]
-    pub fn exact(source: usize, tag: u64) -> Self {
-        Self { source: Some(source), tag: Some(tag) }
-    }
+/// What an unmatched receive accepts, and its order.
+fn posting_of(op: &Op) -> Option<(Pattern, u64)> {
+    let (Action::Receive { context, tag, order, .. }, Phase::Unmatched) = (op.action, op.phase) else {
+        return None;
+    };
+    Some((Pattern { context, source: op.peer(), tag }, order))
+}
 
-    #[inline]
-    fn has_wildcard(self) -> bool {
-        self.source.is_none() || self.tag.is_none()
+/// Gives a receive its message of `len` bytes, and returns the memory that is to be filled.
+#[inline(always)]
+fn bind(transfers: &mut Transfers, id: OpId, source: usize, envelope: Envelope, len: usize) -> Span<'static> {
+    let Action::Receive { element, mut into, .. } = transfers.ops[id].action else {
+        unreachable!("only receives are posted")
+    };
+    if element != envelope.element || len > into.len() {
+        into = check_fit(transfers, id, envelope.status(source, len), element, into);
     }
+    let (op, rest) = (&mut transfers.ops[id], into.part(0, len));
+    (op.action, op.phase, op.peer) =
+        (Action::Matched { envelope, len, rest }, Phase::Moving, Some(source as u32));
+    rest
+}
+
+/// A receive of another type fails and stores nothing. One that is too short fails and stores what fits.
+#[inline(never)]
+fn check_fit(
+    transfers: &mut Transfers,
+    id: OpId,
+    message: Status,
+    taken: Element,
+    into: Span<'static>,
+) -> Span<'static> {
+    let (Status { source, tag, bytes, element }, room) = (message, into.len());
+    let what = |ops: &Ops| match ops[id].context() {
+        Some(Context::COLLECTIVE) => format!("the data from rank {source}"),
+        _ => format!("the message from rank {source} with tag {tag}"),
+    };
+    if !element.matches(taken) {
+        let error = wrong_type(
+            what(&transfers.ops),
+            &transfers.elements.name_of(element),
+            &transfers.elements.name_of(taken),
+        );
+        transfers.ops.set_error(id, error);
+        return Span::EMPTY;
+    }
+    if bytes > room {
+        let text = format!(
+            "{} has {bytes} bytes, but the receive has room for {room}. Use a longer buffer; `probe` \
+ tells the length.",
+            what(&transfers.ops)
+        );
+        transfers.ops.set_error(id, Error::new(ErrorKind::Truncated, text));
+    }
+    into
+}
+
+#[inline]
+fn finish_eager(transfers: &mut Transfers, id: OpId, source: usize, len: usize) {
+    transfers.ops.finish(id);
+    transfers.repay(source, len, 1);
+}
+
+#[inline(never)]
+fn deliver(
+    transfers: &mut Transfers,
+    id: OpId,
+    source: usize,
+    tag: u64,
+    Unexpected { element, body }: Unexpected,
+) {
+    let len = body.len();
+    let into = bind(transfers, id, source, Envelope { tag, element }, len);
+    match body {
+        Body::Tiny(_, bytes) => into.fill_from(Source::of(&bytes)),
+        Body::Whole(bytes) => into.fill_from(Source::of(&bytes)),
+        Body::Rendezvous(rendezvous) => return transfers.accept(source, id, into, rendezvous),
+    }
+    finish_eager(transfers, id, source, len);
+}
+
+/// Receives a message into nothing, which lets its sender go on.
+fn discard(transfers: &mut Transfers, source: usize, tag: u64, message: Unexpected) {
+    let nowhere = Action::Receive {
+        context: Context::WORLD,
+        tag: None,
+        element: Element::BYTES,
+        into: Span::EMPTY,
+        order: 0,
+    };
+    let id = transfers.ops.insert(Op::serving(source, nowhere));
+    deliver(transfers, id, source, tag, message);
 }

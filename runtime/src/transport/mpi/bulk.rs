@@ -1,114 +1,120 @@
 //! Long transfers as MPI messages of their own, from and to the user's memory.
+//!
+//! Exposing memory posts one end of such a message, under a tag that no other exposure of this rank
+//! has. The peer's fetch or delivery is the other end.
 
 use std::ffi::c_int;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Request};
+use rustc_hash::FxHashMap;
 
-use crate::memory::Span;
+use crate::memory::{self, Span};
+use crate::transport::{Event, Loan, RemoteAddress};
 
 /// MPI counts in 31 bits, and a transfer that takes long must show signs of work.
 const LARGEST_PIECE: usize = 64 << 20;
-/// A rank starts no more, since MPI matches and tests them one by one.
-const MOST_REQUESTS: usize = 256;
-/// The least that the standard allows.
-const GREATEST_TAG: u32 = 32_767;
+/// A rank makes no more, since MPI matches and tests them one by one.
+const MOST_EXPOSURES: c_int = 256;
 
-/// Transfers of one lane meet in the order in which both ends post them.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lane {
-    /// For what the receiver takes as soon as it is told.
-    Prompt,
-    /// For the answers to gets.
-    Answers,
-    /// For one send, with this token, which finishes only once it is received.
-    Of(u32),
-}
-
-impl Lane {
-    const FIRST_OWN: u32 = 3;
-
-    fn tag(self) -> c_int {
-        match self {
-            Self::Prompt => 1,
-            Self::Answers => 2,
-            Self::Of(token) => (Self::FIRST_OWN + token) as c_int,
-        }
-    }
+#[derive(Default)]
+struct Message {
+    unfinished_pieces: usize,
+    /// The tag, if this end is the exposure.
+    own_tag: Option<c_int>,
+    /// The operation waits for nothing else.
+    is_awaited: bool,
+    /// MPI must take all of a message, so one that is too long goes here first.
+    overflow: Option<(Vec<u8>, Span<'static>)>,
 }
 
 pub struct Bulk {
     communicator: MPI_Comm,
     requests: Vec<MPI_Request>,
-    tokens: Vec<u32>,
-    /// The prompt messages to each rank, and from all.
-    pub(super) sent_to: Vec<u64>,
-    pub(super) received: u64,
+    /// The operation of each request.
+    operations: Vec<u32>,
+    messages: FxHashMap<u32, Message>,
+    /// Each is even, and stands for the next one too, which is for the other direction.
+    vacant_tags: Vec<c_int>,
 }
 
 impl Bulk {
-    pub(super) fn new(communicator: MPI_Comm, size: usize) -> Self {
-        Self { communicator, requests: Vec::new(), tokens: Vec::new(), sent_to: vec![0; size], received: 0 }
-    }
-
-    pub fn has_room_for(&self, token: u32) -> bool {
-        self.requests.len() < MOST_REQUESTS && token <= GREATEST_TAG - Lane::FIRST_OWN
+    pub fn new(communicator: MPI_Comm) -> Self {
+        let vacant_tags = (1..=MOST_EXPOSURES).map(|number| 2 * number).collect();
+        Self {
+            communicator,
+            requests: Vec::new(),
+            operations: Vec::new(),
+            messages: FxHashMap::default(),
+            vacant_tags,
+        }
     }
 
     #[inline]
-    pub(super) fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.requests.is_empty()
     }
 
-    fn start(&mut self, data: Span, token: u32, post: impl Fn(Span, *mut MPI_Request)) -> u16 {
-        let pieces = (0..data.len).step_by(LARGEST_PIECE).map(|offset| data.part(offset, LARGEST_PIECE));
-        let before = self.requests.len();
-        for piece in pieces {
-            // SAFETY: the constant is never written.
-            let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
-            post(piece, &mut request);
-            self.requests.push(request);
-            self.tokens.push(token);
+    /// The address is the message's length, and the key its tag.
+    pub fn expose(&mut self, peer: usize, loan: Loan, operation: u32) -> Option<RemoteAddress> {
+        let own_tag = self.vacant_tags.pop()?;
+        let tag = own_tag + c_int::from(matches!(loan, Loan::Incoming(_)));
+        self.post(peer, tag, loan, operation, Message { own_tag: Some(own_tag), ..Message::default() });
+        Some(RemoteAddress { address: loan.bytes().len() as u64, key: tag as u64 })
+    }
+
+    /// Posts the other end of a peer's exposure.
+    pub fn meet(&mut self, peer: usize, exposed: RemoteAddress, mut loan: Loan, operation: u32) {
+        let mut message = Message { is_awaited: true, ..Message::default() };
+        if let Loan::Incoming(into) = loan
+            && into.len() < exposed.address as usize
+        {
+            let bytes =
+                memory::or_abort(memory::zeroed(exposed.address as usize), "a message that no receive holds");
+            // SAFETY: the bytes stay on the heap, untouched, until all pieces have finished.
+            loan =
+                Loan::Incoming(unsafe { Span::of_mut(&mut message.overflow.insert((bytes, into)).0).lend() });
         }
-        (self.requests.len() - before) as u16
+        self.post(peer, exposed.key as c_int, loan, operation, message);
     }
 
-    /// Returns how many times the token will come back.
-    ///
-    /// # Safety
-    /// `data` is valid until then.
-    pub unsafe fn send(&mut self, to: usize, lane: Lane, data: Span, token: u32) -> u16 {
-        let (send, world) =
-            (if matches!(lane, Lane::Of(_)) { ffi::MPI_Issend } else { ffi::MPI_Isend }, self.communicator);
-        // SAFETY: the caller's promise.
-        let pieces = self.start(data, token, |Span { start, len }, request| unsafe {
-            send(start.cast(), len as c_int, ffi::RSMPI_UINT8_T, to as c_int, lane.tag(), world, request);
-        });
-        self.sent_to[to] += u64::from(pieces) * u64::from(lane == Lane::Prompt);
-        pieces
+    fn post(&mut self, peer: usize, tag: c_int, loan: Loan, operation: u32, mut message: Message) {
+        for piece in loan.bytes().pieces(LARGEST_PIECE) {
+            let (start, len, peer) = (piece.start().cast(), piece.len() as c_int, peer as c_int);
+            // SAFETY: the memory is lent until the operation finishes, which is after these requests.
+            self.requests.push(unsafe {
+                let (bytes, mut request) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_REQUEST_NULL);
+                match loan {
+                    Loan::Outgoing(_) => {
+                        ffi::MPI_Isend(start, len, bytes, peer, tag, self.communicator, &mut request)
+                    }
+                    Loan::Incoming(_) => {
+                        ffi::MPI_Irecv(start, len, bytes, peer, tag, self.communicator, &mut request)
+                    }
+                };
+                request
+            });
+            self.operations.push(operation);
+            message.unfinished_pieces += 1;
+        }
+        self.messages.insert(operation, message);
     }
 
-    /// # Safety
-    /// As for [`Self::send`]. `into` is as long as what is sent, and may be written.
-    pub unsafe fn receive(&mut self, from: usize, lane: Lane, into: Span, token: u32) -> u16 {
-        let world = self.communicator;
-        // SAFETY: the caller's promise.
-        let pieces = self.start(into, token, |Span { start, len }, request| unsafe {
-            ffi::MPI_Irecv(
-                start.cast(),
-                len as c_int,
-                ffi::RSMPI_UINT8_T,
-                from as c_int,
-                lane.tag(),
-                world,
-                request,
-            );
-        });
-        self.received += u64::from(pieces) * u64::from(lane == Lane::Prompt);
-        pieces
+    /// Tells whether the operation's message, if it has one, has finished.
+    pub fn conceal(&mut self, operation: u32) -> bool {
+        let Some(message) = self.messages.get_mut(&operation) else { return true };
+        message.is_awaited = true;
+        if message.unfinished_pieces > 0 {
+            return false;
+        }
+        if let Some((bytes, into)) = &message.overflow {
+            into.fill_from(memory::Source::of(bytes));
+        }
+        self.vacant_tags.extend(message.own_tag);
+        self.messages.remove(&operation);
+        true
     }
 
-    /// The token of a piece that has finished.
-    pub(super) fn poll(&mut self) -> Option<u32> {
+    pub fn poll(&mut self) -> Option<Event> {
         let (count, mut index, mut done) = (self.requests.len() as c_int, 0, 0);
         // SAFETY: the requests are live.
         unsafe {
@@ -122,30 +128,10 @@ impl Bulk {
         };
         let index = usize::try_from(index).ok().filter(|_| done != 0)?;
         self.requests.swap_remove(index);
-        Some(self.tokens.swap_remove(index))
-    }
-
-    /// Drops a prompt message that this rank will never be told of.
-    pub(super) fn discard_stray(&mut self) {
-        let (tag, world, mut found, mut len) = (Lane::Prompt.tag(), self.communicator, 0, 0);
-        // SAFETY: a status is plain integers, and the memory is as long as the message.
-        unsafe {
-            let mut status = std::mem::zeroed();
-            ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, world, &mut found, &mut status);
-            if found != 0 {
-                ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len);
-                let mut bytes = vec![0u8; len as usize];
-                ffi::MPI_Recv(
-                    bytes.as_mut_ptr().cast(),
-                    len,
-                    ffi::RSMPI_UINT8_T,
-                    status.MPI_SOURCE,
-                    tag,
-                    world,
-                    &mut status,
-                );
-                self.received += 1;
-            }
-        }
+        let operation = self.operations.swap_remove(index);
+        let message = self.messages.get_mut(&operation)?;
+        message.unfinished_pieces -= 1;
+        let is_over = message.is_awaited && self.conceal(operation);
+        Some(if is_over { Event::Completed { operation, old: 0 } } else { Event::Advanced })
     }
 }

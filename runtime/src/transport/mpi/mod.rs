@@ -2,16 +2,19 @@
 
 mod bulk;
 
+use std::collections::VecDeque;
 use std::ffi::c_int;
 
-pub use bulk::{Bulk, Lane};
+use bulk::Bulk;
 use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
 
-use super::{Event, Header, Packet};
-use crate::memory::Span;
+use super::{
+    Abilities, Event, Fetching, Header, Link, Loan, Packet, Posted, RemoteAddress, Request, Ticket, Transfer,
+};
+use crate::memory::{Source, Span};
 
 /// Beyond this, two copies cost more than the packet that announces a [`Bulk`] transfer.
-pub const LARGEST_PAYLOAD: usize = 8 << 10;
+const LARGEST_PAYLOAD: usize = 8 << 10;
 const HEADER: usize = size_of::<Header>();
 const SLOT: usize = HEADER + LARGEST_PAYLOAD;
 const POSTED_RECEIVES: usize = 16;
@@ -21,7 +24,8 @@ const SEND_SLOTS: usize = 256;
 const WINDOW: u32 = 64;
 const PACKET_TAG: c_int = 0;
 
-struct Transfer {
+/// A request, and the memory that it uses.
+struct Slot {
     request: MPI_Request,
     slot: Vec<u8>,
 }
@@ -37,14 +41,16 @@ pub struct MpiLink {
     communicator: MPI_Comm,
     peers: Vec<Peer>,
     /// Persistent requests. They are started in turn, which is the order in which MPI fills them.
-    receives: [Transfer; POSTED_RECEIVES],
+    receives: [Slot; POSTED_RECEIVES],
     received: usize,
     started: usize,
     /// The sends that did not finish at once.
-    sends: Vec<Transfer>,
+    sends: Vec<Slot>,
     next_slot: Vec<u8>,
     spare: Vec<Vec<u8>>,
-    pub bulk: Bulk,
+    bulk: Bulk,
+    /// The packets that make connections of verbs, with their senders.
+    pub handshakes: VecDeque<(usize, Vec<u8>)>,
 }
 
 #[inline(always)]
@@ -69,7 +75,7 @@ impl MpiLink {
             let (start, bytes, source) =
                 (slot.as_mut_ptr().cast(), ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE);
             ffi::MPI_Recv_init(start, SLOT as c_int, bytes, source, PACKET_TAG, communicator, &mut request);
-            Transfer { request, slot }
+            Slot { request, slot }
         };
         let mut link = Self {
             communicator,
@@ -80,7 +86,8 @@ impl MpiLink {
             sends: Vec::new(),
             next_slot: vec![0; SLOT],
             spare: Vec::new(),
-            bulk: Bulk::new(communicator, size),
+            bulk: Bulk::new(communicator),
+            handshakes: VecDeque::new(),
         };
         link.start_receives();
         link
@@ -123,7 +130,7 @@ impl MpiLink {
     #[inline(never)]
     fn keep_sending(&mut self, request: MPI_Request) {
         let next = self.spare.pop().unwrap_or_else(|| vec![0; SLOT]);
-        self.sends.push(Transfer { request, slot: std::mem::replace(&mut self.next_slot, next) });
+        self.sends.push(Slot { request, slot: std::mem::replace(&mut self.next_slot, next) });
     }
 
     #[inline(never)]
@@ -132,62 +139,14 @@ impl MpiLink {
         self.spare.extend(finished.map(|send| send.slot));
     }
 
-    pub fn has_sent_to(&self, rank: usize) -> bool {
-        self.peers[rank].sent > 0
-    }
-
-    /// Whether MPI still needs calls from this rank to deliver a packet.
-    #[inline]
-    pub fn is_sending(&self) -> bool {
-        !self.sends.is_empty()
-    }
-
-    /// # Safety
-    /// `payload` is valid and no longer than [`LARGEST_PAYLOAD`].
-    #[inline(never)]
-    pub unsafe fn try_send(&mut self, to: usize, header: Header, payload: Span) -> bool {
-        if self.peers[to].unacknowledged >= WINDOW || self.sends.len() >= SEND_SLOTS {
-            return false;
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.send(to, header, payload) };
-        true
-    }
-
     /// Sends without looking at the window, for the few packets that make a connection.
-    ///
-    /// # Safety
-    /// As for [`Self::try_send`].
     #[inline(always)]
-    pub unsafe fn send(&mut self, to: usize, header: Header, payload: Span) {
+    pub fn send(&mut self, to: usize, header: Header, payload: Source) {
         self.peers[to].unacknowledged += 1;
         let (head, rest) = self.next_slot.split_at_mut(HEADER);
         head.copy_from_slice(bytemuck::bytes_of(&header));
-        // SAFETY: the slot is ours, and the caller vouches for the payload.
-        unsafe { Span::of_mut(rest).fill_from(payload) };
-        self.post_send(to, HEADER + payload.len);
-    }
-
-    #[inline(always)]
-    pub fn poll(&mut self) -> Option<Event> {
-        if self.is_sending() {
-            self.retire_sends();
-        }
-        if !self.bulk.is_idle()
-            && let Some(token) = self.bulk.poll()
-        {
-            return Some(Event::Transferred(token));
-        }
-        loop {
-            let (source, bytes) = self.next_arrival()?;
-            match bytes.split_first_chunk::<HEADER>() {
-                Some((header, payload)) => {
-                    let (header, payload) = (bytemuck::cast(*header), Span::of(payload));
-                    return Some(Event::Packet(Packet { source, header, payload }));
-                }
-                None => self.peers[source].unacknowledged -= WINDOW / 2,
-            }
-        }
+        Span::of_mut(&mut rest[..payload.len()]).fill_from(payload);
+        self.post_send(to, HEADER + payload.len());
     }
 
     /// Used receives are started again here, by when any reply has left.
@@ -208,19 +167,9 @@ impl MpiLink {
         Some((source as usize, &receive.slot[..len as usize]))
     }
 
-    #[inline]
-    pub fn release(&mut self, source: usize) {
-        let owed = &mut self.peers[source].owed;
-        *owed = (*owed + 1) % (WINDOW / 2);
-        if *owed == 0 {
-            self.post_send(source, 0);
-        }
-    }
-
     /// Collective. Takes in whatever is still on its way, since MPI must not end with any.
     pub fn close(mut self) {
-        let sent_to =
-            Vec::from_iter(self.peers.iter().zip(&self.bulk.sent_to).map(|(peer, bulk)| peer.sent + bulk));
+        let sent_to = Vec::from_iter(self.peers.iter().map(|peer| peer.sent));
         let mut expected = 0u64;
         // SAFETY: there is a count for each rank, and both buffers outlive the request.
         let mut counting = unsafe {
@@ -231,12 +180,11 @@ impl MpiLink {
             request
         };
         while !is_finished(&mut counting)
-            || self.received as u64 + self.bulk.received < expected
+            || (self.received as u64) < expected
             || self.is_sending()
             || !self.bulk.is_idle()
         {
             self.retire_sends();
-            self.bulk.discard_stray();
             if self.bulk.poll().is_none() && self.next_arrival().is_none() {
                 std::thread::yield_now();
             }
@@ -250,5 +198,97 @@ impl MpiLink {
                 ffi::MPI_Request_free(&mut receive.request);
             }
         }
+    }
+}
+
+impl Link for MpiLink {
+    const POLL_COST: usize = 8;
+
+    fn abilities(&self, _: usize) -> Abilities {
+        Abilities { eager_limit: LARGEST_PAYLOAD, shares_memory: false, fetching: Fetching::Anything }
+    }
+
+    fn fragment(&self, _: usize) -> usize {
+        LARGEST_PAYLOAD
+    }
+
+    #[inline(never)]
+    fn try_send(&mut self, to: usize, header: Header, payload: Source) -> bool {
+        let has_room = self.peers[to].unacknowledged < WINDOW && self.sends.len() < SEND_SLOTS;
+        if has_room {
+            self.send(to, header, payload);
+        }
+        has_room
+    }
+
+    #[inline(never)]
+    fn poll(&mut self) -> Option<Event> {
+        if self.is_sending() {
+            self.retire_sends();
+        }
+        if !self.bulk.is_idle()
+            && let Some(event) = self.bulk.poll()
+        {
+            return Some(event);
+        }
+        loop {
+            let (source, bytes) = self.next_arrival()?;
+            let Some((header, payload)) = bytes.split_first_chunk::<HEADER>() else {
+                self.peers[source].unacknowledged -= WINDOW / 2;
+                continue;
+            };
+            // SAFETY: the slot's receive is not started again before the next poll.
+            let packet = Packet {
+                source,
+                header: bytemuck::cast(*header),
+                payload: unsafe { Source::of(payload).lend() },
+            };
+            if packet.header != Header::LINKS_OWN {
+                return Some(Event::Packet(packet));
+            }
+            self.handshakes.push_back((source, packet.payload.to_vec()));
+            self.release(&packet);
+            return Some(Event::Advanced);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, packet: &Packet) {
+        let owed = &mut self.peers[packet.source].owed;
+        *owed = (*owed + 1) % (WINDOW / 2);
+        if *owed == 0 {
+            self.post_send(packet.source, 0);
+        }
+    }
+
+    fn expose(&mut self, peer: usize, loan: Loan, ticket: Ticket) -> Option<RemoteAddress> {
+        if loan.bytes().len() > LARGEST_PAYLOAD {
+            self.bulk.expose(peer, loan, ticket.operation)
+        } else {
+            None
+        }
+    }
+
+    fn conceal(&mut self, operation: u32) -> bool {
+        self.bulk.conceal(operation)
+    }
+
+    fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, _: bool) -> Posted {
+        let loan = match transfer.request {
+            Request::Deliver(data) => Loan::Outgoing(data),
+            Request::Fetch(into) => Loan::Incoming(into),
+            _ => return Posted::Impossible,
+        };
+        self.bulk.meet(peer, transfer.remote, loan, transfer.ticket.operation);
+        Posted::Started
+    }
+
+    fn is_connected(&self, peer: usize) -> bool {
+        self.peers[peer].sent > 0
+    }
+
+    #[inline]
+    fn is_sending(&self) -> bool {
+        !self.sends.is_empty()
     }
 }

@@ -1,7 +1,7 @@
 //! The layout of a rank's inbox: a list of the neighbours that have written, then a ring for each.
 //!
 //! ```text
-//! ring:  0 released position (reader writes) | 128 claim word | 256 cells ... | spare cells
+//! ring:  0 released position (reader writes) | 128 halves claimed, and copied | 256 cells ... | spare cells
 //! cell:  0 mark | 8 header | 24 payload of up to 40 bytes; a longer one starts in the next cell
 //! ```
 //!
@@ -23,6 +23,8 @@ const CELLS_AT: usize = 256;
 const RING_BUDGET: usize = 3 << 20;
 /// Streaming is fastest when a lap has pushed the old lines out of the cores' own caches.
 const LONGEST_RING: usize = 1 << 20;
+const SMALLEST_RING: usize = 32 << 10;
+const PAYLOADS_PER_RING: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -32,12 +34,12 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(neighbours: usize) -> Self {
-        let share = (RING_BUDGET / neighbours).clamp(32 << 10, LONGEST_RING);
+        let share = (RING_BUDGET / neighbours).clamp(SMALLEST_RING, LONGEST_RING);
         Self { neighbours, ring_bytes: 1 << share.ilog2() }
     }
 
     pub fn largest_payload(self) -> usize {
-        self.ring_bytes / 8
+        self.ring_bytes / PAYLOADS_PER_RING
     }
 
     fn ring_offset(self, writer: usize) -> usize {
@@ -57,10 +59,10 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// # Safety
-    /// `memory` has `layout.bytes()` bytes, began zeroed, and outlives the inbox and its rings.
-    pub unsafe fn new(memory: Span, layout: Layout) -> Self {
-        Self { start: memory.start, layout }
+    /// `memory` began zeroed, and outlives the inbox and its rings.
+    pub fn new(memory: Span<'static>, layout: Layout) -> Self {
+        assert!(memory.len() >= layout.bytes());
+        Self { start: memory.start(), layout }
     }
 
     /// Word 0 counts the contacts. Each later one is a writer's index plus one, or still zero.
@@ -102,14 +104,27 @@ impl Ring {
     }
 
     #[inline]
-    pub fn header(&self, cell: usize) -> *mut Header {
-        self.start.wrapping_add(CELLS_AT + cell * CELL + HEADER_AT).cast()
+    pub fn load_header(&self, cell: usize) -> Header {
+        let at = CELLS_AT + cell * CELL + HEADER_AT;
+        bytemuck::cast([self.word(at).load(Ordering::Relaxed), self.word(at + 8).load(Ordering::Relaxed)])
     }
 
     #[inline]
-    pub fn payload(&self, cell: usize, len: usize) -> Span {
+    pub fn store_header(&self, cell: usize, header: Header) {
+        let (at, [first, second]) =
+            (CELLS_AT + cell * CELL + HEADER_AT, bytemuck::cast::<_, [u64; 2]>(header));
+        self.word(at).store(first, Ordering::Relaxed);
+        self.word(at + 8).store(second, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn payload(&self, cell: usize, len: usize) -> Span<'static> {
         let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };
-        Span { start: self.start.wrapping_add(CELLS_AT + cell * CELL + within), len }
+        assert!(
+            len <= SMALLEST_RING / PAYLOADS_PER_RING || len <= self.cells as usize * CELL / PAYLOADS_PER_RING
+        );
+        // SAFETY: the spare cells after the ring hold the largest payload, wherever it starts.
+        unsafe { Span::from_raw(self.start.add(CELLS_AT + cell * CELL + within), len) }
     }
 
     /// A host of few ranks can afford to take its page faults before the first message.
@@ -121,8 +136,14 @@ impl Ring {
         }
     }
 
-    pub fn claim_word(&self) -> &AtomicU64 {
+    /// The number of the latest offer that either end has claimed.
+    pub fn claimed(&self) -> &AtomicU64 {
         self.word(CLAIM_AT)
+    }
+
+    /// The number of the latest offer whose half the writer has copied.
+    pub fn copied(&self) -> &AtomicU64 {
+        self.word(CLAIM_AT + 8)
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use crate::memory::{self, Span};
+use crate::memory::{self, Source, Span};
 
 /// Shorter fragments feel the latency of memory more than its rate, and the cost of being timed.
 pub const LONG_FRAGMENT: usize = 4 << 10;
@@ -34,15 +34,15 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// # Safety
-    /// Both spans are valid, equally long and apart, and `to` may be written.
     #[inline(never)]
-    pub unsafe fn write(&mut self, from: Span, to: Span) {
+    pub fn write(&mut self, from: Source, to: Span) {
         let started = self.sample_index().map(|_| Instant::now());
-        let copy = if self.streaming { memory::copy_streaming } else { memory::copy };
-        // SAFETY: the caller's promise.
-        unsafe { copy(from.start, to.start, to.len) };
-        self.count(started.map_or(0.0, |started| started.elapsed().as_nanos() as f32 / to.len as f32));
+        if self.streaming {
+            memory::copy_streaming(from, to);
+        } else {
+            to.fill_from(from);
+        }
+        self.count(started.map_or(0.0, |started| started.elapsed().as_nanos() as f32 / to.len() as f32));
     }
 
     fn sample_index(&self) -> Option<usize> {

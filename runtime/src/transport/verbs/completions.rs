@@ -8,9 +8,9 @@ use super::Verbs;
 use super::connection::Connection;
 use super::requests::{PREFIX, Prefix};
 use super::signalled::Outcome;
-use super::slots::SLOT;
+use super::slots::{CHUNK, SLOT};
 use crate::job;
-use crate::memory::Span;
+use crate::memory::Source;
 use crate::transport::{Event, Header, Packet};
 
 /// Marks the id of a receive, whose other bits are its slot. A send's id is its peer.
@@ -39,7 +39,12 @@ impl Verbs {
     pub(super) fn post_receive(&mut self, slot: u16) {
         // SAFETY: a receive slot is read only between its completion and this call.
         let posted = unsafe {
-            self.queues.post_receive(RECEIVE | u64::from(slot), self.slots.slot(slot), self.slots.key)
+            self.queues.post_receive(
+                RECEIVE | u64::from(slot),
+                self.slots.start_of(slot),
+                SLOT,
+                self.slots.key,
+            )
         };
         if let Err(cause) = posted {
             self.receive_refused(cause);
@@ -52,7 +57,7 @@ impl Verbs {
     }
 
     #[inline(always)]
-    pub(super) fn poll(&mut self) -> Option<Event> {
+    pub(super) fn next_completion(&mut self) -> Option<Event> {
         loop {
             if self.polled.next == self.polled.count {
                 // SAFETY: the queue is alive, and there is room for so many.
@@ -72,7 +77,7 @@ impl Verbs {
             }
             if id & RECEIVE == 0 {
                 match self.retire(id as usize) {
-                    Some(token) => return Some(Event::Completed(token)),
+                    Some((operation, old)) => return Some(Event::Completed { operation, old }),
                     None => continue,
                 }
             }
@@ -95,14 +100,18 @@ impl Verbs {
 
     #[cold]
     fn consumes(&mut self, source: usize, header: Header) -> bool {
-        self.on_marked(source, header).then(|| self.release(source)).is_some()
+        let is_consumed = self.on_marked(source, header);
+        if is_consumed {
+            self.repost_receive(source);
+        }
+        is_consumed
     }
 
     /// `None` if the packet is about credits alone.
     #[inline(always)]
     fn arrived(&mut self, slot: u16, len: usize) -> Option<Packet> {
         self.polled.held = slot;
-        let start = self.slots.slot(slot).start;
+        let start = self.slots.start_of(slot);
         // SAFETY: every packet starts with a prefix, and the NIC is done with the slot.
         let read = || unsafe { start.cast::<Prefix>().read() };
         let prefix = read();
@@ -118,17 +127,15 @@ impl Verbs {
         if prefix.is_marked() && self.consumes(source, read().header) {
             return None;
         }
+        // SAFETY: the payload lies in the slot, which is not posted again before the packet is released.
+        let payload = unsafe { Source::from_raw(start.add(PREFIX), len) };
         // Read again, or the header would be saved across that rare call.
-        Some(Packet {
-            source,
-            header: read().header,
-            payload: Span { start: start.wrapping_add(PREFIX), len },
-        })
+        Some(Packet { source, header: read().header, payload })
     }
 
     /// Retires one request. The completion stays until the request that asked for it is reached.
     #[inline(never)]
-    fn retire(&mut self, peer: usize) -> Option<u32> {
+    fn retire(&mut self, peer: usize) -> Option<(u32, u64)> {
         let connection = self.connections.get_mut(peer).and_then(Option::as_mut);
         let Some((finished, connection)) = connection.and_then(|it| Some((it.signalled.pop()?, it))) else {
             self.faulty(format_args!("reported a completion that was not asked for"))
@@ -139,23 +146,20 @@ impl Verbs {
         }
         connection.room += finished.send_slots;
         connection.flushes.finished += u64::from(finished.outcome == Outcome::Flushed);
-        if let Some(slot) = finished.staging {
-            // SAFETY: the landing place is empty, or as long as what was staged and lent until the
-            // token comes back.
-            unsafe {
-                finished.landing.fill_from(Span { len: finished.landing.len, ..self.slots.slot(slot) })
-            };
-            self.slots.give_back(slot);
-        }
-        self.post_wanted_flush(peer);
-        match finished.outcome {
-            Outcome::Token(token) => Some(token),
+        let staged = finished.staging.map_or(Source::EMPTY, |slot| self.slots.slot(slot, CHUNK).source());
+        finished.target.fill_from(staged);
+        let completed = match finished.outcome {
+            Outcome::Operation(operation) => Some((operation, 0)),
+            Outcome::Atomic(operation) => Some((operation, staged.read())),
             Outcome::Nothing | Outcome::Piece | Outcome::Flushed => None,
-        }
+        };
+        finished.staging.inspect(|&slot| self.slots.give_back(slot));
+        self.post_wanted_flush(peer);
+        completed.inspect(|&(operation, _)| self.registrations.unpin(operation))
     }
 
     #[inline(always)]
-    pub(super) fn release(&mut self, source: usize) {
+    pub(super) fn repost_receive(&mut self, source: usize) {
         self.post_receive(self.polled.held);
         let credits = &mut self.connection(source).credits;
         credits.owed += 1;

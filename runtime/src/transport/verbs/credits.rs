@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::Verbs;
-use crate::memory::Span;
+use crate::memory::Source;
 use crate::transport::{Header, RemoteAddress};
 
 /// With one more than it uses, a ping-pong returns all credits on its replies.
@@ -20,9 +20,9 @@ const GROWTH: u32 = 4;
 const REFUSALS_PER_RECALL: u32 = 16;
 const RECALLED_AT_ONCE: usize = 4;
 
-const RECALL: u32 = Header::GREETING.kind - 1;
+const RECALL: u32 = Header::LINKS_OWN.kind - 1;
 /// Its `id` counts the credits.
-const SURRENDER: u32 = Header::GREETING.kind - 2;
+const SURRENDER: u32 = Header::LINKS_OWN.kind - 2;
 
 /// The credits of one connection, in both directions.
 #[derive(Default)]
@@ -161,8 +161,7 @@ impl Verbs {
     }
 
     fn tell(&mut self, peer: usize, kind: u32, id: u32) -> bool {
-        // SAFETY: there is no payload.
-        unsafe { self.try_staged_send(peer, Header { kind, id, word: 0 }, Span::EMPTY, true) }
+        self.try_staged_send(peer, Header { kind, id, word: 0 }, Source::EMPTY, true)
     }
 
     #[cold]

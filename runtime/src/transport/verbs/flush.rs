@@ -2,7 +2,6 @@
 //! connection pushes it there.
 
 use super::Verbs;
-use crate::transport::Flush;
 
 /// The reads of one connection, counted from its start.
 #[derive(Default)]
@@ -14,39 +13,29 @@ pub struct Flushes {
 }
 
 impl Verbs {
-    #[inline]
-    pub(super) fn needs_flush(&self) -> bool {
-        !self.to_flush.is_empty()
-    }
-
-    pub(super) fn flush(&mut self, except: Option<usize>) -> Option<usize> {
-        let mut peers = std::mem::take(&mut self.to_flush);
-        peers.retain(|&peer| Some(peer) == except || self.keep_flushing(peer));
-        self.to_flush = peers;
-        self.to_flush.iter().copied().find(|&peer| Some(peer) != except)
-    }
-
-    fn keep_flushing(&mut self, peer: usize) -> bool {
-        self.post_flush(peer);
-        let connection = self.connection(peer);
-        let Flushes { posted, finished, .. } = connection.flushes;
-        connection.listed_for_flush = connection.unflushed.is_some() || finished < posted;
-        connection.listed_for_flush
-    }
-
-    pub(super) fn start_flushes(&mut self) -> Vec<Flush> {
-        self.flush(None);
-        let flush_of = |&peer: &usize| {
+    /// Tells whether any is under way.
+    #[inline(never)]
+    pub(super) fn want_flushes(&mut self, except: Option<usize>) -> bool {
+        for &peer in self.to_flush.iter().filter(|&&peer| Some(peer) != except) {
             let connection = self.connections[peer].as_mut().expect("it has carried a put");
             connection.flushes.wanted = connection.flushes.posted + u64::from(connection.unflushed.is_some());
-            Flush { peer, number: connection.flushes.wanted }
-        };
-        self.to_flush.iter().map(flush_of).collect()
+        }
+        self.post_flushes().is_some()
     }
 
-    pub(super) fn is_flushed(&mut self, Flush { peer, number }: Flush) -> bool {
-        self.post_wanted_flush(peer);
-        self.connection(peer).flushes.finished >= number
+    /// Returns a peer whose flush has not finished.
+    pub(super) fn post_flushes(&mut self) -> Option<usize> {
+        let (mut peers, mut awaited) = (std::mem::take(&mut self.to_flush), None);
+        peers.retain(|&peer| {
+            self.post_wanted_flush(peer);
+            let connection = self.connection(peer);
+            let is_flushing = connection.flushes.finished < connection.flushes.wanted;
+            awaited = awaited.or(is_flushing.then_some(peer));
+            connection.listed_for_flush = is_flushing || connection.unflushed.is_some();
+            connection.listed_for_flush
+        });
+        self.to_flush = peers;
+        awaited
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Makes reliable connections.
 //!
 //! Either end may start, or both at once. Each sends its [`Hello`] once. On the other's it readies
-//! its queue pair and says so with an empty greeting; on the other's empty greeting it may post.
+//! its queue pair and says so with an empty packet; on the other's empty packet it may post.
 
 use std::ffi::c_int;
 use std::io;
@@ -16,8 +16,8 @@ use super::objects::{Owned, check};
 use super::signalled::SEND_QUEUE_DEPTH;
 use super::{Verbs, partition, registration};
 use crate::job;
-use crate::memory::Span;
-use crate::transport::{Packet, RemoteAddress};
+use crate::memory::Source;
+use crate::transport::{Header, MpiLink, RemoteAddress};
 
 /// NICs differ, and tell only by refusing.
 const INLINE_SIZES: [u32; 6] = [LARGEST_INLINE as u32, 128, 92, 60, 32, 0];
@@ -51,7 +51,7 @@ struct Hello {
 
 impl Verbs {
     #[cold]
-    pub(super) fn connect(&mut self, peer: usize) {
+    pub fn connect(&mut self, peer: usize) {
         if self.connections[peer].is_some() {
             return;
         }
@@ -76,45 +76,48 @@ impl Verbs {
         };
         self.connections[peer] = Some(Box::new(connection));
         self.connecting.push(peer);
-        self.greetings.push_back((peer, bytemuck::bytes_of(&hello).into()));
+        self.handshakes.push_back((peer, bytemuck::bytes_of(&hello).into()));
     }
 
     #[inline]
-    pub(super) fn connecting(&self) -> Option<usize> {
+    pub fn connecting(&self) -> Option<usize> {
         self.connecting.first().copied()
     }
 
-    pub(super) fn next_greeting(&mut self) -> Option<(usize, Vec<u8>)> {
-        self.greetings.pop_front()
+    /// Takes the steps that have come through MPI, and sends this rank's own.
+    pub fn shake_hands(&mut self, mpi: &mut MpiLink) {
+        while let Some((peer, step)) = mpi.handshakes.pop_front() {
+            self.on_handshake(peer, &step);
+        }
+        for (peer, step) in self.handshakes.drain(..) {
+            mpi.send(peer, Header::LINKS_OWN, Source::of(&step));
+        }
     }
 
-    pub(super) fn greet(&mut self, greeting: &Packet) {
-        let peer = greeting.source;
+    fn on_handshake(&mut self, peer: usize, step: &[u8]) {
         self.connect(peer);
-        if greeting.payload.len == 0 {
+        if step.is_empty() {
             self.connecting.retain(|&other| other != peer);
             let connection = self.connection(peer);
             connection.room = connection.depth;
             return;
         }
-        let mut hello = [Hello::zeroed()];
-        // SAFETY: the packet has not been released.
-        unsafe { Span::of_mut(&mut hello).fill_from(greeting.payload) };
-        if let Some(conflict) = partition::conflict(self.partition_key(), hello[0].partition_key as u16) {
+        let hello: Hello = Source::of(step).read();
+        if let Some(conflict) = partition::conflict(self.partition_key(), hello.partition_key as u16) {
             job::abort(format_args!(
                 "cannot connect {}:{} to rank {peer}: {conflict}. Set SPMD_PKEY to a partition of which \
                  both are full members, or use the transport mpi.",
                 self.port.facts.device, self.port.facts.number
             ));
         }
-        if let Err(cause) = self.make_ready(peer, &hello[0]) {
+        if let Err(cause) = self.make_ready(peer, &hello) {
             job::abort(format_args!(
                 "cannot connect {} to rank {peer}: {cause}. Check that both ports are on one \
                  network, and name a device and GID index that reach it.",
                 self.port.facts.device
             ));
         }
-        self.greetings.push_back((peer, Vec::new()));
+        self.handshakes.push_back((peer, Vec::new()));
     }
 
     fn partition_key(&self) -> u16 {
@@ -129,7 +132,7 @@ impl Verbs {
         if size * size <= limit || !matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EINVAL)) {
             return usual;
         }
-        let lazy = if self.settings.connects_lazily(size) { "" } else { "set SPMD_CONNECT=lazy, " };
+        let lazy = if self.connects_lazily() { "" } else { "set SPMD_CONNECT=lazy, " };
         format!(
             "a job of {size} ranks may be too large for the NIC: {} allows {limit} queue pairs (max_qp) \
              for all ranks of this host together, and this rank holds {}. If that is the limit met, \
@@ -175,7 +178,7 @@ impl Verbs {
     fn make_ready(&mut self, peer: usize, hello: &Hello) -> io::Result<()> {
         use ibv_qp_attr_mask as Mask;
         let connection = self.connections[peer].as_mut().expect("made on first contact");
-        let credit_byte = RemoteAddress { address: hello.credit_address, rkey: hello.credit_key };
+        let credit_byte = RemoteAddress { address: hello.credit_address, key: hello.credit_key.into() };
         connection.credits = Credits::new(self.pool.floor(), hello.window, credit_byte);
         let (port, settings) = (&self.port, &self.settings);
         let mask = Mask::IBV_QP_AV

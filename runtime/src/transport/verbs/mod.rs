@@ -17,10 +17,10 @@ mod requests;
 mod signalled;
 mod slots;
 mod spread;
+mod transfers;
 mod trial;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Instant;
 
 pub use self::open::{open, survey};
@@ -31,14 +31,18 @@ use self::credits::Pool;
 use self::objects::{Domain, Queues};
 use self::ports::Port;
 use self::registration::Registrations;
-use self::requests::{PREFIX, Work};
+use self::requests::{PREFIX, Prepared};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
+use super::routes::Reach;
 use super::{
-    Access, Event, Flush, Header, MemoryRegion, Network, NicInfo, Packet, Rdma, RdmaPort, RemoteAddress,
+    Abilities, Access, Event, Fetching, Header, Link, Loan, Packet, Posted, RdmaPort, RemoteAddress, Request,
+    Ticket, Transfer,
 };
-use crate::memory::{Arena, Span};
+use crate::memory::{Arena, Source, Span};
 use crate::settings::Settings;
 
+/// Below this, a delivery saves less than its extra packet costs.
+const DELIVERED_FROM: usize = 8 << 10;
 /// Signalled requests in flight over all connections. An overrun would kill the completion queue.
 const SIGNALLED_LIMIT: usize = 1024;
 
@@ -58,11 +62,10 @@ pub struct Verbs {
     largest_message: usize,
     signal_room: usize,
     polled: Polled,
-    /// The peer whose requests are being chained, and those so far.
-    chain: Option<usize>,
-    chained: Vec<Work>,
+    /// The requests of a batch, all for one peer, that are to share a doorbell.
+    chained: Vec<Prepared>,
     connecting: Vec<usize>,
-    greetings: VecDeque<(usize, Vec<u8>)>,
+    handshakes: VecDeque<(usize, Vec<u8>)>,
     /// Peers whose credits found the send queue full.
     owing: Vec<usize>,
     to_flush: Vec<usize>,
@@ -98,10 +101,9 @@ impl Verbs {
             pool: Pool::default(),
             signal_room,
             polled: Polled::new(),
-            chain: None,
             chained: Vec::new(),
             connecting: Vec::new(),
-            greetings: VecDeque::new(),
+            handshakes: VecDeque::new(),
             owing: Vec::new(),
             to_flush: Vec::new(),
         });
@@ -113,74 +115,112 @@ impl Verbs {
     fn connection(&mut self, peer: usize) -> &mut Connection {
         self.connections[peer].as_mut().expect("traffic implies a connection")
     }
-}
 
-/// The files beside this one have these methods' bodies, under the same names.
-macro_rules! delegate {
-    (@name $(unsafe)? fn $name:ident) => { Self::$name };
-    ($($($keyword:ident)+ ($this:ident: $receiver:ty $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)*) => {$(
-        #[inline(always)]
-        #[allow(unsafe_op_in_unsafe_fn, reason = "the conditions are the trait's")]
-        $($keyword)+ ($this: $receiver $(, $argument: $type)*) $(-> $result)? {
-            delegate!(@name $($keyword)+)($this $(, $argument)*)
-        }
-    )*};
-}
-
-impl Network for Verbs {
-    delegate! {
-        fn connect(self: &mut Self, peer: usize);
-        fn connecting(self: &Self) -> Option<usize>;
-        fn next_greeting(self: &mut Self) -> Option<(usize, Vec<u8>)>;
-        fn greet(self: &mut Self, greeting: &Packet);
-        unsafe fn try_send(self: &mut Self, to: usize, header: Header, payload: Span) -> bool;
-        fn poll(self: &mut Self) -> Option<Event>;
-        fn release(self: &mut Self, source: usize);
-        unsafe fn try_rdma(self: &mut Self, peer: usize, kind: Rdma, local: Span, mr: Option<&MemoryRegion>, remote: RemoteAddress, token: u32) -> Option<usize>;
-        unsafe fn try_inline_put(self: &mut Self, peer: usize, data: Span, remote: RemoteAddress, token: u32) -> bool;
-        fn start_chain(self: &mut Self, peer: usize);
-        fn post_chain(self: &mut Self);
-        fn needs_flush(self: &Self) -> bool;
-        fn flush(self: &mut Self, except: Option<usize>) -> Option<usize>;
-        fn start_flushes(self: &mut Self) -> Vec<Flush>;
-        fn is_flushed(self: &mut Self, flush: Flush) -> bool;
-        fn register_owned(self: &mut Self, span: Span, access: Access) -> Result<u32, String>;
-        fn deregister_owned(self: &mut Self, start: *mut u8);
-        fn register_lent(self: &mut Self, span: Span, access: Access, scope: Option<u32>) -> Option<Rc<MemoryRegion>>;
-        fn end_scope(self: &mut Self, scope: u32);
-    }
-
-    fn port(&self) -> &RdmaPort {
+    pub fn port(&self) -> &RdmaPort {
         &self.port.facts
     }
 
-    fn info(&self) -> NicInfo {
-        NicInfo {
+    pub fn reach(&self) -> Reach {
+        Reach {
+            group: 0,
             fabric: if self.port.facts.link_layer == "Ethernet" { 2 } else { 1 },
             largest_message: self.port.link.max_msg_sz,
-            atomics: self.port.has_atomics().into(),
+            has_atomics: self.port.has_atomics().into(),
         }
     }
 
-    fn check_events(&mut self) {
-        self.check_events_if_due();
+    /// Shares the receive slots among `senders`, and adopts the job's smallest message limit.
+    pub fn plan(&mut self, senders: usize, largest_message: usize) {
+        self.pool = Pool::new(self.receives, senders);
+        self.largest_message = largest_message;
+    }
+
+    pub fn connects_lazily(&self) -> bool {
+        self.settings.connects_lazily(self.connections.len())
+    }
+}
+
+impl Link for Verbs {
+    const POLL_COST: usize = 8;
+
+    fn abilities(&self, _: usize) -> Abilities {
+        Abilities { eager_limit: 128 << 10, shares_memory: false, fetching: Fetching::Nothing }
+    }
+
+    fn fragment(&self, _: usize) -> usize {
+        SLOT.min(self.largest_message) - PREFIX
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, to: usize, header: Header, payload: Source) -> bool {
+        self.try_inline_send(to, header, payload) || self.try_staged_send(to, header, payload, false)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        self.next_completion()
+    }
+
+    #[inline(always)]
+    fn release(&mut self, packet: &Packet) {
+        self.repost_receive(packet.source);
+    }
+
+    fn expose(&mut self, _: usize, loan: Loan, ticket: Ticket) -> Option<RemoteAddress> {
+        let Loan::Incoming(into) = loan else { return None };
+        if into.len() >= DELIVERED_FROM {
+            self.pin(into.source(), Access::RemoteWrite, ticket);
+        }
+        let key = self.registrations.pinned(ticket.operation)?.rkey;
+        Some(RemoteAddress { address: into.start() as u64, key: key.into() })
+    }
+
+    fn conceal(&mut self, operation: u32) -> bool {
+        self.registrations.unpin(operation);
+        true
+    }
+
+    #[inline(always)]
+    fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
+        if !is_batched && self.awaits_a_batch(peer, transfer) {
+            return Posted::Later;
+        }
+        match transfer.request {
+            Request::Put(data) if !is_batched && self.try_inline_put(peer, data, transfer) => Posted::Started,
+            _ => self.post_transfer(peer, transfer, is_batched),
+        }
+    }
+
+    fn end_batch(&mut self) {
+        self.post_chain();
+    }
+
+    #[inline]
+    fn start_flush(&mut self, except: Option<usize>) -> bool {
+        !self.to_flush.is_empty() && self.want_flushes(except)
+    }
+
+    fn flushing(&mut self) -> Option<usize> {
+        self.post_flushes()
+    }
+
+    fn register(&mut self, memory: Span<'static>, access: Access) -> Result<Option<u64>, String> {
+        self.register_owned(memory, access).map(|key| Some(key.into()))
+    }
+
+    fn deregister(&mut self, memory: Span<'static>) {
+        self.registrations.forget_owned(memory);
+    }
+
+    fn end_scope(&mut self, scope: u32) {
+        self.registrations.end_scope(scope);
     }
 
     fn is_connected(&self, peer: usize) -> bool {
         self.connections[peer].is_some()
     }
 
-    #[inline(always)]
-    fn requests_in_flight(&self, peer: usize) -> usize {
-        self.connections[peer].as_ref().map_or(0, |connection| connection.in_flight())
-    }
-
-    fn plan(&mut self, senders: usize, largest_message: usize) {
-        self.pool = Pool::new(self.receives, senders);
-        self.largest_message = largest_message;
-    }
-
-    fn largest_payload(&self) -> usize {
-        SLOT.min(self.largest_message) - PREFIX
+    fn attend(&mut self) {
+        self.check_events_if_due();
     }
 }

@@ -9,9 +9,10 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use super::ports::Port;
-use crate::memory::Span;
+use super::registration::MemoryRegion;
+use crate::memory::Source;
 use crate::settings::Settings;
-use crate::transport::{Access, MemoryRegion};
+use crate::transport::Access;
 
 /// `IBV_ACCESS_RELAXED_ORDERING`, which older headers lack. A device without it ignores it.
 const RELAXED_ORDERING: u32 = 1 << 20;
@@ -96,7 +97,7 @@ impl Domain {
 }
 
 impl Domain {
-    pub fn register(self: &Rc<Self>, span: Span, access: Access) -> io::Result<MemoryRegion> {
+    pub fn register(self: &Rc<Self>, span: Source<'static>, access: Access) -> io::Result<MemoryRegion> {
         let flags = match access {
             Access::LocalRead => ibv_access_flags(0),
             Access::LocalWrite => ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
@@ -111,7 +112,10 @@ impl Domain {
         let flags = flags.0 | if is_relaxed { RELAXED_ORDERING } else { 0 };
         // SAFETY: the kernel checks the range, and registering touches no bytes.
         let mr = unsafe {
-            Owned::new(ibv_reg_mr(self.pd.raw, span.start.cast(), span.len, flags as c_int), ibv_dereg_mr)?
+            Owned::new(
+                ibv_reg_mr(self.pd.raw, span.start().cast(), span.len(), flags as c_int),
+                ibv_dereg_mr,
+            )?
         };
         // SAFETY: the registration is alive.
         let (lkey, rkey) = unsafe { ((*mr.raw).lkey, (*mr.raw).rkey) };
@@ -144,8 +148,8 @@ impl Queues {
     /// # Safety
     /// The NIC may write `slot`, whose key is `lkey`, until the receive completes.
     #[inline(always)]
-    pub unsafe fn post_receive(&self, id: u64, slot: Span, lkey: u32) -> io::Result<()> {
-        let mut piece = ibv_sge { addr: slot.start as u64, length: slot.len as u32, lkey };
+    pub unsafe fn post_receive(&self, id: u64, start: *mut u8, len: usize, lkey: u32) -> io::Result<()> {
+        let mut piece = ibv_sge { addr: start as u64, length: len as u32, lkey };
         let mut request = ibv_recv_wr { wr_id: id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
         // SAFETY: the request is valid for the call, and the caller vouches for the slot.
         check(unsafe { ibv_post_srq_recv(self.srq.raw, &mut request, &mut null_mut()) })

@@ -14,7 +14,8 @@ use crate::memory::Arena;
 use crate::placement::{self, CpuMask, Placement};
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::transport::{NoNic, RdmaPort, RdmaSurvey};
+use crate::transport::routes::NoNic;
+use crate::transport::{RdmaPort, RdmaSurvey};
 
 pub fn survey(settings: &Settings) -> RdmaSurvey {
     let (found, usable) = ports::find(settings);
@@ -31,8 +32,7 @@ fn choose<'a>(ports: impl Iterator<Item = &'a RdmaPort>, ranks: &[CpuMask], me: 
     spread(&Vec::from_iter(equals.map(|port| Location::read(Path::new("/sys"), &port.device))), ranks)[me]
 }
 
-/// Returns the NIC, and a warning if it is not the first choice. `host_cpus` has an entry for each
-/// rank of this host. `required` says that the user asked for verbs. With a `job` the port is proved,
+/// Returns the NIC, and a warning if it is not the first choice. `required` says that the user asked for verbs. With a `job` the port is proved,
 /// and the call is collective.
 ///
 /// `arena` must outlive the result.
@@ -40,7 +40,6 @@ pub fn open(
     settings: &Settings,
     required: bool,
     placement: &Placement,
-    host_cpus: &[CpuMask],
     job: Option<&Session>,
     arena: &mut Arena,
 ) -> Result<(Box<Verbs>, Option<String>), NoNic> {
@@ -54,7 +53,9 @@ pub fn open(
     let mut ports = Vec::from_iter(usable.iter().flatten().filter_map(|&index| found[index].take()));
     drop(found);
     let me = placement.host_ranks().partition_point(|&other| other < rank);
-    let pick = |among: &[usize]| among[choose(among.iter().map(|&index| &ports[index].facts), host_cpus, me)];
+    let pick = |among: &[usize]| {
+        among[choose(among.iter().map(|&index| &ports[index].facts), &placement.host_cpus, me)]
+    };
     let first = usable.map(|_| pick(&Vec::from_iter(0..ports.len())));
     let first = first.and_then(|index| match &ports[index].facts {
         port if port.is_omni_path() && !required => Err(format!(

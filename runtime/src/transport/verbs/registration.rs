@@ -1,5 +1,6 @@
 //! Which memory the NIC can reach: the runtime's own for good, the user's while it is lent.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::rc::Rc;
@@ -8,8 +9,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Verbs;
 use crate::job;
-use crate::memory::{ByteCount, Span, resource_limit};
-use crate::transport::{Access, MemoryRegion, SHORT_REQUEST};
+use crate::memory::{ByteCount, Source, Span, resource_limit};
+use crate::transport::{Access, SHORT_TRANSFER, Ticket};
 
 const CACHED_REGIONS: usize = 64;
 /// Refusals in a row each leave out more of the next registrations, up to so many.
@@ -28,8 +29,26 @@ fn registering_repays(len: usize, is_repeated: bool) -> bool {
     uses * (copy - WIRE) * len as f64 > REGISTRATION.0 + REGISTRATION.1 * len as f64
 }
 
+/// Memory that the NIC can reach until this is dropped.
+pub struct MemoryRegion {
+    pub span: Source<'static>,
+    pub access: Access,
+    pub lkey: u32,
+    pub rkey: u32,
+    pub _registration: Box<dyn Any>,
+}
+
+impl MemoryRegion {
+    fn covers(&self, span: Source, access: Access) -> bool {
+        let within = (span.start() as usize).checked_sub(self.span.start() as usize);
+        access <= self.access && within.is_some_and(|within| within + span.len() <= self.span.len())
+    }
+}
+
 #[derive(Default)]
 pub struct Registrations {
+    /// What each operation in flight uses, by its number.
+    pinned: Vec<Option<Rc<MemoryRegion>>>,
     owned: BTreeMap<usize, Rc<MemoryRegion>>,
     /// With the scope that each was lent to. Until that ends the memory can't be unmapped, so an
     /// entry is never stale.
@@ -44,6 +63,25 @@ pub struct Registrations {
 impl Registrations {
     pub fn forget_lent(&mut self) {
         self.lent.clear();
+    }
+
+    pub fn forget_owned(&mut self, memory: Span) {
+        self.owned.remove(&(memory.start() as usize));
+    }
+
+    pub fn pinned(&self, operation: u32) -> Option<&MemoryRegion> {
+        self.pinned.get(operation as usize)?.as_deref()
+    }
+
+    #[inline]
+    pub fn unpin(&mut self, operation: u32) {
+        self.pinned.get_mut(operation as usize).map(Option::take);
+    }
+
+    pub fn end_scope(&mut self, scope: u32) {
+        self.lent.retain(|(lent_to, _)| *lent_to != scope);
+        // A loop of scopes lends one slice again and again, but no registration outlives its scope.
+        self.last_lent = (0, 0);
     }
 }
 
@@ -67,63 +105,60 @@ pub fn explain(action: &str, cause: &io::Error) -> String {
     )
 }
 
-pub fn explain_registration(span: Span, cause: &io::Error) -> String {
-    explain(&format!("pin {} for RDMA", ByteCount(span.len as u64)), cause)
+pub fn explain_registration(bytes: usize, cause: &io::Error) -> String {
+    explain(&format!("pin {} for RDMA", ByteCount(bytes as u64)), cause)
 }
 
 impl Verbs {
-    fn register(&mut self, span: Span, access: Access) -> Result<Rc<MemoryRegion>, String> {
+    fn register_now(&mut self, span: Source<'static>, access: Access) -> Result<Rc<MemoryRegion>, String> {
         let domain = &self.queues.domain;
         let mr = domain.register(span, access).or_else(|_| {
             self.registrations.forget_lent();
             domain.register(span, access)
         });
-        mr.map(Rc::new).map_err(|cause| explain_registration(span, &cause))
+        mr.map(Rc::new).map_err(|cause| explain_registration(span.len(), &cause))
     }
 
-    pub(super) fn register_owned(&mut self, span: Span, access: Access) -> Result<u32, String> {
-        let mr = self.register(span, access)?;
+    pub(super) fn register_owned(&mut self, span: Span<'static>, access: Access) -> Result<u32, String> {
+        let mr = self.register_now(span.source(), access)?;
         let key = mr.rkey;
-        self.registrations.owned.insert(span.start as usize, mr);
+        self.registrations.owned.insert(span.start() as usize, mr);
         Ok(key)
     }
 
-    pub(super) fn deregister_owned(&mut self, start: *mut u8) {
-        self.registrations.owned.remove(&(start as usize));
-    }
-
-    #[inline]
-    pub(super) fn register_lent(
-        &mut self,
-        span: Span,
-        access: Access,
-        scope: Option<u32>,
-    ) -> Option<Rc<MemoryRegion>> {
-        if span.len <= SHORT_REQUEST { None } else { self.find_or_register(span, access, scope) }
+    /// Registers an operation's memory, if that pays. Otherwise it is staged.
+    pub(super) fn pin(&mut self, span: Source<'static>, access: Access, Ticket { operation, scope }: Ticket) {
+        if span.len() > SHORT_TRANSFER
+            && let Some(mr) = self.find_or_register(span, access, scope)
+        {
+            let (pinned, index) = (&mut self.registrations.pinned, operation as usize);
+            pinned.resize(pinned.len().max(index + 1), None);
+            pinned[index] = Some(mr);
+        }
     }
 
     fn find_or_register(
         &mut self,
-        span: Span,
+        span: Source<'static>,
         access: Access,
         scope: Option<u32>,
     ) -> Option<Rc<MemoryRegion>> {
         let registrations = &mut self.registrations;
-        let owned = registrations.owned.range(..=span.start as usize).next_back().map(|(_, mr)| mr);
+        let owned = registrations.owned.range(..=span.start() as usize).next_back().map(|(_, mr)| mr);
         let mut known = owned.into_iter().chain(registrations.lent.iter().map(|(_, mr)| mr));
         if let Some(mr) = known.find(|mr| mr.covers(span, access)) {
             return Some(mr.clone());
         }
-        let this = (span.start as usize, span.len);
+        let this = (span.start() as usize, span.len());
         let repeated = scope.is_some() && std::mem::replace(&mut registrations.last_lent, this) == this;
-        if !registering_repays(span.len, repeated) {
+        if !registering_repays(span.len(), repeated) {
             return None;
         }
         if let Some(left) = registrations.paused_for.checked_sub(1) {
             registrations.paused_for = left;
             return None;
         }
-        match self.register(span, access) {
+        match self.register_now(span, access) {
             Ok(mr) => {
                 self.registrations.pause = 0;
                 if let Some(scope) = scope {
@@ -142,12 +177,6 @@ impl Verbs {
                 None
             }
         }
-    }
-
-    pub(super) fn end_scope(&mut self, scope: u32) {
-        self.registrations.lent.retain(|(lent_to, _)| *lent_to != scope);
-        // A loop of scopes lends one slice again and again, but no registration outlives its scope.
-        self.registrations.last_lent = (0, 0);
     }
 }
 

@@ -14,14 +14,17 @@ pub struct Signalled {
     pub send_slots: u32,
     pub staging: Option<u16>,
     /// Where the staged bytes of a read belong.
-    pub landing: Span,
+    pub target: Span<'static>,
     pub outcome: Outcome,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     Nothing,
-    Token(u32),
+    /// The transfer of this operation.
+    Operation(u32),
+    /// The same for an atomic, whose old value has been staged.
+    Atomic(u32),
     /// Room for the next piece of a long transfer.
     Piece,
     Flushed,
@@ -37,7 +40,7 @@ pub struct SignalQueue {
 impl SignalQueue {
     pub fn new() -> Self {
         let unused =
-            Signalled { send_slots: 0, staging: None, landing: Span::EMPTY, outcome: Outcome::Nothing };
+            Signalled { send_slots: 0, staging: None, target: Span::EMPTY, outcome: Outcome::Nothing };
         Self { entries: [unused; SEND_QUEUE_DEPTH], pushed: 0, popped: 0 }
     }
 

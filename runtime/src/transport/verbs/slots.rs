@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::objects::Domain;
-use super::registration::explain_registration;
+use super::registration::{MemoryRegion, explain_registration};
 use crate::memory::{Arena, Span};
-use crate::transport::{Access, MemoryRegion};
+use crate::transport::Access;
 
 pub const SLOT: usize = 8 << 10;
 pub const RECEIVE_SLOTS: usize = 256;
@@ -19,13 +19,13 @@ const SLOTS: usize = RECEIVE_SLOTS + STAGING_SLOTS;
 const _: () = assert!(SLOTS * SLOT + CHUNKS * CHUNK <= 4 << 20);
 
 pub struct Slots {
-    memory: Span,
+    memory: Span<'static>,
     _mr: MemoryRegion,
     pub key: u32,
     /// The staging slots and the chunks. A chunk is numbered as the first slot that it covers.
     vacant: [Vec<u16>; 2],
     /// One byte for each peer to write, since a longer word could be seen half written.
-    credit_bytes: Span,
+    credit_bytes: Span<'static>,
     credit_mr: MemoryRegion,
 }
 
@@ -33,7 +33,9 @@ impl Slots {
     pub fn new(domain: &Rc<Domain>, arena: &mut Arena, ranks: usize) -> Result<Self, String> {
         let mut registered = |len: usize, access: Access| {
             let span = arena.allocate(len)?;
-            let mr = domain.register(span, access).map_err(|cause| explain_registration(span, &cause))?;
+            let mr = domain
+                .register(span.source(), access)
+                .map_err(|cause| explain_registration(span.len(), &cause))?;
             Ok::<_, String>((span, mr))
         };
         let (memory, mr) = registered(SLOTS * SLOT + CHUNKS * CHUNK, Access::LocalWrite)?;
@@ -46,15 +48,21 @@ impl Slots {
 
     /// The receive slots come first, then those for staging.
     #[inline]
-    pub fn slot(&self, index: u16) -> Span {
-        Span { start: self.memory.start.wrapping_add(usize::from(index) * SLOT), len: SLOT }
+    pub fn slot(&self, index: u16, len: usize) -> Span<'static> {
+        self.memory.part(usize::from(index) * SLOT, len)
+    }
+
+    /// The same without the bounds check, for a receive slot that the NIC names.
+    #[inline]
+    pub fn start_of(&self, index: u16) -> *mut u8 {
+        self.memory.start().wrapping_add(usize::from(index) * SLOT)
     }
 
     /// Staging memory for up to a chunk.
     #[inline]
-    pub fn take(&mut self, len: usize) -> Option<(u16, Span)> {
+    pub fn take(&mut self, len: usize) -> Option<(u16, Span<'static>)> {
         let index = self.vacant[usize::from(len > SLOT)].pop()?;
-        Some((index, Span { len, ..self.slot(index) }))
+        Some((index, self.slot(index, len.min(CHUNK))))
     }
 
     #[inline]
@@ -67,7 +75,7 @@ impl Slots {
     }
 
     pub fn credit_byte(&self, peer: usize) -> *mut u8 {
-        self.credit_bytes.start.wrapping_add(peer)
+        self.credit_bytes.start().wrapping_add(peer)
     }
 
     pub fn credit_key(&self) -> u32 {

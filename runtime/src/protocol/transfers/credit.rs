@@ -2,7 +2,8 @@
 //!
 //! Without credit a message takes the rendezvous, and so waits for its receive.
 
-use super::{Control, Engine, TINY};
+use super::Transfers;
+use crate::protocol::{Control, TINY};
 
 /// What all peers together may make one rank keep, unless that leaves each too little.
 const JOB_BUDGET: usize = 64 << 20;
@@ -31,9 +32,17 @@ impl Account {
 }
 
 /// Tiny messages have an account of their own, so that long ones never make them wait.
+#[derive(Default)]
 pub struct Credits {
     bytes: Account,
     tiny: Account,
+}
+
+/// None at all, and none to return.
+impl Default for Account {
+    fn default() -> Self {
+        Self { available: 0, budget: 0, ..Self::new(isize::MAX as usize) }
+    }
 }
 
 impl Credits {
@@ -42,45 +51,45 @@ impl Credits {
         Self { bytes: Account::new(budget), tiny: Account::new(budget / DESCRIPTOR) }
     }
 
-    /// For this rank itself, whose messages take no link.
-    pub fn none() -> Self {
-        let closed = || Account { available: 0, budget: 0, ..Account::new(isize::MAX as usize) };
-        Self { bytes: closed(), tiny: closed() }
-    }
-
     /// The account that a message of `len` bytes is charged to, and the charge.
-    #[inline(always)]
+    #[inline]
     fn charge(&mut self, len: usize) -> (&mut Account, isize) {
         if len <= TINY { (&mut self.tiny, 1) } else { (&mut self.bytes, len as isize) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn cover(&mut self, len: usize) -> bool {
         let (account, charge) = self.charge(len);
         account.available >= charge
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn spend(&mut self, len: usize) {
         let (account, charge) = self.charge(len);
         account.available -= charge;
     }
-
-    /// Whether the peer may still hold a message of this rank's.
-    pub fn are_in_use(&self) -> bool {
-        [&self.bytes, &self.tiny].iter().any(|account| account.available < account.budget)
-    }
-
-    pub fn refund(&mut self, bytes: usize, tiny: usize) {
-        self.bytes.available += bytes as isize;
-        self.tiny.available += tiny as isize;
-    }
 }
 
-impl Engine {
+impl Transfers {
+    /// The peers that may still hold a message of this rank's. One that took no credit has waited for its receive.
+    pub fn debtors(&self) -> Vec<usize> {
+        let is_in_use = |Credits { bytes, tiny }: &Credits| {
+            bytes.available < bytes.budget || tiny.available < tiny.budget
+        };
+        (0..self.peers.0.len())
+            .filter(|&rank| self.peers.0[rank].as_ref().is_some_and(|peer| is_in_use(&peer.credits)))
+            .collect()
+    }
+
+    pub(in crate::protocol) fn on_credit(&mut self, source: usize, bytes: usize, tiny: usize) {
+        let credits = &mut self.peers.get(source).credits;
+        credits.bytes.available += bytes as isize;
+        credits.tiny.available += tiny as isize;
+    }
+
     /// Notes that `count` eager messages of `len` bytes have been received.
-    #[inline(always)]
-    pub(super) fn repay(&mut self, source: usize, len: usize, count: usize) {
+    #[inline]
+    pub(in crate::protocol) fn repay(&mut self, source: usize, len: usize, count: usize) {
         let (account, charge) = self.peers.get(source).credits.charge(len);
         account.until_refund -= charge * count as isize;
         if account.until_refund <= 0 {

@@ -18,8 +18,8 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::Session;
 use crate::memory::explain_descriptor;
+use crate::session::Session;
 
 /// Collective on the host. The files of its ranks in their order, with `None` at `me`.
 pub fn exchange(session: &Session, me: usize, own: &File) -> std::result::Result<Vec<Option<File>>, String> {
@@ -29,23 +29,22 @@ pub fn exchange(session: &Session, me: usize, own: &File) -> std::result::Result
     if session.all_on_host(files.iter().flatten().count() == names.len() - 1) {
         return Ok(files);
     }
-    let letterbox = Letterbox::new();
-    let addresses =
-        session.allgather_on_host(letterbox.as_ref().map_or(Address::zeroed(), |own| own.address));
+    let socket = Socket::new();
+    let addresses = session.allgather_on_host(socket.as_ref().map_or(Address::zeroed(), |own| own.address));
     let refuse =
         |cause| format!("cannot pass shared memory over a Unix socket: {}.", explain_descriptor(cause));
     // In another namespace the same name could be a stranger's.
     let network = addresses[0].network;
     if network == 0 || addresses.iter().any(|address| address.network != network) {
-        letterbox.map_err(refuse)?;
+        socket.map_err(refuse)?;
         return Err("the ranks of this host can reach each other's memory neither through /proc nor over a \
                     Unix socket. Run them in one network namespace, with /proc mounted."
             .into());
     }
-    let (letterbox, mut outcome) = (letterbox.map_err(refuse)?, Ok(()));
+    let (socket, mut outcome) = (socket.map_err(refuse)?, Ok(()));
     // One at a time, since a socket's queue is short. A rank that fails still keeps step.
     for distance in 1..names.len() {
-        let sent = letterbox.send(own, &addresses[(me + distance) % names.len()]);
+        let sent = socket.send(own, &addresses[(me + distance) % names.len()]);
         if !session.all_on_host(sent.is_ok() && outcome.is_ok()) {
             sent.and(outcome).map_err(refuse)?;
             return Err("another rank of this host cannot pass shared memory over a Unix socket. Check its \
@@ -54,8 +53,8 @@ pub fn exchange(session: &Session, me: usize, own: &File) -> std::result::Result
         }
         let from = (me + names.len() - distance) % names.len();
         files[from] = None;
-        outcome = letterbox.receive(&addresses[from]).map(|file| files[from] = Some(file));
-        // Or the next round's letter could come first.
+        outcome = socket.receive(&addresses[from]).map(|file| files[from] = Some(file));
+        // Or the next round's file could come first.
         session.all_on_host(true);
     }
     outcome.map(|()| files).map_err(refuse)
@@ -99,12 +98,12 @@ impl Address {
     }
 }
 
-struct Letterbox {
+struct Socket {
     socket: OwnedFd,
     address: Address,
 }
 
-impl Letterbox {
+impl Socket {
     fn new() -> Result<Self> {
         let mut address = Address::zeroed();
         getrandom(bytemuck::bytes_of_mut(&mut address), GetRandomFlags::empty())?;
@@ -151,7 +150,7 @@ mod tests {
 
     #[test]
     fn only_the_expected_senders_file_is_taken() {
-        let [receiver, sender, other] = [(); 3].map(|()| Letterbox::new().unwrap());
+        let [receiver, sender, other] = [(); 3].map(|()| Socket::new().unwrap());
         let [right, wrong] = [(); 2].map(|()| Arena::new().unwrap());
         other.send(wrong.file(), &receiver.address).unwrap();
         sender.send(right.file(), &receiver.address).unwrap();

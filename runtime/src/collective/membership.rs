@@ -5,13 +5,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::group::Group;
 use super::select::Shape;
-use super::steps::Group;
 use super::{Call, CallKind, Collective};
 use crate::job;
 use crate::placement::Hosts;
 use crate::protocol::{Context, Engine, Journal};
-use crate::transport::Route;
 
 /// A team's ranks are numbered from 0.
 pub struct Membership {
@@ -41,12 +40,12 @@ impl Membership {
         let (size, count) = (members.len(), hosts.count());
         let in_blocks = (1..size).all(|rank| hosts.index_of(rank - 1) <= hosts.index_of(rank));
         let are_equal = (0..count).all(|host| hosts.ranks(host).len() * count == size);
-        let in_corners = in_blocks && are_equal && size.is_power_of_two();
+        let in_subcubes = in_blocks && are_equal && size.is_power_of_two();
         let numbered = members.iter().copied().zip(0..).filter(|_| context != Context::WORLD);
         Self {
             rank,
             size,
-            shape: Shape { ranks: size, hosts: count, in_blocks, in_corners, shares_memory, oversubscribed },
+            shape: Shape { ranks: size, hosts: count, in_blocks, in_subcubes, shares_memory, oversubscribed },
             neighbours: hosts.ranks(hosts.index_of(rank)).iter().map(|&rank| members[rank]).collect(),
             leaders: (0..count).map(|host| members[hosts.ranks(host)[0]]).collect(),
             ranks: numbered.collect(),
@@ -64,15 +63,15 @@ impl Membership {
         hosts: Rc<Hosts>,
     ) -> Self {
         // Across a network, wider rounds would cost connections.
-        let shares_memory = members.iter().all(|&member| matches!(engine.route(member), Route::Shm(_)));
-        let oversubscribed = shares_memory && engine.is_oversubscribed();
+        let shares_memory = members.iter().all(|&member| engine.links().abilities(member).shares_memory);
+        let oversubscribed = shares_memory && engine.watchdog.is_oversubscribed;
         let team = Self::new(context, rank, members, hosts, shares_memory, oversubscribed);
         engine.open_team(team.journal.clone());
         team
     }
 
     pub fn whole_job(engine: &mut Engine, hosts: Rc<Hosts>) -> Self {
-        Self::open(engine, Context::WORLD, engine.rank(), (0..hosts.size()).collect(), hosts)
+        Self::open(engine, Context::WORLD, engine.transfers.rank, (0..hosts.size()).collect(), hosts)
     }
 
     #[inline]
@@ -91,8 +90,9 @@ impl Membership {
     }
 
     /// The inverse of [`Self::member`].
+    #[inline]
     pub fn rank_of(&self, member: usize) -> usize {
-        self.ranks.get(&member).copied().unwrap_or(member)
+        if self.ranks.is_empty() { member } else { self.ranks.get(&member).copied().unwrap_or(member) }
     }
 
     #[inline]
@@ -137,15 +137,16 @@ impl Collective<'_> {
         let all = self.allgather_for(CallKind::Split, [colour, key, self.scratch.latest_team as usize]);
         // A context is never used again, so a message that is left over can't reach a later team.
         let latest = all.iter().map(|&[.., latest]| latest as u32).fold(Context::COLLECTIVE.0, u32::max);
-        let context = latest
-            .checked_add(1)
-            .unwrap_or_else(|| job::abort("four billion teams have been made. Keep them for longer."));
+        if latest == Context::LAST_TEAM.0 {
+            job::abort("two billion teams have been made. Keep them for longer.");
+        }
+        let context = latest + 1;
         self.scratch.latest_team = context;
         let mut chosen = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][0] == colour));
         chosen.sort_by_key(|&rank| all[rank][1]);
         let rank = chosen.iter().take_while(|&&rank| rank != self.team.rank).count();
-        let (mut hosts, engine) = (self.team.hosts.of(&chosen), self.runtime.engine());
-        hosts.one_oversubscribed = hosts.count() == 1 && engine.is_oversubscribed();
+        let (mut hosts, engine) = (self.team.hosts.of(&chosen), &mut self.runtime.engine);
+        hosts.one_oversubscribed = hosts.count() == 1 && engine.watchdog.is_oversubscribed;
         let members = chosen.iter().map(|&rank| self.team.group().members[rank]).collect();
         Membership::open(engine, Context(context), rank, members, hosts.into())
     }

@@ -72,12 +72,12 @@ pub struct Tree<'w> {
 
 /// A rank's neighbours in a tree.
 #[derive(Debug, Default, PartialEq)]
-pub struct Family {
+pub struct Edges {
     pub parent: Option<usize>,
     pub children: SmallVec<[usize; 16]>,
 }
 
-impl Family {
+impl Edges {
     pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {
         self.parent.iter_mut().chain(&mut self.children).for_each(|rank| *rank = number(*rank));
     }
@@ -103,10 +103,10 @@ impl<'w> Tree<'w> {
 
     /// The ranks that `rank` sends to, in that order.
     pub fn children(&self, rank: usize) -> Vec<usize> {
-        if rank < self.hosts.size() { self.family(rank).children.into_vec() } else { Vec::new() }
+        if rank < self.hosts.size() { self.edges(rank).children.into_vec() } else { Vec::new() }
     }
 
-    pub(crate) fn family(&self, rank: usize) -> Family {
+    pub(crate) fn edges(&self, rank: usize) -> Edges {
         match self.topology {
             Topology::Hypercube => hypercube(self.hosts.size(), self.root, rank),
             Topology::Linear => linear(self.hosts.size(), self.root, rank),
@@ -117,7 +117,7 @@ impl<'w> Tree<'w> {
     }
 
     /// A tree of one leader per host, and below each leader a tree of its host.
-    fn by_host(&self, rank: usize) -> Family {
+    fn by_host(&self, rank: usize) -> Edges {
         let (hosts, chunks) = (self.hosts, self.bytes.div_ceil(self.chunk));
         // A chain sends each byte once per link, but takes a step per member to fill.
         let shape = |size: usize| if chunks >= 2 * size { linear } else { hypercube };
@@ -128,10 +128,10 @@ impl<'w> Tree<'w> {
         let within = shape(members.len())(members.len(), place(leader(host)), place(rank));
         let across = match rank == leader(host) {
             true => shape(hosts.count())(hosts.count(), root_host, host),
-            false => Family::default(),
+            false => Edges::default(),
         };
         let neighbours = within.children.into_iter().map(|place| members[place]);
-        Family {
+        Edges {
             parent: across.parent.map(leader).or(within.parent.map(|place| members[place])),
             children: across.children.into_iter().map(leader).chain(neighbours).collect(),
         }
@@ -139,21 +139,21 @@ impl<'w> Tree<'w> {
 }
 
 /// Rank 0 serves everyone, whatever the root, so that the host needs only one stage.
-fn hub(size: usize, root: usize, rank: usize) -> Family {
+fn hub(size: usize, root: usize, rank: usize) -> Edges {
     let parent = (rank != root).then_some(if rank == 0 { root } else { 0 });
     let children = match rank {
         0 => (1..size).filter(|&child| child != root).collect(),
         _ => SmallVec::from_iter((rank == root).then_some(0)),
     };
-    Family { parent, children }
+    Edges { parent, children }
 }
 
-fn linear(size: usize, root: usize, rank: usize) -> Family {
+fn linear(size: usize, root: usize, rank: usize) -> Edges {
     let parent = (rank != root).then(|| (rank + size - 1) % size);
-    Family { parent, children: SmallVec::from_iter(Some((rank + 1) % size).filter(|&next| next != root)) }
+    Edges { parent, children: SmallVec::from_iter(Some((rank + 1) % size).filter(|&next| next != root)) }
 }
 
-fn hypercube(size: usize, root: usize, rank: usize) -> Family {
+fn hypercube(size: usize, root: usize, rank: usize) -> Edges {
     // A missing partner's place is taken by a rank of its half of the cube, if that has any.
     let partner = |rank: usize, dimension: u32| {
         let half = (rank >> dimension ^ 1) << dimension;
@@ -165,7 +165,7 @@ fn hypercube(size: usize, root: usize, rank: usize) -> Family {
         parent = Some(holder);
         holder = partner(holder, dimensions).expect("the half that holds `rank` is not empty");
     }
-    Family {
+    Edges {
         parent,
         children: (0..dimensions).rev().filter_map(|dimension| partner(rank, dimension)).collect(),
     }
@@ -193,11 +193,11 @@ mod tests {
         let (mut edges, mut reached) = (Vec::new(), vec![false; tree.hosts.size()]);
         let mut frontier = vec![(None, tree.root)];
         while let Some((sender, rank)) = frontier.pop() {
-            let family = tree.family(rank);
-            assert_eq!(family.parent, sender);
+            let own = tree.edges(rank);
+            assert_eq!(own.parent, sender);
             assert!(!std::mem::replace(&mut reached[rank], true), "rank {rank} is reached twice");
             edges.extend(sender.map(|sender| (sender, rank)));
-            frontier.extend(family.children.into_iter().map(|child| (Some(rank), child)));
+            frontier.extend(own.children.into_iter().map(|child| (Some(rank), child)));
         }
         assert!(reached.iter().all(|&reached| reached));
         edges

@@ -1,10 +1,6 @@
-//! What crosses the seam between the transports and the protocols above them.
+//! What a program can learn of the RDMA ports.
 
 use std::net::Ipv6Addr;
-
-use bytemuck::{Pod, Zeroable};
-
-use crate::memory::Span;
 
 /// One port of an RDMA device.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,50 +53,4 @@ pub struct RdmaSurvey {
     pub ports: Vec<RdmaPort>,
     /// The index of the port that a lone rank would try first, or why there is none and what to do about it.
     pub chosen: Result<usize, String>,
-}
-
-/// The first bytes of every packet. The protocols give the fields their meaning.
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Header {
-    pub kind: u32,
-    pub id: u32,
-    pub word: u64,
-}
-
-impl Header {
-    /// Marks the packets that set up a verbs connection.
-    pub const GREETING: Self = Self { kind: u32::MAX, id: 0, word: 0 };
-}
-
-/// The payload is valid until the packet is released.
-#[derive(Clone, Copy)]
-pub struct Packet {
-    pub source: usize,
-    pub header: Header,
-    pub payload: Span,
-}
-
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
-pub enum Event {
-    Packet(Packet),
-    /// The RDMA request that carried this token has finished, and all before it to that peer.
-    Completed(u32),
-    /// A piece of the bulk transfer with this token has finished.
-    Transferred(u32),
-}
-
-/// Memory of another rank: its address there, and its key if that rank has a NIC.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
-pub struct RemoteAddress {
-    pub address: u64,
-    pub rkey: u32,
-}
-
-impl RemoteAddress {
-    pub fn advanced(self, bytes: usize) -> Self {
-        Self { address: self.address + bytes as u64, ..self }
-    }
 }

@@ -3,19 +3,19 @@
 use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 
-use super::{Session, handover};
+use super::{Layout, Shm, handover};
 use crate::Transport;
 use crate::memory::{Arena, Introduction, Process};
 use crate::placement::Placement;
+use crate::session::Session;
 use crate::settings::Settings;
-use crate::transport::shm::{Layout, Shm};
 
 /// Also returns the ranks that share memory with this one, itself included.
 pub fn open(
     session: &Session,
     settings: &Settings,
     placement: &Placement,
-) -> Result<(Arena, Shm, Vec<usize>), ExitCode> {
+) -> Result<(Shm, Vec<usize>), ExitCode> {
     let demanded = settings.transport == Some(Transport::Shm);
     let elsewhere = (0..session.size).find(|rank| demanded && !placement.host_ranks().contains(rank));
     let refusal = |rank: usize| {
@@ -41,27 +41,27 @@ pub fn open(
         shared = opened.ok().filter(|_| host_shares);
     }
     let opened = match shared {
-        Some((arena, shm)) => Ok((arena, shm, placement.host_ranks().to_vec())),
-        None => alone(session.rank).map(|(arena, shm)| (arena, shm, vec![session.rank])),
+        Some(shm) => Ok((shm, placement.host_ranks().to_vec())),
+        None => Shm::alone(session.rank, session.size).map(|shm| (shm, vec![session.rank])),
     };
     session.agree(opened, 1)
 }
 
 /// The outer error ends the job. The inner one concerns only this host.
-fn together(session: &Session, ranks: &[usize]) -> Result<Result<(Arena, Shm), String>, ExitCode> {
+fn together(session: &Session, ranks: &[usize]) -> Result<Result<Shm, String>, ExitCode> {
     let (me, layout) = (ranks.partition_point(|&rank| rank < session.rank), Layout::new(ranks.len()));
     let made = Arena::new().and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
     let (inbox, arena) = session.agree(made, 1)?;
-    let places = session.allgather_on_host(arena.offset_of(inbox).expect("the inbox is in the arena"));
+    let places =
+        session.allgather_on_host(arena.place_of(inbox.source()).expect("the inbox is in the arena"));
     let shm = handover::exchange(session, me, arena.file()).and_then(|files| {
         let files = files.into_iter().zip(places).map(|(file, place)| Some((file?, place)));
-        // SAFETY: every rank has given its inbox's place, and the engine drops the links first.
-        unsafe { Shm::new(me, inbox, layout, ranks.iter().copied().zip(files)) }
+        Shm::new((session.rank, session.size), arena, inbox, ranks.iter().copied().zip(files).collect())
     });
     let processes = readable_processes(session);
     Ok(shm.map(|mut shm| {
-        shm.set_processes(processes);
-        (arena, shm)
+        ranks.iter().zip(processes).for_each(|(&rank, process)| shm.neighbour(rank).process = process);
+        shm
     }))
 }
 
@@ -73,12 +73,4 @@ fn readable_processes(session: &Session) -> Vec<Option<Process>> {
     session.all_on_host(true);
     std::hint::black_box(&secret);
     processes
-}
-
-fn alone(rank: usize) -> Result<(Arena, Shm), String> {
-    let (mut arena, layout) = (Arena::new()?, Layout::new(1));
-    let inbox = arena.allocate_untouched(layout.bytes())?;
-    // SAFETY: the engine drops the links first.
-    let shm = unsafe { Shm::new(0, inbox, layout, [(rank, None)].into_iter()) }?;
-    Ok((arena, shm))
 }

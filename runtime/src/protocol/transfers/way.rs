@@ -1,0 +1,88 @@
+//! How a message travels.
+
+use crate::protocol::ScopeId;
+use crate::transport::{Abilities, Fetching};
+
+/// From here a message is worth the round trip that lets it move in one copy.
+pub const DIRECT_FROM: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    /// In packets, at once. The receiver keeps it until its receive is posted.
+    Eager,
+    /// A rendezvous in which the receiver fetches it.
+    Fetched,
+    /// A rendezvous in which the sender delivers or streams it, once it is asked to.
+    Requested,
+}
+
+/// What a rank does while its send is under way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sender {
+    Waits,
+    /// It receives as much meanwhile.
+    Swaps,
+    /// It may be computing when the receive matches.
+    InScope(ScopeId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub len: usize,
+    /// It lies in a region or a buffer.
+    pub is_in_arena: bool,
+    /// The receiver has room to keep it.
+    pub has_credit: bool,
+    pub sender: Sender,
+}
+
+pub fn choose(Message { len, is_in_arena, has_credit, sender }: Message, link: Abilities) -> Way {
+    let (is_long, is_direct) = (len > link.eager_limit, len >= DIRECT_FROM);
+    let is_fetched = match (link.fetching, sender) {
+        (Fetching::Nothing, _) => false,
+        (Fetching::Anything, _) => is_long,
+        (_, Sender::InScope(_)) | (Fetching::Process { beats_packets: true }, Sender::Swaps) => is_direct,
+        _ => is_direct && is_in_arena,
+    };
+    if has_credit && !is_long && !(is_direct && is_in_arena) {
+        Way::Eager
+    } else if is_fetched {
+        Way::Fetched
+    } else {
+        Way::Requested
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Way::{Eager, Fetched, Requested};
+    use super::*;
+
+    #[test]
+    fn each_message_takes_its_way() {
+        let link = |eager_limit, fetching| Abilities { eager_limit, shares_memory: false, fetching };
+        let kernel = |beats_packets| link(128 << 10, Fetching::Process { beats_packets });
+        let links = [
+            kernel(false),
+            kernel(true),
+            link(128 << 10, Fetching::Nothing),
+            link(8 << 10, Fetching::Anything),
+        ];
+        let plain = |len| Message { len, is_in_arena: false, has_credit: true, sender: Sender::Waits };
+        for (message, ways) in [
+            (plain(8 << 10), [Eager; 4]),
+            (Message { has_credit: false, ..plain(8) }, [Requested; 4]),
+            (Message { is_in_arena: true, ..plain(8 << 10) }, [Eager; 4]),
+            (plain(128 << 10), [Eager, Eager, Eager, Fetched]),
+            (Message { is_in_arena: true, ..plain(16 << 10) }, [Fetched, Fetched, Requested, Fetched]),
+            (plain(1 << 20), [Requested, Requested, Requested, Fetched]),
+            (Message { sender: Sender::Swaps, ..plain(1 << 20) }, [Requested, Fetched, Requested, Fetched]),
+            (
+                Message { sender: Sender::InScope(0), ..plain(1 << 20) },
+                [Fetched, Fetched, Requested, Fetched],
+            ),
+        ] {
+            assert_eq!(links.map(|link| choose(message, link)), ways, "{message:?}");
+        }
+    }
+}
