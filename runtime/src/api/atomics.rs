@@ -82,14 +82,13 @@ impl World {
     pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
         flag.target(size_of::<u64>())?;
         let ((signalled, word), data) = (flag.remote(), Source::of(data));
-        // Refuses a flag of a job that has ended.
-        flag.state().enter(|_| ());
-        let has_signalled = put_or(to, data, |runtime, rank, remote| {
-            let is_ordered = rank == signalled && runtime.engine.links().has_atomics();
-            match is_ordered {
+        let is_ordered = flag.state().enter(|runtime| runtime.engine.links().has_atomics());
+        let has_signalled = put_or(to, data, |state, rank, remote| {
+            let is_ordered = is_ordered && rank == signalled;
+            state.enter(|runtime| match is_ordered {
                 true => runtime.put_then_add(rank, remote, data, word),
                 false => runtime.put(rank, remote, data),
-            }
+            });
             is_ordered
         })?;
         if has_signalled == Some(true) { Ok(()) } else { self.fetch_add(flag, 1).map(drop) }

@@ -27,7 +27,7 @@ impl Team<'_> {
     ///
     /// A message that was sent as another element type is an error. An array counts as its element,
     /// `usize` matches `u64`, and `u8` matches any type.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv<T: Pod>(
         &self,
@@ -35,24 +35,47 @@ impl Team<'_> {
         tag: impl Into<Option<Tag>>,
         into: &mut [T],
     ) -> Result<Status> {
-        let pattern = self.pattern(from.into(), tag.into())?;
+        let (from, tag) = (from.into(), tag.into());
         self.state.count(0);
-        self.receive(pattern, into)
+        match self.try_receive(from, tag, into)? {
+            Some(status) => Ok(status),
+            None => self.receive(from, tag, into),
+        }
     }
 
-    /// It does not poll before it matches, so a message that was just probed can't be withdrawn.
     #[inline(always)]
     #[track_caller]
-    fn receive<T: Pod>(&self, pattern: Pattern, into: &mut [T]) -> Result<Status> {
-        let status = self.state.enter(
+    fn try_receive<T: Pod>(
+        &self,
+        from: Option<usize>,
+        tag: Option<Tag>,
+        into: &mut [T],
+    ) -> Result<Option<Status>> {
+        let pattern = self.pattern(from, tag)?;
+        let found = self.state.enter(
             #[inline(always)]
             |runtime| {
                 let element = runtime.element::<T>();
-                let status = runtime.receive(pattern, element, Span::of_mut(into));
-                runtime.send_replies();
-                status
+                runtime.try_receive(pattern, element, Span::of_mut(into)).inspect(|_| runtime.send_replies())
             },
         );
+        Ok(found.map(|status| Status {
+            source: from.unwrap_or_else(|| self.members.rank_of(status.source)),
+            ..status
+        }))
+    }
+
+    /// It does not poll before it matches, so a message that was just probed can't be withdrawn.
+    #[inline(never)]
+    #[track_caller]
+    fn receive<T: Pod>(&self, from: Option<usize>, tag: Option<Tag>, into: &mut [T]) -> Result<Status> {
+        let pattern = self.pattern(from, tag)?;
+        let status = self.state.enter(|runtime| {
+            let element = runtime.element::<T>();
+            let status = runtime.receive(pattern, element, Span::of_mut(into));
+            runtime.send_replies();
+            status
+        });
         status.map(|status| self.renumbered(status)).located()
     }
 
@@ -72,7 +95,10 @@ impl Team<'_> {
         let status = self.state.enter(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
             runtime.send(to, envelope, Source::of(data), |runtime| {
-                runtime.receive(pattern, envelope.element, Span::of_mut(into))
+                let into = Span::of_mut(into);
+                runtime
+                    .try_receive(pattern, envelope.element, into)
+                    .map_or_else(|| runtime.receive(pattern, envelope.element, into), Ok)
             })
         });
         status.map(|status| self.renumbered(status)).located()
@@ -88,10 +114,9 @@ impl Team<'_> {
     ) -> Result<(Status, Vec<T>)> {
         self.state.count(0);
         let (Status { source, tag, bytes, element }, size) = (self.probe(from, tag)?, size_of::<T>());
-        let pattern = self.pattern(Some(source), Some(tag))?;
         if !self.state.enter(|runtime| runtime.element::<T>()).matches(element) {
             // The receive has the error, and needs no memory for it.
-            return Ok((self.receive::<T>(pattern, &mut [])?, Vec::new()));
+            return Ok((self.receive::<T>(Some(source), Some(tag), &mut [])?, Vec::new()));
         }
         if !bytes.is_multiple_of(size) {
             let message = format_args!(
@@ -101,7 +126,7 @@ impl Team<'_> {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let mut data = memory::zeroed(bytes / size.max(1)).located()?;
-        Ok((self.receive(pattern, &mut data)?, data))
+        Ok((self.receive(Some(source), Some(tag), &mut data)?, data))
     }
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received. Until

@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use super::region::{Remote, Target};
 use super::state::State;
 use crate::memory::{Shared, Source, Span};
-use crate::progress::Runtime;
 use crate::transport::{Messenger, RemoteAddress};
 use crate::{Result, World};
 
@@ -17,13 +16,13 @@ use crate::{Result, World};
 pub(super) fn put_or<T: Pod, R>(
     to: Remote<'_, T>,
     data: Source,
-    by_link: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+    by_link: impl FnOnce(&State, usize, RemoteAddress) -> R,
 ) -> Result<Option<R>> {
     match to.target(data.len())? {
         Target::Mapped(memory) => memory.store_release(data),
         Target::Network(..) if data.is_empty() => {}
         Target::Network(rank, remote) => {
-            return Ok(Some(through_link(to.state(), move |runtime| by_link(runtime, rank, remote))));
+            return Ok(Some(by_link(to.state(), rank, remote)));
         }
     }
     to.state().count(data.len());
@@ -36,23 +35,32 @@ pub(super) fn put_or<T: Pod, R>(
 pub(super) fn get_or<T: Pod, R>(
     from: Remote<'_, T>,
     into: Span,
-    by_link: impl FnOnce(&mut Runtime, usize, RemoteAddress) -> R,
+    by_link: impl FnOnce(&State, usize, RemoteAddress) -> R,
 ) -> Result<Option<R>> {
     match from.target(into.len())? {
         Target::Mapped(memory) => into.load_acquire(memory.source()),
         Target::Network(..) if into.is_empty() => {}
         Target::Network(rank, remote) => {
-            return Ok(Some(through_link(from.state(), move |runtime| by_link(runtime, rank, remote))));
+            return Ok(Some(by_link(from.state(), rank, remote)));
         }
     }
     from.state().count(into.len());
     Ok(None)
 }
 
-/// Beside a copy through memory, a link's path would only crowd the registers.
 #[inline(never)]
-fn through_link<R>(state: &State, work: impl FnOnce(&mut Runtime) -> R) -> R {
-    state.enter(work)
+fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Beside a put through memory, a link's path would only crowd the registers.
+#[inline(always)]
+#[track_caller]
+fn put<T: Pod>(to: Remote<'_, T>, data: Source) -> Result<()> {
+    put_or(to, data, move |state, rank, remote| {
+        out_of_line(move || state.enter(|runtime| runtime.put(rank, remote, data)))
+    })
+    .map(drop)
 }
 
 impl World {
@@ -64,8 +72,7 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
-        let data = Source::of(data);
-        put_or(to, data, move |runtime, rank, remote| runtime.put(rank, remote, data)).map(drop)
+        put(to, Source::of(data))
     }
 
     /// Reads from the start of `from` until `into` is full.
@@ -79,16 +86,17 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
-        let data = data.span().source();
-        put_or(to, data, move |runtime, rank, remote| runtime.put(rank, remote, data)).map(drop)
+        put(to, data.span().source())
     }
 
     /// [`get`](Self::get) into a region's memory, or any other view.
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
-        get_or(from, into.span(), move |runtime, rank, remote| runtime.get(rank, remote, into.span()))
-            .map(drop)
+        get_or(from, into.span(), move |state, rank, remote| {
+            state.enter(|runtime| runtime.get(rank, remote, into.span()))
+        })
+        .map(drop)
     }
 
     /// Waits until every put and add that this rank has started, in a scope too, is in its target's memory.

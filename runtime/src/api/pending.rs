@@ -166,7 +166,13 @@ impl<O> Drop for Pending<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(id) = self.op {
-            self.team.state.enter(|runtime| runtime.ops().detach(id));
+            detach(self.team, id);
         }
     }
+}
+
+/// Apart, so that the drop of a handle is small enough to inline.
+#[inline(never)]
+fn detach(team: &Team, id: OpId) {
+    team.state.enter(|runtime| runtime.ops().detach(id));
 }

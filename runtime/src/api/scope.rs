@@ -15,7 +15,7 @@ use crate::job::{self, AbortOnUnwind};
 use crate::memory::{Shared, Source, Span};
 use crate::progress::Runtime;
 use crate::protocol::{OpId, ScopeId, Sender, Status, Tag};
-use crate::transport::{Atomic, AtomicKind, Request};
+use crate::transport::{Atomic, AtomicKind};
 use crate::{Error, Number, Pending, Reduction, Remote, Result, Team};
 
 /// Starts operations that run in the background. Memory lent to one stays borrowed until the scope
@@ -113,18 +113,26 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline(always)]
     #[track_caller]
     fn start_put<T: Pod>(&'s self, to: Remote<'s, T>, data: Source<'s>) -> Result<Option<OpId>> {
-        let (request, scope) = (Request::Put(self.lend(data)), Some(self.id));
-        put_or(to, data, move |runtime, rank, remote| {
-            runtime.engine.transfers.access(rank, remote, request, scope)
-        })
+        let (data, scope) = (self.lend(data), self.id);
+        put_or(
+            to,
+            data,
+            #[inline(always)]
+            |state, rank, remote| {
+                state.enter(
+                    #[inline(always)]
+                    |runtime| runtime.engine.transfers.put(rank, remote, data, Some(scope)),
+                )
+            },
+        )
     }
 
     #[inline(always)]
     #[track_caller]
     fn start_get<T: Pod>(&'s self, from: Remote<'s, T>, into: Span<'s>) -> Result<Option<OpId>> {
-        let (request, scope) = (Request::Get(self.lend(into)), Some(self.id));
-        get_or(from, into, move |runtime, rank, remote| {
-            runtime.engine.transfers.access(rank, remote, request, scope)
+        let (into, scope) = (self.lend(into), self.id);
+        get_or(from, into, |state, rank, remote| {
+            state.enter(|runtime| runtime.engine.transfers.get(rank, remote, into, Some(scope)))
         })
     }
 
@@ -140,7 +148,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
         let start =
             |runtime: &mut Runtime, rank, remote| match is_fetched || runtime.engine.links().has_atomics() {
-                true => runtime.engine.transfers.access(rank, remote, Request::Atomic(add), Some(self.id)),
+                true => runtime.engine.transfers.atomic(rank, remote, add, Some(self.id)),
                 false => runtime.engine.transfers.queue_add(rank, remote, value, self.id),
             };
         match run_here_or(at, add, |_, _| (), start) {

@@ -3,6 +3,9 @@
 //! No rank waits to hear what the others call. The tag of the data stands for every call so far,
 //! so ranks that differ can't receive each other's, and the journal names the difference.
 
+use std::cell::Cell;
+use std::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::execute::{Combine, Combiner, Executor};
@@ -19,13 +22,19 @@ const OVERSUBSCRIBED_RADIX: usize = 8;
 const LONGEST_LEAD: usize = Journal::LEN / 2;
 
 /// Dissemination: each round tells the ranks so far ahead, and hears from those as far behind.
-#[inline(always)]
+#[inline]
 pub fn barrier<'a>(steps: &mut impl Steps<'a>, group: Group, message: Span<'a>) {
     let (radix, mut reached) = (if group.shape.oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 }, 1);
     while reached < group.size() {
-        let round = (1..radix).map(|multiple| multiple * reached).take_while(|&far| far < group.size());
-        round.clone().for_each(|far| steps.post(group.rank_ahead(far), message.source()));
-        round.for_each(|far| steps.receive(group.rank_behind(far), message, Merge::After));
+        let (end, mut far) = (group.size().min(reached * radix), reached);
+        while far < end {
+            steps.post(group.rank_ahead(far), message.source());
+            far += reached;
+        }
+        while far > reached {
+            far -= reached;
+            steps.receive(group.rank_behind(far), message, Merge::After);
+        }
         reached *= radix;
     }
 }
@@ -45,7 +54,7 @@ struct Arrival {
 
 impl Collective<'_> {
     /// Returns the tag of the call's messages. It is odd, unlike that of a published message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, call: Call) -> u64 {
         let journal = self.team.journal();
         self.runtime.engine.watchdog.collective = (journal.team, call.kind.name());
@@ -114,12 +123,16 @@ impl Collective<'_> {
         let (team, rank) = (self.team, self.runtime.engine.transfers.rank);
         let number = team.journal().calls();
         let mut arrival = [Arrival { call, number, rank: rank as u32, vote }];
-        let compare = |theirs: Source, ours: Span, _| {
-            let (theirs, own) = (theirs.read::<Arrival>(), ours.source().read::<Arrival>());
+        let vote = Cell::new(vote);
+        let compare = |theirs: Source, own: Span, _| {
+            let theirs: Arrival = theirs.read();
             if (theirs.call, theirs.number) != (call, number) {
                 team.journal().mismatch(number, (rank, call), (theirs.rank as usize, theirs.call));
             }
-            ours.fill_from(Source::of(&[Arrival { vote: own.vote & theirs.vote, ..own }]));
+            if vote.get() & !theirs.vote != 0 {
+                vote.set(vote.get() & theirs.vote);
+                own.after(offset_of!(Arrival, vote)).fill_from(Source::of(&[vote.get()]));
+            }
         };
         let (combiner, message) = (
             Combiner { element: size_of::<Arrival>(), combine: Combine::With(&compare) },
@@ -128,6 +141,6 @@ impl Collective<'_> {
         Executor::run(self.runtime, self.scratch, tag, Some(combiner), |steps| {
             barrier(steps, team.group(), message)
         });
-        arrival[0].vote
+        vote.get()
     }
 }

@@ -16,7 +16,6 @@ const WINDOW: usize = 16;
 /// In place of a count, from a rank whose own do not fit.
 const REFUSAL: usize = usize::MAX;
 
-#[inline(always)]
 pub fn alltoall<'a>(
     steps: &mut impl Steps<'a>,
     group: Group,

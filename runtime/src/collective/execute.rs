@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use super::Scratch;
 use super::group::whole_elements;
-use super::select::NETWORK_SEGMENT;
+use super::select::{NETWORK_SEGMENT, POSTED_BLOCK};
 use crate::job;
 use crate::memory::{self, Source, Span};
 use crate::progress::Runtime;
@@ -81,7 +81,7 @@ impl<'a, Access> Flow<Span<'a, Access>> {
 }
 
 /// How the data of one send is cut.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Cut {
     piece: usize,
     /// The most that one packet holds.
@@ -96,7 +96,7 @@ fn grown<'a>(block: &mut Vec<u8>, len: usize) -> Span<'a> {
     unsafe { Span::of_mut(&mut block[..len]).lend() }
 }
 
-#[inline]
+#[inline(always)]
 fn merge_with(combiner: Option<Combiner>, from: Source, into: Span, merge: Merge) {
     let into = into.part(0, from.len());
     match combiner.filter(|_| merge != Merge::Replace).map(|combiner| combiner.combine) {
@@ -107,7 +107,7 @@ fn merge_with(combiner: Option<Combiner>, from: Source, into: Span, merge: Merge
 }
 
 impl<'a> Executor<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn run<R>(
         runtime: &'a mut Runtime,
         scratch: &'a mut Scratch,
@@ -151,24 +151,29 @@ impl<'a> Executor<'a> {
         Envelope::of_collective(self.tag, self.scratch.element)
     }
 
-    #[inline(always)]
     fn cut(&mut self, to: usize, data: Source) -> Cut {
-        let packet = self.runtime.engine.links().fragment(to, data.len());
-        Cut { piece: if data.len() <= packet { data.len() } else { self.piece(to, data, packet) }, packet }
-    }
-
-    fn piece(&mut self, to: usize, data: Source, packet: usize) -> usize {
         let transfers = &mut self.runtime.engine.transfers;
-        match (self.combiner, transfers.links.abilities(to).shares_memory) {
+        let packet = transfers.links.fragment(to, data.len());
+        let piece = match (self.combiner, transfers.links.abilities(to).shares_memory) {
+            _ if data.len() <= packet => data.len(),
             (Some(Combiner { element, .. }), true) => whole_elements(packet, element),
             (Some(Combiner { element, .. }), false) => whole_elements(NETWORK_SEGMENT, element),
             (None, true) if transfers.way(to, data, Sender::Waits) != Way::Fetched => packet,
             (None, _) => data.len(),
-        }
+        };
+        Cut { piece, packet }
+    }
+
+    /// Sends data that is one packet of a stream of `total` bytes, if it can go now.
+    #[inline(always)]
+    fn try_packet(&mut self, to: usize, data: Source, total: usize) -> bool {
+        let (envelope, transfers) = (self.envelope(), &mut self.runtime.engine.transfers);
+        !self.is_refused
+            && data.len() <= transfers.links.fragment(to, total)
+            && transfers.try_send_packet(to, envelope, data)
     }
 
     /// Sends the next piece, if it is one packet and can go now.
-    #[inline(always)]
     fn push(&mut self, out: &mut Outflow, cut: Cut) -> bool {
         let (piece, envelope) = (out.rest.part(0, cut.piece), self.envelope());
         let is_sent = piece.len() <= cut.packet
@@ -183,12 +188,17 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     fn pull(&mut self, from: &mut Inflow, merge: Merge, looks: usize) -> Watched {
         let (combiner, into, envelope, mut len) = (self.combiner, from.rest, self.envelope(), 0);
-        let take = |_, piece: Source| {
-            merge_with(combiner, piece, into, merge);
-            len = piece.len();
-        };
         let wanted = (Pattern::of_collective(from.peer, envelope), envelope.element);
-        let watched = self.runtime.engine.watch(wanted, into.len(), looks, take);
+        let watched = self.runtime.engine.watch(
+            wanted,
+            into.len(),
+            looks,
+            #[inline(always)]
+            |_, piece| {
+                merge_with(combiner, piece, into, merge);
+                len = piece.len();
+            },
+        );
         if watched == Watched::Taken {
             self.arrived(from, len);
         }
@@ -201,7 +211,7 @@ impl<'a> Executor<'a> {
         from.rest = if len == 0 { Span::EMPTY } else { from.rest.after(len) };
     }
 
-    #[inline]
+    #[inline(never)]
     fn start_send(&mut self, to: usize, data: Source<'a>, sender: Sender) -> Option<OpId> {
         let envelope = self.envelope();
         // SAFETY: a step waits for its send, and the run for all that are posted.
@@ -264,7 +274,8 @@ impl<'a> Executor<'a> {
     }
 
     #[inline(never)]
-    fn stream(&mut self, mut out: Outflow<'a>, cut: Cut, mut from: Inflow<'a>, merge: Merge) {
+    fn stream(&mut self, mut out: Outflow<'a>, mut from: Inflow<'a>, merge: Merge) {
+        let cut = self.cut(out.peer, out.rest);
         if out.rest.overlaps(from.rest) {
             while out.is_ready() && self.push(&mut out, cut) {}
             let aside = grown(&mut self.scratch.aside, out.rest.len());
@@ -307,25 +318,28 @@ impl<'a> Executor<'a> {
 }
 
 impl<'a> Steps<'a> for Executor<'a> {
-    #[inline(always)]
-    fn exchange(&mut self, send: (usize, Source<'a>), receive: (usize, Span<'a>), merge: Merge) {
-        let (mut out, mut from) = (Flow::new(send), Flow::new(receive));
-        if self.is_refused {
-            self.post(out.peer, std::mem::replace(&mut out.rest, Source::EMPTY));
-        }
-        let cut = if out.is_ready() { self.cut(out.peer, out.rest) } else { Cut::default() };
+    fn exchange(&mut self, (to, data): (usize, Source<'a>), (from, into): (usize, Span<'a>), merge: Merge) {
         // Most steps are one packet each way.
-        if (out.is_done() || (self.push(&mut out, cut) && out.is_done())) && from.is_ready() {
-            self.pull(&mut from, merge, LOOKS);
-        }
-        if !(out.is_done() && from.is_done()) {
-            self.stream(out, cut, from, merge);
+        if data.is_empty() || self.try_packet(to, data, data.len()) {
+            self.receive(from, into, merge)
+        } else if self.is_refused {
+            self.post(to, data);
+            self.receive(from, into, merge)
+        } else {
+            self.stream(Flow::new((to, data)), Flow::new((from, into)), merge)
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn receive(&mut self, peer: usize, into: Span<'a>, merge: Merge) {
+        let mut from = Flow::new((peer, into));
+        if from.is_ready() && (self.pull(&mut from, merge, LOOKS) != Watched::Taken || from.is_ready()) {
+            self.stream(Flow::new((peer, Source::EMPTY)), from, merge);
+        }
+    }
+
     fn post(&mut self, to: usize, data: Source<'a>) {
-        if !data.is_empty() {
+        if !(data.is_empty() || data.len() <= POSTED_BLOCK && self.try_packet(to, data, usize::MAX)) {
             let send = self.start_send(to, if self.is_refused { Source::EMPTY } else { data }, Sender::Waits);
             self.scratch.posted.extend(send);
         }

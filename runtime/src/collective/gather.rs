@@ -12,7 +12,6 @@ use crate::memory::{Source, Span};
 use crate::schedule::{Merge, Steps};
 
 /// `typical` is the length of a block, or their mean.
-#[inline(always)]
 pub fn allgather<'a>(
     steps: &mut impl Steps<'a>,
     team: &Membership,
@@ -145,7 +144,6 @@ fn gather_up_a_tree<'a>(
 }
 
 /// n - 1 steps of one block, on the root alone.
-#[inline(always)]
 fn gather_directly<'a>(
     steps: &mut impl Steps<'a>,
     group: Group,
@@ -162,7 +160,6 @@ fn gather_directly<'a>(
     }
 }
 
-#[inline(always)]
 pub fn gather<'a>(steps: &mut impl Steps<'a>, group: Group, root: usize, mine: Source<'a>, all: Span<'a>) {
     if select(Kind::Gather, mine.len(), group.shape) == Algorithm::Direct {
         return gather_directly(steps, group, root, mine, even(all, mine.len()));
@@ -177,7 +174,6 @@ pub fn gather<'a>(steps: &mut impl Steps<'a>, group: Group, root: usize, mine: S
 }
 
 /// [`gather_directly`] the other way.
-#[inline(always)]
 fn scatter_directly<'a>(
     steps: &mut impl Steps<'a>,
     group: Group,
@@ -195,7 +191,6 @@ fn scatter_directly<'a>(
 }
 
 /// [`gather`] the other way.
-#[inline(always)]
 pub fn scatter<'a>(
     steps: &mut impl Steps<'a>,
     group: Group,

@@ -63,12 +63,12 @@ pub fn even<S>(all: S, block: usize) -> Blocks<S, impl Start> {
 }
 
 impl<'a, Access: Copy, F: Start> Blocks<Span<'a, Access>, F> {
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, place: usize) -> Span<'a, Access> {
         self.range(place, place + 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn range(&self, first: usize, end: usize) -> Span<'a, Access> {
         let start = (self.start)(first);
         self.all.part(start, (self.start)(end) - start)

@@ -15,7 +15,9 @@ use crate::protocol::{Context, Engine, Journal};
 /// A team's ranks are numbered from 0.
 pub struct Membership {
     rank: usize,
-    size: usize,
+    context: Context,
+    /// The job's rank of each.
+    members: Rc<[usize]>,
     journal: Rc<Journal>,
     hosts: Rc<Hosts>,
     shape: Shape,
@@ -32,7 +34,7 @@ impl Membership {
     pub(super) fn new(
         context: Context,
         rank: usize,
-        members: Box<[usize]>,
+        members: Rc<[usize]>,
         hosts: Rc<Hosts>,
         shares_memory: bool,
         oversubscribed: bool,
@@ -44,12 +46,13 @@ impl Membership {
         let numbered = members.iter().copied().zip(0..).filter(|_| context != Context::WORLD);
         Self {
             rank,
-            size,
+            context,
             shape: Shape { ranks: size, hosts: count, in_blocks, in_subcubes, shares_memory, oversubscribed },
             neighbours: hosts.ranks(hosts.index_of(rank)).iter().map(|&rank| members[rank]).collect(),
             leaders: (0..count).map(|host| members[hosts.ranks(host)[0]]).collect(),
             ranks: numbered.collect(),
-            journal: Journal::new(context, members, Call::describe).into(),
+            journal: Journal::new(context, members.clone(), Call::describe).into(),
+            members,
             hosts,
             lead: Cell::new(0),
         }
@@ -59,7 +62,7 @@ impl Membership {
         engine: &mut Engine,
         context: Context,
         rank: usize,
-        members: Box<[usize]>,
+        members: Rc<[usize]>,
         hosts: Rc<Hosts>,
     ) -> Self {
         // Across a network, wider rounds would cost connections.
@@ -81,12 +84,12 @@ impl Membership {
 
     #[inline]
     pub fn size(&self) -> usize {
-        self.size
+        self.members.len()
     }
 
     #[inline]
     pub fn member(&self, rank: usize) -> Option<usize> {
-        self.journal.members.get(rank).copied()
+        self.members.get(rank).copied()
     }
 
     /// The inverse of [`Self::member`].
@@ -97,7 +100,7 @@ impl Membership {
 
     #[inline]
     pub fn context(&self) -> Context {
-        self.journal.team
+        self.context
     }
 
     #[inline]
@@ -112,7 +115,7 @@ impl Membership {
 
     #[inline]
     pub(super) fn group(&self) -> Group<'_> {
-        Group { me: self.rank, members: &self.journal.members, shape: self.shape }
+        Group { me: self.rank, members: &self.members, shape: self.shape }
     }
 
     pub(super) fn neighbours(&self) -> Group<'_> {

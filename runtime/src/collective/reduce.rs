@@ -25,7 +25,6 @@ pub struct Operands {
 }
 
 impl Operands {
-    #[inline(always)]
     pub fn of<T: Number>() -> Self {
         Self {
             element: size_of::<T>(),
@@ -33,7 +32,6 @@ impl Operands {
         }
     }
 
-    #[inline(always)]
     fn segment(self, shape: Shape) -> usize {
         // Where the partner is not running, a half that overflows the ring costs turns on a CPU.
         let ranks = if shape.oversubscribed { 2 } else { shape.ranks };
@@ -68,26 +66,22 @@ impl<'m> Partial<'m> {
 }
 
 impl<'a> Cube<'a> {
-    #[inline(always)]
     fn new(group: Group<'a>, operands: Operands, root: Option<usize>) -> Self {
         Self { group, operands, vertices: 1 << group.size().ilog2(), root }
     }
 
-    #[inline(always)]
     fn vertex_of(&self, place: usize) -> usize {
         let shared = self.group.size() - self.vertices;
         if place < 2 * shared { place / 2 } else { place - shared }
     }
 
     /// The places that have a vertex, the lower first.
-    #[inline(always)]
     fn places_at(&self, vertex: usize) -> (usize, Option<usize>) {
         let shared = self.group.size() - self.vertices;
         if vertex < shared { (2 * vertex, Some(2 * vertex + 1)) } else { (vertex + shared, None) }
     }
 
     /// The place that acts for a vertex.
-    #[inline(always)]
     fn holder(&self, vertex: usize) -> usize {
         self.root.filter(|&root| self.vertex_of(root) == vertex).unwrap_or(self.places_at(vertex).0)
     }
@@ -125,7 +119,6 @@ impl<'a> Cube<'a> {
     }
 
     /// Whether `vertex` gives up its data along this dimension, and whether it takes its partner's.
-    #[inline(always)]
     fn gives_and_takes(&self, vertex: usize, bit: usize) -> (bool, bool) {
         let takes = self.root.map(|root| (self.vertex_of(root) ^ vertex) & bit == 0);
         (takes != Some(true), takes != Some(false))
@@ -196,7 +189,6 @@ impl<'a> Cube<'a> {
     }
 }
 
-#[inline(always)]
 pub fn allreduce<'m>(steps: &mut impl Steps<'m>, team: &Membership, data: Span<'m>, operands: Operands) {
     let group = team.group();
     let by_host = select(Kind::Allreduce(operands.grouping), data.len(), group.shape) == Algorithm::ByHost;
@@ -233,6 +225,7 @@ fn reduce_among<'m>(
     Cube::new(group, operands, root).reduce(steps, partial);
 }
 
+#[inline]
 pub fn reduce<'m>(
     steps: &mut impl Steps<'m>,
     team: &Membership,
@@ -288,7 +281,7 @@ pub fn reduce_scatter<'m>(
 
 impl Collective<'_> {
     /// [`Self::run`] for a collective that combines numbers.
-    #[inline(always)]
+    #[inline]
     pub(super) fn run_reducing<'a, T: Number, R>(
         &'a mut self,
         call: Call,
@@ -300,7 +293,6 @@ impl Collective<'_> {
         self.run(call.reducing::<T>(reduction), Some(combiner), |steps| algorithm(steps, Operands::of::<T>()))
     }
 
-    #[inline]
     pub fn allreduce<T: Number>(&mut self, kind: CallKind, reduction: Reduction, data: &mut [T]) {
         let (team, data) = (self.team, Span::of_mut(data));
         self.run_reducing::<T, _>(Call::new(kind, 0, data.len()), reduction, |steps, operands| {
@@ -319,6 +311,7 @@ impl Collective<'_> {
         self.run(call, Some(combiner), |steps| allreduce_now(steps, team, data, operands))
     }
 
+    #[inline]
     pub fn reduce<T: Number>(&mut self, root: usize, reduction: Reduction, data: &mut [T]) {
         let (team, data) = (self.team, Span::of_mut(data));
         let call = Call::new(CallKind::Reduce, root, data.len());

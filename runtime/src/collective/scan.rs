@@ -7,7 +7,6 @@ use crate::memory::Span;
 use crate::schedule::{Merge, Steps};
 
 /// Sends to the rank `distance` ahead and receives from the one as far behind, where there are such.
-#[inline(always)]
 fn shift<'a>(steps: &mut impl Steps<'a>, group: Group, distance: usize, data: Span<'a>, merge: Merge) {
     let side = |place: Option<usize>| {
         place

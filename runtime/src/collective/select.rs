@@ -81,7 +81,7 @@ pub const SEGMENT: usize = 128 << 10;
 pub const NETWORK_SEGMENT: usize = 4 * SEGMENT;
 
 /// `bytes` is what one rank brings, or for an all-to-all and a reduce-scatter what goes to one.
-#[inline(always)]
+#[inline]
 pub fn select(kind: Kind, bytes: usize, shape: Shape) -> Algorithm {
     use Algorithm::*;
     let Shape { ranks, hosts, in_blocks, in_subcubes, shares_memory, oversubscribed } = shape;

@@ -82,6 +82,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 /// # Safety
 /// As for [`copy`].
+#[cold]
 #[inline]
 unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.

@@ -8,7 +8,10 @@ use super::{Source, Span};
 
 /// A process that has been seen to be the right one, and to be readable.
 #[derive(Clone, Copy)]
-pub struct Process(libc::pid_t);
+pub struct Process {
+    id: libc::pid_t,
+    pub is_writable: bool,
+}
 
 /// What a process tells of itself. In another PID namespace its id is some other's, so it also names
 /// a word that only it holds.
@@ -27,9 +30,11 @@ impl Introduction {
     }
 
     pub fn verify(self) -> Option<Process> {
-        let (process, mut found) = (Process(self.id as libc::pid_t), [0u64]);
+        let (process, mut found) = (Process { id: self.id as libc::pid_t, is_writable: false }, [0u64]);
         let has_read = process.read(self.address, Span::of_mut(&mut found));
-        (has_read && found == [self.secret]).then_some(process)
+        // SAFETY: the word is there for this, and gets the value that it has.
+        let write_back = || unsafe { process.write(self.address, Source::of(&found)) };
+        (has_read && found == [self.secret]).then(|| Process { is_writable: write_back(), ..process })
     }
 }
 
@@ -64,7 +69,7 @@ impl Process {
             let [local, remote] = [own.start().cast(), address as _]
                 .map(|iov_base| libc::iovec { iov_base, iov_len: own.len() });
             // SAFETY: the caller's promise. The kernel checks that the other side is mapped.
-            let copied @ 1.. = (unsafe { copier(self.0, &local, 1, &remote, 1, 0) }) else { return false };
+            let copied @ 1.. = (unsafe { copier(self.id, &local, 1, &remote, 1, 0) }) else { return false };
             (address, own) = (address + copied as u64, own.after(copied as usize));
         }
         true

@@ -9,7 +9,7 @@ use crate::memory::{Source, Span};
 use crate::protocol::{Awaited, Element, Envelope, OpId, Pattern, ScopeId, Sender, Stage, Status};
 use crate::publish::Published;
 use crate::schedule::Plan;
-use crate::transport::{Atomic, AtomicKind, Messenger, RemoteAddress, Request, Watched};
+use crate::transport::{Atomic, AtomicKind, Messenger, RemoteAddress};
 
 /// A blocking receive watches its link for about a microsecond before it is posted.
 const LOOKS: usize = 2048;
@@ -49,21 +49,24 @@ impl Runtime {
         result
     }
 
+    /// Takes a short message that comes soon, without posting a receive.
     #[inline(always)]
-    pub fn receive(&mut self, pattern: Pattern, element: Element, into: Span) -> Result<Status> {
-        let mut found = Status::default();
-        let take = |status, payload: Source| {
-            into.fill_from(payload);
-            found = status;
-        };
-        match self.engine.watch((pattern, element), into.len(), LOOKS, take) {
-            Watched::Taken => Ok(found),
-            _ => self.post_and_wait(pattern, element, into),
-        }
+    pub fn try_receive(&mut self, pattern: Pattern, element: Element, into: Span) -> Option<Status> {
+        let mut found = None;
+        self.engine.watch(
+            (pattern, element),
+            into.len(),
+            LOOKS,
+            #[inline(always)]
+            |status, payload| {
+                into.fill_from(payload);
+                found = Some(status);
+            },
+        );
+        found
     }
 
-    #[inline(never)]
-    fn post_and_wait(&mut self, pattern: Pattern, element: Element, into: Span) -> Result<Status> {
+    pub fn receive(&mut self, pattern: Pattern, element: Element, into: Span) -> Result<Status> {
         // SAFETY: the receive finishes below.
         let id = self.engine.receive(pattern, element, unsafe { into.lend() }, None);
         self.complete(id)
@@ -72,20 +75,20 @@ impl Runtime {
     #[inline(always)]
     pub fn put(&mut self, to: usize, remote: RemoteAddress, data: Source) {
         // SAFETY: the put finishes below.
-        let id = self.engine.transfers.access(to, remote, Request::Put(unsafe { data.lend() }), None);
+        let id = self.engine.transfers.put(to, remote, unsafe { data.lend() }, None);
         _ = self.complete(id);
     }
 
     pub fn get(&mut self, from: usize, remote: RemoteAddress, into: Span) {
         // SAFETY: the get finishes below.
-        let id = self.engine.transfers.access(from, remote, Request::Get(unsafe { into.lend() }), None);
+        let id = self.engine.transfers.get(from, remote, unsafe { into.lend() }, None);
         _ = self.complete(id);
     }
 
     /// A put and then an add, which a link that runs atomics keeps in order.
     pub fn put_then_add(&mut self, to: usize, remote: RemoteAddress, data: Source, flag: RemoteAddress) {
         // SAFETY: the put finishes below.
-        let id = self.engine.transfers.access(to, remote, Request::Put(unsafe { data.lend() }), None);
+        let id = self.engine.transfers.put(to, remote, unsafe { data.lend() }, None);
         self.flush_puts(Messenger::Atomic(to));
         self.atomic(to, flag, Atomic { kind: AtomicKind::Add, operands: [1, 0] });
         _ = self.complete(id);
@@ -104,7 +107,7 @@ impl Runtime {
                 }
             }
         }
-        let id = self.engine.transfers.access(rank, remote, Request::Atomic(atomic), None);
+        let id = self.engine.transfers.atomic(rank, remote, atomic, None);
         _ = self.complete(id);
         fence(Ordering::Acquire);
         self.ops().old_value(id)

@@ -17,7 +17,7 @@ const PRIMITIVES: [&str; 12] =
     ["u8", "u16", "u32", "u64", "u128", "i8", "i16", "i32", "i64", "i128", "f32", "f64"];
 /// So many bytes of a name fit a packet on any link.
 const LONGEST_NAME: usize = 200;
-const CACHED_TYPES: usize = 32;
+const CACHED_TYPES: usize = 256;
 
 /// The hash of a [`plain_name`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -90,7 +90,6 @@ pub fn wrong_type(message: impl std::fmt::Display, sent: &str, taken: &str) -> E
 }
 
 /// The types that this rank has used or heard of.
-#[derive(Default)]
 pub struct Elements {
     /// By a hash of the `TypeId`, which the compiler works out.
     cache: [(u64, Element); CACHED_TYPES],
@@ -99,11 +98,18 @@ pub struct Elements {
     names: Vec<(Element, Arc<str>)>,
 }
 
+impl Default for Elements {
+    fn default() -> Self {
+        Self { cache: [(0, Element::BYTES); _], of_type: FxHashMap::default(), names: Vec::new() }
+    }
+}
+
 impl Elements {
     #[inline(always)]
     pub fn of<T: 'static>(&mut self) -> Element {
         let key = FxBuildHasher.hash_one(TypeId::of::<T>());
         match self.cache[key as usize % CACHED_TYPES] {
+            _ if TypeId::of::<T>() == TypeId::of::<u8>() => Element::BYTES,
             (cached, element) if cached == key => element,
             _ => self.look_up(TypeId::of::<T>(), plain_name::<T>),
         }

@@ -34,7 +34,7 @@ fn mix(digest: u64, word: u64) -> u64 {
 pub struct Journal {
     pub team: Context,
     /// The job's rank of each.
-    pub members: Box<[usize]>,
+    pub members: Rc<[usize]>,
     describe: fn(CallWords) -> String,
     calls: Cell<u64>,
     entries: RefCell<Box<[Entry; Self::LEN]>>,
@@ -43,7 +43,7 @@ pub struct Journal {
 impl Journal {
     pub const LEN: usize = 256;
 
-    pub fn new(team: Context, members: Box<[usize]>, describe: fn(CallWords) -> String) -> Self {
+    pub fn new(team: Context, members: Rc<[usize]>, describe: fn(CallWords) -> String) -> Self {
         // Bare, a difference between two teams' numbers could cancel one between their first calls.
         let digest = mix(mix(0, team.0.into()), 0);
         let entries = Box::new([Entry { digest, ..Entry::default() }; Self::LEN]).into();
@@ -217,7 +217,7 @@ mod tests {
     fn no_two_teams_start_with_one_digest() {
         let mut digests = std::collections::HashSet::new();
         for (team, call) in (0..100).flat_map(|team| (0..300).map(move |call| (team, call))) {
-            let journal = Journal::new(Context(team), Box::default(), |_| String::new());
+            let journal = Journal::new(Context(team), Rc::default(), |_| String::new());
             // A tag keeps only the lower 56 bits.
             assert!(digests.insert(journal.record([call, 8, 0]) << 8), "team {team}, call {call}");
         }

@@ -19,6 +19,7 @@ pub struct Token {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Action {
     Send {
         envelope: Envelope,

@@ -115,7 +115,7 @@ impl Ops {
         if let Action::Atomic { old, .. } = self[id].action { old } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn vacate(&mut self, id: OpId) {
         let op = &mut self.table[id as usize];
         op.phase = Phase::Vacant;
@@ -130,7 +130,7 @@ impl Ops {
     }
 
     /// Leaves the operation's outcome to its scope.
-    #[inline]
+    #[inline(always)]
     pub fn detach(&mut self, id: OpId) {
         self[id].holder = Holder::Nobody;
         if self.is_finished(id) {
@@ -138,7 +138,7 @@ impl Ops {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn discard(&mut self, id: OpId) {
         if self[id].has_error { self.discard_failed(id) } else { self.vacate(id) }
     }

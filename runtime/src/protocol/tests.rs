@@ -3,7 +3,7 @@
 use super::op::Token;
 use super::*;
 use crate::ErrorKind;
-use crate::transport::{Access, Atomic, AtomicKind, Header, RemoteAddress, Request};
+use crate::transport::{Access, Atomic, AtomicKind, Header, RemoteAddress};
 
 /// In one packet, in several, and by rendezvous.
 const LENGTHS: [usize; 7] = [0, 8, TINY + 1, 256, 1000, 1025, 20_000];
@@ -176,9 +176,9 @@ fn puts_and_gets_reach_their_place_in_a_region() {
         for len in LENGTHS.into_iter().skip(1) {
             let (data, into, remote) =
                 (job.random_bytes(len), job.random_bytes(len), remote.advanced(len % 97));
-            let put = job.engines[0].transfers.access(2, remote, Request::Put(data.source()), None);
+            let put = job.engines[0].transfers.put(2, remote, data.source(), None);
             assert!(job.outcome(0, put).is_ok() && bytes(region.part(len % 97, len)) == bytes(data));
-            let get = job.engines[1].transfers.access(2, remote, Request::Get(into), None);
+            let get = job.engines[1].transfers.get(2, remote, into, None);
             assert!(job.outcome(1, get).is_ok() && bytes(into) == bytes(data));
         }
     });
@@ -195,8 +195,7 @@ fn a_target_runs_every_atomic_once() {
             (AtomicKind::CompareSwap, [5, 9], 5),
             (AtomicKind::Add, [1, 0], 9),
         ] {
-            let id =
-                job.engines[1].transfers.access(2, remote, Request::Atomic(Atomic { kind, operands }), None);
+            let id = job.engines[1].transfers.atomic(2, remote, Atomic { kind, operands }, None);
             job.outcome(1, id).unwrap();
             assert_eq!(job.engines[1].ops().old_value(id), old);
         }

@@ -36,17 +36,14 @@ pub trait Steps<'a> {
     /// Memory for the rest of the collective.
     fn scratch(&mut self, bytes: usize) -> Span<'a>;
 
-    #[inline(always)]
     fn send(&mut self, to: usize, data: Source<'a>) {
         self.exchange((to, data), (to, Span::EMPTY), Merge::Replace);
     }
 
-    #[inline(always)]
     fn receive(&mut self, from: usize, into: Span<'a>, merge: Merge) {
         self.exchange((from, Source::EMPTY), (from, into), merge);
     }
 
-    #[inline(always)]
     fn copy(&mut self, from: Source<'a>, into: Span<'a>) {
         self.merge(from, into, Merge::Replace);
     }

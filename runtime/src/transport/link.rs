@@ -35,14 +35,24 @@ pub trait Link {
     fn conceal(&mut self, _operation: u32) -> bool {
         true
     }
-    /// Starts what it can of a transfer, and leaves the rest in it. A packet that is sent afterwards
-    /// does not pass a delivery. Transfers of a batch may wait for [`Self::end_batch`].
+    /// Starts what it can of a transfer, and leaves the rest in it. Once all has been started, the peer
+    /// may be told to conceal what it has exposed. Transfers of a batch may wait for [`Self::end_batch`].
     fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted;
+    /// Starts all of a put that fits inside a request, if that can be done now.
+    fn try_short_put(
+        &mut self,
+        _peer: usize,
+        _data: Source,
+        _remote: RemoteAddress,
+        _ticket: Ticket,
+    ) -> bool {
+        false
+    }
     fn end_batch(&mut self) {}
 
     /// Starts to push finished puts into their targets' memory, but for those to one peer. Tells
     /// whether there may be any.
-    fn start_flush(&mut self, _except: Option<usize>) -> bool {
+    fn start_flush(&mut self, _except: impl Fn() -> Option<usize>) -> bool {
         false
     }
     /// A peer whose flush is under way.

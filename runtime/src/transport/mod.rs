@@ -94,12 +94,14 @@ pub enum Messenger {
 
 #[inline(always)]
 fn poll_for<L: Link>(link: &mut L, source: usize, looks: usize) -> Option<Event> {
-    for _ in 0..looks.div_ceil(L::POLL_COST) {
-        if let Some(event) = link.poll_from(source) {
-            return Some(event);
+    let mut looked = 0;
+    loop {
+        let event = link.poll_from(source);
+        looked += L::POLL_COST;
+        if event.is_some() || looked >= looks {
+            return event;
         }
     }
-    None
 }
 
 /// These do what [`Link`]'s do, on the link that leads to the peer or on all.
@@ -230,6 +232,16 @@ impl Links {
     }
 
     #[inline(always)]
+    pub fn try_short_put(
+        &mut self,
+        peer: usize,
+        data: Source,
+        remote: RemoteAddress,
+        ticket: Ticket,
+    ) -> bool {
+        on_route!(self, self.routes[peer], |link| link.try_short_put(peer, data, remote, ticket))
+    }
+
     pub fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
         let route = match transfer.request {
             Request::Atomic(_) if !self.has_atomics => return Posted::Impossible,
@@ -254,7 +266,7 @@ impl Links {
             Messenger::Atomic(to) => Some(to),
             _ => None,
         };
-        on_each!(self, |link| has_any |= link.start_flush(except()));
+        on_each!(self, |link| has_any |= link.start_flush(except));
         has_any
     }
 

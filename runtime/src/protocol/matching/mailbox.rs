@@ -61,6 +61,7 @@ impl<M> Mailboxes<M> {
         self.of_teams.entry(context).or_insert_with(new)
     }
 
+    #[inline]
     pub fn existing(&mut self, context: Context) -> Option<&mut Mailbox<M>> {
         self.permanent.get_mut(context.0 as usize).or_else(|| self.of_teams.get_mut(&context))
     }

@@ -243,7 +243,7 @@ fn check_fit(
     into
 }
 
-#[inline]
+#[inline(always)]
 fn finish_eager(transfers: &mut Transfers, id: OpId, source: usize, len: usize) {
     transfers.ops.finish(id);
     transfers.repay(source, len, 1);

@@ -51,7 +51,11 @@ impl Matching {
     /// Takes the run of tiny messages from a source that meet their receives in order.
     #[inline(never)]
     pub fn receive_run(&mut self, transfers: &mut Transfers, source: usize, context: Context) {
-        let Some(receives) = self.mailboxes.of(context).sole_receives(source) else { return };
+        let Some(receives) =
+            self.mailboxes.existing(context).and_then(|mailbox| mailbox.sole_receives(source))
+        else {
+            return;
+        };
         let mut count = 0;
         while let Some(receive) = receives.front() {
             let (id, tag, action) = (receive.value, receive.tag, &mut transfers.ops[receive.value].action);

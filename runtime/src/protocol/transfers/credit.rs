@@ -88,7 +88,7 @@ impl Transfers {
     }
 
     /// Notes that `count` eager messages of `len` bytes have been received.
-    #[inline]
+    #[inline(always)]
     pub(in crate::protocol) fn repay(&mut self, source: usize, len: usize, count: usize) {
         let (account, charge) = self.peers.get(source).credits.charge(len);
         account.until_refund -= charge * count as isize;

@@ -10,7 +10,6 @@ use std::collections::VecDeque;
 
 pub use one_sided::{ADDS_PER_PACKET, run_atomic};
 pub use rendezvous::Rendezvous;
-use rustc_hash::FxHashMap;
 pub use way::{Sender, Way};
 
 use self::credit::Credits;
@@ -19,7 +18,7 @@ use super::element::Elements;
 use super::op::{Action, OpId, Token};
 use super::wire::{Control, Fragment};
 use crate::memory::Source;
-use crate::transport::{Links, Posted, RemoteAddress, Request, SHORT_TRANSFER, Ticket, Transfer};
+use crate::transport::{Links, Posted, RemoteAddress, Request, SHORT_TRANSFER, Transfer};
 
 /// Short transfers that wait for a batch go at the next poll, or when there are so many.
 const BATCH: usize = 32;
@@ -39,6 +38,9 @@ enum Outgoing {
     },
 }
 
+/// The peer's operation, if a transfer reaches memory that one has exposed.
+type Partner = Option<Token>;
+
 #[derive(Default)]
 struct Peer {
     credits: Credits,
@@ -50,7 +52,7 @@ struct Peer {
     controls: VecDeque<Control>,
     packets: VecDeque<Outgoing>,
     /// Apart from the packets, so that put and get never wait for the target's credits.
-    transfers: VecDeque<Transfer>,
+    transfers: VecDeque<(Transfer, Partner)>,
     /// Each with its address and value. They wait for the next poll, to share a packet.
     adds: VecDeque<(OpId, [u64; 2])>,
     /// Packets and transfers share a NIC's send queue, so they take turns at going first.
@@ -83,8 +85,6 @@ pub struct Transfers {
     backlog: Vec<usize>,
     /// Queued packets that a peer's operation waits for.
     replies_queued: usize,
-    /// The other end of each delivery and fetch, until it has been told `Done`.
-    partners: FxHashMap<OpId, Token>,
 }
 
 impl Transfers {
@@ -98,7 +98,6 @@ impl Transfers {
             peers: Peers((0..size).map(|peer| (peer == rank).then(Box::default)).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
-            partners: FxHashMap::default(),
         }
     }
 
@@ -178,44 +177,56 @@ impl Transfers {
     }
 
     /// Has a link move an operation's data, now or when there is room.
-    #[inline(always)]
-    fn submit_transfer(&mut self, to: usize, request: Request, remote: RemoteAddress, ticket: Ticket) {
-        let mut transfer = Transfer { request, remote, ticket, is_new: true };
-        if !(self.peers.get(to).transfers.is_empty() && self.post_transfer(to, &mut transfer, false)) {
-            self.queue_transfer(to, transfer);
-        }
-    }
-
     #[inline(never)]
-    fn queue_transfer(&mut self, to: usize, transfer: Transfer) {
+    fn submit_transfer(
+        &mut self,
+        to: usize,
+        request: Request,
+        remote: RemoteAddress,
+        id: OpId,
+        partner: Partner,
+    ) {
+        let mut transfer = Transfer { request, remote, ticket: self.ticket(id), is_new: true };
+        if self.peers.get(to).transfers.is_empty() && self.post_transfer(to, &mut transfer, partner, false) {
+            return;
+        }
         let queue = &mut self.backlogged(to).transfers;
-        queue.push_back(transfer);
+        queue.push_back((transfer, partner));
         if queue.len() == BATCH || transfer.rest().len() > SHORT_TRANSFER {
             self.drain_transfers(to);
         }
     }
 
     /// Tells whether the link has taken all of the transfer, or packets have.
-    #[inline(always)]
-    fn post_transfer(&mut self, to: usize, transfer: &mut Transfer, is_batched: bool) -> bool {
-        let (id, is_delivery) = (transfer.ticket.operation, matches!(transfer.request, Request::Deliver(_)));
-        let posted = self.links.try_transfer(to, transfer, is_batched);
-        match posted {
+    fn post_transfer(
+        &mut self,
+        to: usize,
+        transfer: &mut Transfer,
+        partner: Partner,
+        is_batched: bool,
+    ) -> bool {
+        match self.links.try_transfer(to, transfer, is_batched) {
             Posted::Later => return false,
-            Posted::Impossible => self.transfer_by_packets(to, transfer),
-            Posted::Finished => self.on_completed(id, 0),
-            // The answer follows the data, so it need not wait for the completion.
-            Posted::Started if is_delivery => self.answer_partner(id),
-            Posted::Started => {}
+            Posted::Impossible => self.transfer_by_packets(to, *transfer, partner),
+            posted => {
+                partner.inspect(|&partner| self.answer(to, partner));
+                if posted == Posted::Finished {
+                    self.ops.finish(transfer.ticket.operation);
+                }
+            }
         }
         true
     }
 
-    #[inline(never)]
-    fn transfer_by_packets(&mut self, to: usize, &Transfer { request, remote, ticket, .. }: &Transfer) {
+    fn transfer_by_packets(
+        &mut self,
+        to: usize,
+        Transfer { request, remote, ticket, .. }: Transfer,
+        partner: Partner,
+    ) {
         // No packet may pass the transfers that a link has taken.
         self.links.end_batch();
-        match (request, self.partners.remove(&ticket.operation)) {
+        match (request, partner) {
             (Request::Put(data), _) => self.put_by_packets(to, remote.address, data, ticket),
             (Request::Get(into), _) => self.get_by_packets(to, remote.address, into, ticket),
             (Request::Atomic(atomic), _) => {
@@ -230,17 +241,7 @@ impl Transfers {
         }
     }
 
-    fn answer_partner(&mut self, id: OpId) {
-        if let (Some(partner), Some(peer)) = (self.partners.remove(&id), self.ops[id].peer()) {
-            self.answer(peer, partner);
-        }
-    }
-
-    #[inline]
     pub(super) fn on_completed(&mut self, id: OpId, value: u64) {
-        if !self.partners.is_empty() {
-            self.answer_partner(id);
-        }
         if let Action::Atomic { old, .. } = &mut self.ops[id].action {
             *old = value;
         }
@@ -302,11 +303,11 @@ impl Transfers {
 
     fn drain_transfers(&mut self, to: usize) -> bool {
         let mut has_worked = false;
-        while let Some(mut transfer) = self.peers.get(to).transfers.pop_front() {
+        while let Some((mut transfer, partner)) = self.peers.get(to).transfers.pop_front() {
             let before = transfer.rest().len();
-            if !self.post_transfer(to, &mut transfer, true) {
+            if !self.post_transfer(to, &mut transfer, partner, true) {
                 has_worked |= transfer.rest().len() < before;
-                self.peers.get(to).transfers.push_front(transfer);
+                self.peers.get(to).transfers.push_front((transfer, partner));
                 break;
             }
             has_worked = true;

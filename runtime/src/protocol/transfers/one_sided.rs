@@ -30,23 +30,47 @@ pub fn run_atomic(Atomic { kind, operands: [first, second] }: Atomic, word: &Ato
 }
 
 impl Transfers {
-    /// Starts a put, a get or an atomic. It moves at least a byte, and fits the region at `remote`.
+    /// This and a get move at least a byte, and fit the region at `remote`.
     #[inline(always)]
-    pub fn access(
+    pub fn put(
         &mut self,
-        peer: usize,
+        to: usize,
         remote: RemoteAddress,
-        request: Request,
+        data: Source<'static>,
         scope: Option<ScopeId>,
     ) -> OpId {
-        let action = match request {
-            Request::Put(_) | Request::Deliver(_) => Action::Put { epoch: self.ops.puts.start() },
-            Request::Get(rest) | Request::Fetch(rest) => Action::Get { rest },
-            Request::Atomic(_) => Action::Atomic { epoch: self.ops.puts.start(), old: 0 },
-        };
-        let operation = self.ops.insert(Op::new(action, Some(peer), scope));
-        self.submit_transfer(peer, request, remote, Ticket { operation, scope });
+        let action = Action::Put { epoch: self.ops.puts.start() };
+        let operation = self.ops.insert(Op::new(action, Some(to), scope));
+        // It may pass what is queued, since unfinished operations have no order.
+        if !self.links.try_short_put(to, data, remote, Ticket { operation, scope }) {
+            self.submit_transfer(to, Request::Put(data), remote, operation, None);
+        }
         operation
+    }
+
+    pub fn get(
+        &mut self,
+        from: usize,
+        remote: RemoteAddress,
+        into: Span<'static>,
+        scope: Option<ScopeId>,
+    ) -> OpId {
+        let id = self.ops.insert(Op::new(Action::Get { rest: into }, Some(from), scope));
+        self.submit_transfer(from, Request::Get(into), remote, id, None);
+        id
+    }
+
+    pub fn atomic(
+        &mut self,
+        to: usize,
+        remote: RemoteAddress,
+        atomic: Atomic,
+        scope: Option<ScopeId>,
+    ) -> OpId {
+        let action = Action::Atomic { epoch: self.ops.puts.start(), old: 0 };
+        let id = self.ops.insert(Op::new(action, Some(to), scope));
+        self.submit_transfer(to, Request::Atomic(atomic), remote, id, None);
+        id
     }
 
     /// An add whose old value nobody wants, for a target's CPU to run. It shares a packet with others.

@@ -26,8 +26,7 @@ impl Transfers {
         Rendezvous { send, from, .. }: Rendezvous,
     ) {
         let Some(from) = from.if_any() else { return self.ask_for(source, send, into, self.ticket(id)) };
-        self.partners.insert(id, send);
-        self.submit_transfer(source, Request::Fetch(into), from, self.ticket(id));
+        self.submit_transfer(source, Request::Fetch(into), from, id, Some(send));
     }
 
     pub(super) fn ask_for(&mut self, source: usize, send: Token, into: Span<'static>, ticket: Ticket) {
@@ -63,8 +62,7 @@ impl Transfers {
         to: RemoteAddress,
     ) {
         let Some(to) = to.if_any() else { return self.stream(peer, id, data, Fragment::Data(receive)) };
-        self.partners.insert(id, receive);
-        self.submit_transfer(peer, Request::Deliver(data), to, self.ticket(id));
+        self.submit_transfer(peer, Request::Deliver(data), to, id, Some(receive));
     }
 
     pub(in crate::protocol) fn on_data(

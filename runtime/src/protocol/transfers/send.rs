@@ -6,7 +6,7 @@ use crate::memory::Source;
 use crate::protocol::op::Phase;
 use crate::protocol::wire::{Control, Eager, Fragment};
 use crate::protocol::{Action, Envelope, Op, OpId, ScopeId};
-use crate::transport::{Loan, RemoteAddress, Ticket};
+use crate::transport::{Fetching, Loan, RemoteAddress, Ticket};
 
 impl Transfers {
     /// Sends a message of at most a fragment, unless it would have to wait.
@@ -84,9 +84,12 @@ impl Transfers {
             len: data.len(),
             from,
         };
-        self.ops[id].phase = Phase::Unmatched;
-        *outgoing = Outgoing::Control(ready);
-        self.post_packets(to, outgoing)
+        let is_sent = self.try_control(to, ready);
+        // A link that can fetch anything has started on its end, and that can't be taken back.
+        if is_sent || from.if_any().is_some() && self.links.abilities(to).fetching == Fetching::Anything {
+            (self.ops[id].phase, *outgoing) = (Phase::Unmatched, Outgoing::Control(ready));
+        }
+        is_sent
     }
 
     pub(super) fn ticket(&self, id: OpId) -> Ticket {

@@ -11,15 +11,13 @@ use bytemuck::{Pod, Zeroable};
 use super::Shm;
 use super::inbox::Ring;
 use crate::job;
-use crate::memory::{PeerArena, Source, Span};
+use crate::memory::{PeerArena, Process, Source, Span};
 use crate::transport::{Header, Link, Posted, RemoteAddress};
 
 /// The key of memory outside the arena. Any other is a place in it.
 const UNMAPPED: u64 = u64::MAX;
 /// A shorter message from ordinary memory is faster through the ring, in which both cores copy at once.
 const DELIVERED_FROM: usize = 1 << 20;
-/// Stays set in a ring's count of copied halves once its writer has failed at one.
-const HAS_FAILED: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -35,8 +33,6 @@ struct Offer {
 pub struct SharedCopy {
     sender: usize,
     number: u64,
-    from: RemoteAddress,
-    into: Span<'static>,
     operation: u32,
 }
 
@@ -66,7 +62,7 @@ impl Shm {
         &mut self,
         sender: usize,
         from: RemoteAddress,
-        into: Span<'static>,
+        into: Span,
         operation: u32,
     ) -> Option<Posted> {
         let (ring, to) = (self.neighbour(sender).reader.memory, self.address_of(into.source()));
@@ -77,7 +73,7 @@ impl Shm {
             len: into.len() as u64,
         };
         // Half a plain copy takes less than the kernel needs for the other half.
-        let pays = (from.key == UNMAPPED || to.key != UNMAPPED) && ring.copied().load(Relaxed) < HAS_FAILED;
+        let pays = from.key == UNMAPPED || to.key != UNMAPPED;
         if !(pays && self.try_send(sender, Header::LINKS_OWN, Source::of(&[offer]))) {
             return self.read(sender, from, into, 0..into.len()).map(|()| Posted::Finished);
         }
@@ -90,7 +86,7 @@ impl Shm {
                 .read(sender, from, into, half(into.len(), sender, self.rank))
                 .map(|()| Posted::Finished);
         }
-        self.shared_copies.push(SharedCopy { sender, number: offer.number, from, into, operation });
+        self.shared_copies.push(SharedCopy { sender, number: offer.number, operation });
         Some(Posted::Started)
     }
 
@@ -100,33 +96,40 @@ impl Shm {
         let (Offer { number, from, to, len }, neighbour) = (payload.read(), self.neighbour(receiver));
         neighbour.reader.release(Ring::cells_for(payload.len()));
         let (ring, part) = (neighbour.writer.memory, half(len as usize, self.rank, receiver));
-        if claim(ring, number) {
-            // SAFETY: the receiver names the start of a send, which lends its memory until the receiver has
-            // seen the count below and answered.
-            let data =
-                unsafe { Source::from_raw(from as *mut u8, len as usize) }.part(part.start, part.len());
-            let failure = self.write(receiver, to, part.start, data).map_or(HAS_FAILED, |()| 0);
-            ring.copied().store(number | failure | ring.copied().load(Relaxed) & HAS_FAILED, Release);
+        // Once the receiver has done it all its memory may have been freed, and nothing would unmap it again.
+        if ring.claimed().load(Relaxed) >= number
+            || !self.can_write(receiver, to, part.end)
+            || !claim(ring, number)
+        {
+            return;
         }
+        // SAFETY: the receiver names the start of a send, which only a later packet in this ring can finish.
+        let data = unsafe { Source::from_raw(from as *mut u8, len as usize) }.part(part.start, part.len());
+        if self.write(receiver, to, part.start, data).is_none() {
+            job::abort(format_args!(
+                "the memory of rank {receiver} went out of reach in the middle of a message."
+            ));
+        }
+        ring.copied().store(number, Release);
     }
 
     /// The operation of a fetch whose sender has copied its half.
     #[inline(never)]
     pub(super) fn finish_shared_copy(&mut self) -> Option<u32> {
-        let copied = |copy: &SharedCopy| {
-            Some(self.neighbours[copy.sender].as_ref()?.reader.memory.copied().load(Acquire))
+        let is_over = |copy: &SharedCopy| {
+            self.neighbours[copy.sender]
+                .as_ref()
+                .is_some_and(|it| it.reader.memory.copied().load(Acquire) >= copy.number)
         };
-        let is_over =
-            |copy: &SharedCopy| copied(copy).is_some_and(|count| count & !HAS_FAILED >= copy.number);
         let index = self.shared_copies.iter().position(is_over)?;
-        let has_failed = copied(&self.shared_copies[index])? >= HAS_FAILED;
-        let SharedCopy { sender, from, into, operation, .. } = self.shared_copies.swap_remove(index);
-        if has_failed && self.read(sender, from, into, half(into.len(), sender, self.rank)).is_none() {
-            job::abort(format_args!(
-                "the memory of rank {sender} went out of reach in the middle of a message."
-            ));
-        }
-        Some(operation)
+        Some(self.shared_copies.swap_remove(index).operation)
+    }
+
+    /// A process may have put itself out of reach since the job began.
+    fn can_write(&mut self, peer: usize, to: RemoteAddress, len: usize) -> bool {
+        let is_in_reach =
+            |process: Process| process.is_writable && process.read(to.address, Span::of_mut(&mut [0u8]));
+        self.map(peer, to, len).is_some() || self.neighbour(peer).process.is_some_and(is_in_reach)
     }
 
     fn read(&mut self, peer: usize, from: RemoteAddress, into: Span, part: Range<usize>) -> Option<()> {

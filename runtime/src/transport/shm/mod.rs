@@ -118,7 +118,7 @@ impl Shm {
         Self::new((rank, size), arena, inbox, vec![(rank, None)])
     }
 
-    #[inline]
+    #[inline(always)]
     fn neighbour(&mut self, rank: usize) -> &mut Neighbour {
         self.neighbours[rank].as_mut().expect("only a neighbour has this route")
     }
@@ -168,16 +168,21 @@ impl Link for Shm {
             inbox.introduce(number);
             *is_introduced = true;
         }
-        writer.try_write(Ring::cells_for(payload.len()), payload.len(), |ring, cell| {
-            let cells = ring.payload(cell, payload.len());
-            if payload.len() < LONG_FRAGMENT {
-                cells.fill_from(payload);
-            } else {
-                stores.write(payload, cells);
-            }
-            // The header goes last because the reader is polling its line.
-            ring.store_header(cell, header);
-        })
+        writer.try_write(
+            Ring::cells_for(payload.len()),
+            payload.len(),
+            #[inline(always)]
+            |ring, cell| {
+                let cells = ring.payload(cell, payload.len());
+                if payload.len() < LONG_FRAGMENT {
+                    cells.fill_from(payload);
+                } else {
+                    stores.write(payload, cells);
+                }
+                // The header goes last because the reader is polling its line.
+                ring.store_header(cell, header);
+            },
+        )
     }
 
     #[inline(always)]

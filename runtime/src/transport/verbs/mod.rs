@@ -35,8 +35,8 @@ use self::requests::{PREFIX, Prepared};
 use self::slots::{RECEIVE_SLOTS, SLOT, Slots};
 use super::routes::Reach;
 use super::{
-    Abilities, Access, Event, Fetching, Header, Link, Loan, Packet, Posted, RdmaPort, RemoteAddress, Request,
-    Ticket, Transfer,
+    Abilities, Access, Event, Fetching, Header, Link, Loan, Packet, Posted, RdmaPort, RemoteAddress,
+    SHORT_TRANSFER, Ticket, Transfer,
 };
 use crate::memory::{Arena, Source, Span};
 use crate::settings::Settings;
@@ -180,15 +180,18 @@ impl Link for Verbs {
         true
     }
 
-    #[inline(always)]
     fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
-        if !is_batched && self.awaits_a_batch(peer, transfer) {
-            return Posted::Later;
+        let may_wait = !is_batched && transfer.rest().len() <= SHORT_TRANSFER;
+        if may_wait && self.awaits_a_batch(peer, transfer.ticket) {
+            Posted::Later
+        } else {
+            self.post_transfer(peer, transfer, is_batched)
         }
-        match transfer.request {
-            Request::Put(data) if !is_batched && self.try_inline_put(peer, data, transfer) => Posted::Started,
-            _ => self.post_transfer(peer, transfer, is_batched),
-        }
+    }
+
+    #[inline(always)]
+    fn try_short_put(&mut self, peer: usize, data: Source, remote: RemoteAddress, ticket: Ticket) -> bool {
+        !self.awaits_a_batch(peer, ticket) && self.try_inline_put(peer, data, remote, ticket.operation)
     }
 
     fn end_batch(&mut self) {
@@ -196,8 +199,8 @@ impl Link for Verbs {
     }
 
     #[inline]
-    fn start_flush(&mut self, except: Option<usize>) -> bool {
-        !self.to_flush.is_empty() && self.want_flushes(except)
+    fn start_flush(&mut self, except: impl Fn() -> Option<usize>) -> bool {
+        !self.to_flush.is_empty() && self.want_flushes(except())
     }
 
     fn flushing(&mut self) -> Option<usize> {

@@ -9,7 +9,9 @@ use super::requests::{Local, WorkRequest};
 use super::signalled::Outcome;
 use super::slots::CHUNK;
 use crate::memory::Source;
-use crate::transport::{Access, AtomicKind, Posted, RemoteAddress, Request, SHORT_TRANSFER, Transfer};
+use crate::transport::{
+    Access, AtomicKind, Posted, RemoteAddress, Request, SHORT_TRANSFER, Ticket, Transfer,
+};
 
 /// Long transfers go in pieces, so that packets behind them get a turn.
 const LARGEST_PIECE: usize = 16 << 20;
@@ -19,28 +21,32 @@ const UNCHAINED: usize = 2;
 
 impl Verbs {
     #[inline(always)]
-    pub(super) fn awaits_a_batch(&self, peer: usize, transfer: &Transfer) -> bool {
-        transfer.ticket.scope.is_some()
-            && transfer.rest().len() <= SHORT_TRANSFER
+    pub(super) fn awaits_a_batch(&self, peer: usize, ticket: Ticket) -> bool {
+        ticket.scope.is_some()
             && self.connections[peer].as_ref().is_some_and(|connection| connection.in_flight() >= UNCHAINED)
     }
 
     #[inline(always)]
-    pub(super) fn try_inline_put(&mut self, peer: usize, data: Source, transfer: &Transfer) -> bool {
+    pub(super) fn try_inline_put(
+        &mut self,
+        peer: usize,
+        data: Source,
+        remote: RemoteAddress,
+        operation: u32,
+    ) -> bool {
         let Some(connection) = &mut self.connections[peer] else { return false };
         if connection.room == 0 || self.signal_room == 0 || data.len() > connection.inline {
             return false;
         }
-        connection.mark_unflushed(peer, transfer.remote, &mut self.to_flush);
-        let write = WorkRequest::new(IBV_WR_RDMA_WRITE, data, Local::Inline, transfer.remote);
-        let write = WorkRequest { outcome: Outcome::Operation(transfer.ticket.operation), ..write };
+        connection.mark_unflushed(peer, remote, &mut self.to_flush);
+        let write = WorkRequest::new(IBV_WR_RDMA_WRITE, data, Local::Inline, remote);
+        let write = WorkRequest { outcome: Outcome::Operation(operation), ..write };
         // SAFETY: there is room, and the NIC has the bytes when the call returns.
         let code = unsafe { connection.post(peer, write, &mut self.signal_room) };
         self.check_posted(peer, code);
         true
     }
 
-    #[inline(never)]
     pub(super) fn post_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
         if std::mem::take(&mut transfer.is_new) {
             let writes = matches!(transfer.request, Request::Get(_) | Request::Fetch(_));
