@@ -38,16 +38,37 @@ impl Error {
     }
 
     /// The call in the program that failed.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let error = team.send(team.size(), 0, &[1.5]).unwrap_err();
+    /// assert_eq!(error.location().file(), file!());
+    /// # Ok(()) }
+    /// ```
     pub fn location(&self) -> &'static Location<'static> {
         self.0.2
     }
 
     /// What went wrong, without the place.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let error = team.send(team.size(), 0, &[1.5]).unwrap_err();
+    /// assert!(error.message().starts_with("there is no rank"));
+    /// # Ok(()) }
+    /// ```
     pub fn message(&self) -> &str {
         &self.0.1
     }
 
     /// What kind of error this is.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let error = team.send(team.size(), 0, &[1.5]).unwrap_err();
+    /// assert_eq!(error.kind(), spmd::ErrorKind::NoSuchRank);
+    /// # Ok(()) }
+    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.0
     }

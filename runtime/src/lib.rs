@@ -15,17 +15,6 @@
 
 #![deny(missing_debug_implementations)]
 
-/// The example of a call's documentation. It is compiled with `world` and `team` at hand.
-macro_rules! example {
-    ($($code:tt)*) => {
-        concat!(
-            "\n```no_run\n# fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {\n",
-            stringify!($($code)*),
-            "\n# Ok(()) }\n```"
-        )
-    };
-}
-
 mod api;
 mod bootstrap;
 mod collective;

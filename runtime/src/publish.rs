@@ -48,16 +48,34 @@ impl Published {
     }
 
     /// The rank that published it.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let publisher = world.next_published()?.origin();
+    /// # Ok(()) }
+    /// ```
     pub fn origin(&self) -> usize {
         origin_of(self.key)
     }
 
     /// The message.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let len = world.next_published()?.bytes().len();
+    /// # Ok(()) }
+    /// ```
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     /// A copy of the message as elements, if it has their type and a whole number of them.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let values = world.next_published()?.to_vec::<f64>()?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
         let (len, size, taken) = (self.bytes.len(), size_of::<T>(), plain_name::<T>());

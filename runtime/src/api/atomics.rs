@@ -44,6 +44,13 @@ pub(super) fn run_here_or<R>(
 /// first element of the range, and return the value that it had.
 impl World {
     /// Adds `value`, wrapping.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let word = world.region(1)?;
+    /// let ticket = world.fetch_add(word.at(0), 1)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn fetch_add(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
@@ -51,6 +58,13 @@ impl World {
     }
 
     /// Stores `value`.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let word = world.region(1)?;
+    /// let previous = world.swap(word.at(0), 7)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn swap(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
@@ -58,6 +72,13 @@ impl World {
     }
 
     /// Stores `new` if the word is `expected`, which it was if that is what comes back.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let word = world.region(1)?;
+    /// let has_the_lock = world.compare_swap(word.at(0), 0, 1)? == 0;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn compare_swap(&self, at: Remote<'_, u64>, expected: u64, new: u64) -> Result<u64> {
@@ -78,6 +99,13 @@ impl World {
 impl World {
     /// [`put`](Self::put), then adds 1 to `flag`. Whoever sees the flag rise, in
     /// [`wait_signal`](Self::wait_signal), sees the data.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let (inbox, flag) = (world.region(2)?, world.region(1)?);
+    /// world.put_signal(inbox.at(1), &[1.5, 2.5], flag.at(1))?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
         flag.target(size_of::<u64>())?;
@@ -95,6 +123,13 @@ impl World {
     }
 
     /// Waits until the first element of `flag` is at least `count`, and returns it.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let flag = world.region(1)?;
+    /// world.wait_signal(flag.local(), 1)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn wait_signal(&self, flag: Shared<'_, u64>, count: u64) -> Result<u64> {
         let Some(word) = flag.span().word() else {

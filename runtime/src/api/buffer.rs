@@ -40,6 +40,14 @@ impl Default for Dropped {
 
 impl World {
     /// Makes a zeroed, page-aligned buffer of `len` elements on this rank.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let mut field = world.buffer::<f64>(1 << 20)?;
+    /// field.fill(0.5);
+    /// world.send(1, 0, &field)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
         let bytes = bytes_of::<T>(len)?;

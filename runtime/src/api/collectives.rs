@@ -19,18 +19,38 @@ use crate::{Error, ErrorKind, Plan, Result, Team, Tree};
 impl Team<'_> {
     /// Waits until every rank has called it. All puts and adds started before it, in open scopes too, are
     /// then in their targets' memory.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.barrier()?;
+    /// # Ok(()) }
+    /// ```
     pub fn barrier(&self) -> Result<()> {
         self.collectively(|job| job.barrier(Call::new(CallKind::Barrier, 0, 0)));
         Ok(())
     }
 
     /// Copies `data` on `root` into `data` on every other rank. Collective.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut steps = [if team.rank() == 0 { 100 } else { 0 }];
+    /// team.broadcast(0, &mut steps)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
         self.broadcast_with(root, data, Plan::default())
     }
 
     /// [`broadcast`](Self::broadcast) with a topology and chunk of your choice.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let chain = spmd::Plan::new(spmd::Topology::Linear).chunk(64 << 10);
+    /// team.broadcast_with(0, &mut vec![0u8; 1 << 20], chain)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
         let tree = self.accepted(CallKind::Broadcast, self.broadcast_tree(root, size_of_val(data), plan))?;
@@ -39,6 +59,12 @@ impl Team<'_> {
     }
 
     /// The route that `bytes` from `root` would take, broadcast or published. It sends nothing.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let served_by_root = team.broadcast_tree(0, 1 << 20, spmd::Plan::default())?.children(0);
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn broadcast_tree(&self, root: usize, bytes: usize, plan: Plan) -> Result<Tree<'_>> {
         self.check_rank(root)?;
@@ -50,6 +76,13 @@ impl Team<'_> {
 
     /// Replaces each element by its reduction over all ranks. Collective. Every rank gets the same
     /// bits, and so does every run with as many ranks.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut momentum = [0.5, 0.0, -1.0];
+    /// team.allreduce(spmd::Reduction::Sum, &mut momentum)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
@@ -59,6 +92,12 @@ impl Team<'_> {
     }
 
     /// [`allreduce`](Self::allreduce) of one value.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let residual = team.allreduce_one(spmd::Reduction::Max, 1e-6)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn allreduce_one<T: Number>(&self, reduction: Reduction, value: T) -> Result<T> {
@@ -68,6 +107,13 @@ impl Team<'_> {
 
     /// [`allreduce`](Self::allreduce) with an operation of your own. It must be associative, and gets
     /// its operands in rank order. If it panics or calls the runtime, the job ends.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut best = [[42, team.rank()]];
+    /// team.allreduce_with(&mut best, |one, other| one.min(other))?;
+    /// # Ok(()) }
+    /// ```
     pub fn allreduce_with<T: Pod>(&self, data: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
         // It is only lent, since what it owns may call the runtime when dropped.
         self.collectively(|job| job.of::<T>().allreduce_with(data, &combine));
@@ -76,6 +122,13 @@ impl Team<'_> {
 
     /// Gives `root` what [`allreduce`](Self::allreduce) would, to the bit. Collective. The other
     /// ranks' data is unchanged.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut counts = [3, 0, 1];
+    /// team.reduce(0, spmd::Reduction::Sum, &mut counts)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn reduce<T: Number>(&self, root: usize, reduction: Reduction, data: &mut [T]) -> Result<()> {
         self.accepted(CallKind::Reduce, self.check_rank(root).and(reduction.check::<T>()))?;
@@ -85,6 +138,13 @@ impl Team<'_> {
 
     /// Reduces `all` over the ranks, and gives each its block of the result in `mine`. Collective.
     /// `all` has one such block for each rank.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let (for_each_rank, mut total) = (vec![1; team.size()], [0]);
+    /// team.reduce_scatter(spmd::Reduction::Sum, &for_each_rank, &mut total)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
         self.accepted(CallKind::ReduceScatter, reduction.check::<T>())?;
@@ -95,6 +155,13 @@ impl Team<'_> {
     }
 
     /// Replaces each element by its reduction over the ranks up to this one. Collective.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut end = [1000];
+    /// team.scan(spmd::Reduction::Sum, &mut end)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn scan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
         self.accepted(CallKind::Scan, reduction.check::<T>())?;
@@ -104,6 +171,13 @@ impl Team<'_> {
 
     /// [`scan`](Self::scan) over the ranks before this one. Rank 0 gets the identity, such as 0 for
     /// a sum, and infinity or the greatest integer for the least.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut offset = [1000];
+    /// team.exscan(spmd::Reduction::Sum, &mut offset)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn exscan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
         self.accepted(CallKind::Exscan, reduction.check::<T>())?;
@@ -113,12 +187,25 @@ impl Team<'_> {
 
     /// The sum of all ranks' values, rounded once. Collective. It has the same bits however the
     /// values are ordered, and spread over however many ranks.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let energy = team.exact_sum(&[1e16, 1.0, -1e16])?;
+    /// # Ok(()) }
+    /// ```
     pub fn exact_sum(&self, values: &[f64]) -> Result<f64> {
         Ok(self.collectively(|job| job.exact_sum(values)))
     }
 
     /// Fills `all` on `root` with every rank's `mine`, in rank order. Collective. On other ranks
     /// `all` is left alone and may be empty.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut times = vec![0.0; if team.rank() == 0 { team.size() } else { 0 }];
+    /// team.gather(0, &[1.5], &mut times)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, mine: &[T], all: &mut [T]) -> Result<()> {
         self.accepted(CallKind::Gather, self.check_rank(root))?;
@@ -130,6 +217,13 @@ impl Team<'_> {
     }
 
     /// Fills `all` on every rank with every rank's `mine`, in rank order. Collective.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut lengths = vec![0; team.size()];
+    /// team.allgather(&[1000], &mut lengths)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         let fits = self.check_blocks("allgather", mine.len(), all.len());
@@ -141,6 +235,13 @@ impl Team<'_> {
 
     /// Gives each rank its block of `root`'s `all`. Collective. On other ranks `all` is not read and
     /// may be empty.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let (seeds, mut seed) = (Vec::from_iter(0..team.size()), [0]);
+    /// team.scatter(0, &seeds, &mut seed)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
         self.accepted(CallKind::Scatter, self.check_rank(root))?;
@@ -153,6 +254,13 @@ impl Team<'_> {
 
     /// Sends each rank its block of `send`, and fills `recv` with the blocks for this one, in rank
     /// order. Collective.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let (rows, mut columns) = (vec![0.5; 4 * team.size()], vec![0.0; 4 * team.size()]);
+    /// team.alltoall(&rows, &mut columns)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let each = send.len() / self.size();
@@ -169,32 +277,52 @@ impl Team<'_> {
 
     /// [`alltoall`](Self::alltoall) with `counts[rank]` elements for each rank. It sizes `recv`, and
     /// returns how many came from each. If any rank's counts don't add up to its `send`, all get an error.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let counts = Vec::from_iter(0..team.size());
+    /// let (keys, mut mine) = (vec![7u64; counts.iter().sum()], Vec::new());
+    /// let from_each = team.alltoallv(&keys, &counts, &mut mine)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn alltoallv<T: Pod>(&self, send: &[T], counts: &[usize], recv: &mut Vec<T>) -> Result<Vec<usize>> {
         let (starts, size) = (Counts::new::<T>(counts), self.size());
         let total = starts.total();
         let fits = counts.len() == size && total == send.len() && total < usize::MAX;
         let outcome = self.collectively(|job| job.of::<T>().alltoallv(send, fits.then_some(starts), recv));
-        outcome.map_err(|refuser| match fits {
-            true => self.refusal(format_args!(
-                "the counts that rank {refuser} gave to alltoallv do not fit its data"
-            )),
-            false => invalid(format_args!(
-                "alltoallv needs a count for each of {size} ranks that add up to the {} elements to send, \
-                 but has {} that add up to {total}",
-                send.len(),
-                counts.len())),
-}).located()
+        outcome
+            .map_err(|refuser| match fits {
+                true => self.refusal(format_args!(
+                    "the counts that rank {refuser} gave to alltoallv do not fit its data"
+                )),
+                false => miscounted("alltoallv", size, send.len(), counts.len(), total),
+            })
+            .located()
     }
 
     /// [`allgather`](Self::allgather) of any number of elements from each rank. It sizes `all`, and
     /// returns how many came from each.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut all = Vec::new();
+    /// let from_each = team.allgatherv(&vec![0.5; team.rank()], &mut all)?;
+    /// # Ok(()) }
+    /// ```
     pub fn allgatherv<T: Pod>(&self, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
         Ok(self.collectively(|job| job.of::<T>().allgatherv(mine, all)))
     }
 
     /// [`allgatherv`](Self::allgatherv) for `root` alone. On other ranks `all` is left alone, and no
     /// counts come back.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut all = Vec::new();
+    /// let from_each = team.gatherv(0, &vec![0.5; team.rank()], &mut all)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
         self.accepted(CallKind::Gatherv, self.check_rank(root))?;
@@ -230,4 +358,12 @@ impl Team<'_> {
 #[track_caller]
 fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
+}
+
+#[cold]
+fn miscounted(call: &str, ranks: usize, elements: usize, counts: usize, total: usize) -> Error {
+    invalid(format_args!(
+        "{call} needs a count for each of {ranks} ranks that add up to the {elements} elements to send, \
+         but has {counts} that add up to {total}"
+    ))
 }

@@ -65,6 +65,16 @@ impl<T: Pod> Outbox<T> {
     }
 
     /// Has `item` handled on `rank`, in this same exchange.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// world.exchange([(0, 3u32)], |_, hops, outbox| {
+    ///     if hops > 0 {
+    ///         outbox.push((world.rank() + 1) % world.size(), hops - 1);
+    ///     }
+    /// })?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn push(&mut self, rank: usize, item: T) {
         let Some(bucket) = self.by_rank.get_mut(rank) else { return self.push_routed(rank, item) };
@@ -119,7 +129,6 @@ fn push_to<T>(bucket: &mut Vec<T>, item: T) {
     bucket.push(item);
 }
 
-#[inline]
 fn distance(from: usize, to: usize, size: usize) -> usize {
     if to >= from { to - from } else { to + size - from }
 }

@@ -11,6 +11,14 @@ use crate::{Error, ErrorKind, Result, Team};
 impl Team<'_> {
     /// Sends a message. It may wait for the matching receive, so two ranks must not both start
     /// with a blocking send to each other. A message to this rank itself is copied, and never waits.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// if team.rank() == 0 {
+    ///     team.send(1, 7, &[1.5, 2.5])?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
@@ -27,6 +35,13 @@ impl Team<'_> {
     ///
     /// A message that was sent as another element type is an error. An array counts as its element,
     /// `usize` matches `u64`, and `u8` matches any type.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut values = [0.0; 2];
+    /// let sender = team.recv(None, 7, &mut values)?.source;
+    /// # Ok(()) }
+    /// ```
     #[inline(always)]
     #[track_caller]
     pub fn recv<T: Pod>(
@@ -80,6 +95,13 @@ impl Team<'_> {
     }
 
     /// Sends and receives at once, so that ranks which all call it don't wait for each other.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let (partner, mut theirs) = (team.rank() ^ 1, [0.0; 2]);
+    /// team.sendrecv(partner, &[1.5, 2.5], partner, &mut theirs, 7)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn sendrecv<T: Pod>(
@@ -106,6 +128,12 @@ impl Team<'_> {
 
     /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements,
     /// or too long for the memory, is an error, and is left to be received.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let (status, values) = team.recv_vec::<f64>(0, None)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn recv_vec<T: Pod>(
         &self,
@@ -131,6 +159,12 @@ impl Team<'_> {
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received. Until
     /// then a sender whose scope fails can withdraw it.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let bytes = team.probe(0, 7)?.bytes;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
         let pattern = self.pattern(from.into(), tag.into())?;
@@ -140,6 +174,14 @@ impl Team<'_> {
     }
 
     /// [`probe`](Self::probe) without the wait.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// while let Some(status) = team.try_probe(None, 7)? {
+    ///     let (_, task) = team.recv_vec::<u64>(status.source, 7)?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn try_probe(
         &self,

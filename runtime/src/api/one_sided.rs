@@ -69,6 +69,13 @@ impl World {
     /// it in another way, such as a flag that is put elsewhere, call [`quiet`](Self::quiet) between.
     ///
     /// An aligned word of 1, 2, 4 or 8 bytes is written in one access, and a get reads it in one.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// world.put(region.at(1).slice(10..), &[1.5, 2.5])?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
@@ -76,6 +83,14 @@ impl World {
     }
 
     /// Reads from the start of `from` until `into` is full.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// let mut copy = [0.0; 100];
+    /// world.get(region.at(1), &mut copy)?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&self, from: Remote<'_, T>, into: &mut [T]) -> Result<()> {
@@ -83,6 +98,13 @@ impl World {
     }
 
     /// [`put`](Self::put) from a region's memory, or any other view.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// world.put_shared(region.at(1).slice(50..), region.local().slice(..50))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
@@ -90,6 +112,13 @@ impl World {
     }
 
     /// [`get`](Self::get) into a region's memory, or any other view.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// world.get_shared(region.at(1).slice(50..), region.local().slice(..50))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
@@ -100,6 +129,15 @@ impl World {
     }
 
     /// Waits until every put and add that this rank has started, in a scope too, is in its target's memory.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let (data, flag) = (world.region(1)?, world.region(1)?);
+    /// world.put(data.at(1), &[1.5])?;
+    /// world.quiet()?;
+    /// world.put(flag.at(2), &[1u64])?;
+    /// # Ok(()) }
+    /// ```
     pub fn quiet(&self) -> Result<()> {
         self.state.enter(|runtime| {
             runtime.complete_puts();

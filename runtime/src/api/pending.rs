@@ -72,6 +72,20 @@ pub(super) unsafe fn give_back_with_status<'s, T>(kept: Kept, outcome: Outcome) 
 impl<'s> Scope<'s, '_> {
     /// Waits for one of these operations, takes it out, and returns its index and output. Returns
     /// `None` when none is left. Draining a slice takes time in proportion to its length.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut results = vec![[0.0]; team.size()];
+    /// team.scope(|scope| {
+    ///     let receive = |(from, into)| Some(scope.recv(from, 0, into));
+    ///     let mut pending = Vec::from_iter(results.iter_mut().map(|it| &mut it[..]).enumerate().map(receive));
+    ///     while let Some((from, (_, result))) = scope.wait_any(&mut pending)? {
+    ///         println!("rank {from} found {}", result[0]);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn wait_any<O>(&self, pending: &mut [Option<Pending<'s, O>>]) -> Result<Option<(usize, O)>> {
         let index = self.team.state.enter(|runtime| self.find_finished(runtime, pending));
@@ -119,6 +133,16 @@ impl<'s> Scope<'s, '_> {
 
 impl<O> Pending<'_, O> {
     /// Makes progress, and tells whether the operation has finished.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.scope(|scope| {
+    ///     let barrier = scope.barrier();
+    ///     while !barrier.is_done() { /* compute */ }
+    ///     Ok(())
+    /// })?;
+    /// # Ok(()) }
+    /// ```
     pub fn is_done(&self) -> bool {
         self.op.is_none_or(|id| {
             let finished = |runtime: &mut Runtime| runtime.ops().is_finished(id).then_some(());
@@ -127,6 +151,12 @@ impl<O> Pending<'_, O> {
     }
 
     /// Waits until the operation has finished.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.scope(|scope| scope.send(1, 0, &[1.5]).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn wait(mut self) -> Result<O> {
@@ -149,6 +179,13 @@ impl<O> Pending<'_, O> {
 impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// Withdraws the receive and gives the slice back. If a message has already matched, it is
     /// received, and its status comes back too.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut word = [0u64];
+    /// let had_come = team.scope(|scope| Ok(scope.recv(None, 9, &mut word).cancel()?.0.is_some()))?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
         let cancelled = self.op.is_some_and(|id| self.team.state.enter(|runtime| runtime.engine.cancel(id)));

@@ -17,12 +17,24 @@ impl World {
     ///
     /// It is an error to publish while more than 256 MiB of this rank's own messages, and of those
     /// set aside, wait to be taken here.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// world.publish(&[42u64])?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
         self.publish_with(data, Plan::default())
     }
 
     /// [`publish`](Self::publish) with a topology and chunk of your choice.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// world.publish_with(&[42u64], spmd::Plan::new(spmd::Topology::Hypercube))?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
@@ -35,6 +47,12 @@ impl World {
     }
 
     /// Waits for a published message. Those of one origin come in order, those of several in any.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let bound = world.next_published()?.to_vec::<u64>()?[0];
+    /// # Ok(()) }
+    /// ```
     pub fn next_published(&self) -> Result<Published> {
         self.state.enter(|runtime| {
             let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
@@ -46,6 +64,14 @@ impl World {
     }
 
     /// [`next_published`](Self::next_published) without the wait.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// while let Some(message) = world.try_next_published()? {
+    ///     println!("news from rank {}", message.origin());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn try_next_published(&self) -> Result<Option<Published>> {
         Ok(self.state.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
     }

@@ -62,6 +62,12 @@ pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
 impl World {
     /// Makes a zeroed, page-aligned region of `len` elements on every rank. Collective: if any rank
     /// lacks the memory, all get the same error.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let bytes = self.accepted(CallKind::Region, bytes_of::<T>(len))?;
@@ -94,16 +100,35 @@ impl World {
 
 impl<T: Pod> Region<'_, T> {
     /// The number of elements on each rank.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// assert_eq!(world.region::<f64>(100)?.len(), 100);
+    /// # Ok(()) }
+    /// ```
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether there are no elements.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// assert!(world.region::<f64>(0)?.is_empty());
+    /// # Ok(()) }
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// The part on `rank`, which may be this one.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// world.put(region.at(1), &[1.5])?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn at(&self, rank: usize) -> Remote<'_, T> {
         let mapped = self.parts.get(rank).map_or(std::ptr::null_mut(), |part| part.mapped);
@@ -111,6 +136,13 @@ impl<T: Pod> Region<'_, T> {
     }
 
     /// This rank's part.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// let first = region.local().load(0);
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn local(&self) -> Shared<'_, T> {
         // SAFETY: the memory is freed, or lent as a slice, only by calls that end this borrow.
@@ -119,6 +151,13 @@ impl<T: Pod> Region<'_, T> {
 
     /// Lends this rank's part as a plain slice. Collective: between two barriers, while no rank
     /// can put or get. A panic in `f` ends the job.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let mut region = world.region::<f64>(100)?;
+    /// let total: f64 = region.exclusive(|values| values.iter().sum())?;
+    /// # Ok(()) }
+    /// ```
     pub fn exclusive<R>(&mut self, f: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         self.meet(CallKind::EnterExclusive);
         // SAFETY: every rank holds its handle on this region by `&mut`, so it has no view of it and
@@ -130,6 +169,13 @@ impl<T: Pod> Region<'_, T> {
     }
 
     /// Gives the memory back. Collective.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// region.free()?;
+    /// # Ok(()) }
+    /// ```
     pub fn free(mut self) -> Result<()> {
         self.meet(CallKind::Free);
         let parts = std::mem::take(&mut self.parts);
@@ -148,6 +194,13 @@ impl<T: Pod> Region<'_, T> {
 
 impl<'a, T: Pod> Remote<'a, T> {
     /// A part of this range, in elements.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(100)?;
+    /// world.put(region.at(1).slice(98..), &[1.5, 2.5])?;
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
@@ -176,13 +229,11 @@ impl<'a, T: Pod> Remote<'a, T> {
         }
     }
 
-    #[inline(always)]
     pub(super) fn is_mapped(self) -> bool {
         !self.mapped.is_null()
     }
 
     /// Of the region's own job, which has ended if it is not the caller's.
-    #[inline]
     pub(super) fn state(self) -> &'a State {
         &self.region.world.state
     }

@@ -24,6 +24,12 @@ const HEAD_START: Duration = Duration::from_secs(3);
 /// and a non-zero code. `Ok` is an orderly end, with the value as the exit code. If the job can't
 /// start, one rank says why and the code is 1, or 2 for a setting that makes no sense.
 ///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     spmd::run(|world| world.barrier())
+/// }
+/// ```
+///
 /// # Inside an MPI program
 ///
 /// If the program has started MPI, all its ranks may call this any number of times, and MPI is left
@@ -47,6 +53,10 @@ pub fn run<T: Termination, E: Display>(body: impl FnOnce(&World) -> Result<T, E>
 }
 
 /// [`run`] with settings that override the environment.
+///
+/// ```no_run
+/// let code = spmd::run_with(spmd::Config::new().transport(spmd::Transport::Verbs), |world| world.barrier());
+/// ```
 pub fn run_with<T: Termination, E: Display>(
     config: Config,
     body: impl FnOnce(&World) -> Result<T, E>,

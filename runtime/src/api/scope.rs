@@ -56,6 +56,15 @@ impl Team<'_> {
     }
 
     /// [`scope`](Self::scope) for a body with an error type of its own, such as `Box<dyn Error>`.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let sent: Result<(), Box<dyn std::error::Error>> = team.try_scope(|scope| {
+    ///     let to = std::env::var("PARTNER")?.parse()?;
+    ///     Ok(scope.send(to, 0, &[1.5]).wait()?)
+    /// });
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn try_scope<'env, R, E: From<Error> + fmt::Display>(
@@ -188,7 +197,12 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`Team::send`], without waiting for the peer.
-    #[doc = example!(team.scope(|scope| scope.send(1, 0, &[1.5, 2.5]).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.scope(|scope| scope.send(1, 0, &[1.5, 2.5]).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s [T]) -> Pending<'s, ()> {
@@ -196,7 +210,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// [`send`](Self::send) of a slice that waiting gives back, to be filled again.
-    #[doc = example!(let mut block = [0; 64]; team.scope(|scope| Ok(scope.send_mut(1, 0, &mut block).wait()?.fill(1)))?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut block = [0; 64];
+    /// team.scope(|scope| Ok(scope.send_mut(1, 0, &mut block).wait()?.fill(1)))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn send_mut<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
@@ -205,7 +225,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`Team::recv`]. Waiting gives the whole slice back, with the message at its start.
-    #[doc = example!(let mut halo = [0.0; 64]; team.scope(|scope| Ok(scope.recv(1, 0, &mut halo).wait()?.0))?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut halo = [0.0; 64];
+    /// team.scope(|scope| Ok(scope.recv(1, 0, &mut halo).wait()?.0))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn recv<T: Pod>(
@@ -219,7 +245,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// [`recv`](Self::recv) into a view. Many may be pending into one, which then holds a mix of their bytes.
-    #[doc = example!(let inbox = world.region::<f64>(64)?; team.scope(|scope| scope.recv_shared(1, 0, inbox.local()).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let inbox = world.region::<f64>(64)?;
+    /// team.scope(|scope| scope.recv_shared(1, 0, inbox.local()).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn recv_shared<T: Pod>(
@@ -236,7 +268,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`World::put`](crate::World::put). Unfinished operations have no order among them.
-    #[doc = example!(let region = world.region::<f64>(2)?; team.scope(|scope| scope.put(region.at(1), &[1.5, 2.5]).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let region = world.region::<f64>(2)?;
+    /// team.scope(|scope| scope.put(region.at(1), &[1.5, 2.5]).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s [T]) -> Pending<'s, ()> {
@@ -244,7 +282,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// [`put`](Self::put) of a slice that waiting gives back, to be filled again.
-    #[doc = example!(let (region, mut block) = (world.region(64)?, [0; 64]); team.scope(|scope| Ok(scope.put_mut(region.at(1), &mut block).wait()?.fill(1)))?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let (region, mut block) = (world.region(64)?, [0; 64]);
+    /// team.scope(|scope| Ok(scope.put_mut(region.at(1), &mut block).wait()?.fill(1)))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn put_mut<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
@@ -253,7 +297,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`World::put_shared`](crate::World::put_shared).
-    #[doc = example!(let (a, b) = (world.region::<f64>(64)?, world.region(64)?); team.scope(|scope| scope.put_shared(b.at(1), a.local()).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let (a, b) = (world.region::<f64>(64)?, world.region(64)?);
+    /// team.scope(|scope| scope.put_shared(b.at(1), a.local()).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&'s self, to: Remote<'s, T>, data: Shared<'s, T>) -> Pending<'s, ()> {
@@ -261,7 +311,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`World::get`](crate::World::get). Waiting gives the slice back.
-    #[doc = example!(let (region, mut copy) = (world.region(64)?, [0.0; 64]); let first = team.scope(|scope| Ok(scope.get(region.at(1), &mut copy).wait()?[0]))?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let (region, mut copy) = (world.region(64)?, [0.0; 64]);
+    /// let first = team.scope(|scope| Ok(scope.get(region.at(1), &mut copy).wait()?[0]))?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&'s self, from: Remote<'s, T>, into: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
@@ -270,7 +326,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`World::get_shared`](crate::World::get_shared). Many may be in flight into one view.
-    #[doc = example!(let (a, b) = (world.region::<f64>(64)?, world.region(64)?); team.scope(|scope| scope.get_shared(a.at(1), b.local()).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let (a, b) = (world.region::<f64>(64)?, world.region(64)?);
+    /// team.scope(|scope| scope.get_shared(a.at(1), b.local()).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&'s self, from: Remote<'s, T>, into: Shared<'s, T>) -> Pending<'s, ()> {
@@ -280,7 +342,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// Starts to add `value` to the first element of `at`, as [`World::fetch_add`](crate::World::fetch_add) does.
     /// Once it has finished, the sum is there. Unlike that call, it tells nothing of earlier puts: see
     /// [`World::quiet`](crate::World::quiet).
-    #[doc = example!(let counts = world.region(64)?; team.scope(|scope| scope.add(counts.at(1).slice(7..), 1).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let counts = world.region(64)?;
+    /// team.scope(|scope| scope.add(counts.at(1).slice(7..), 1).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
@@ -288,7 +356,13 @@ impl<'s, 'env> Scope<'s, 'env> {
     }
 
     /// Starts a [`World::fetch_add`](crate::World::fetch_add), on the terms of [`add`](Self::add). Waiting gives the old value.
-    #[doc = example!(let counter = world.region(1)?; let ticket = team.scope(|scope| scope.fetch_add(counter.at(0), 1).wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let counter = world.region(1)?;
+    /// let ticket = team.scope(|scope| scope.fetch_add(counter.at(0), 1).wait())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
@@ -297,7 +371,12 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`Team::barrier`]. All ranks of the team must start it in a scope, in the same order among
     /// their other collectives.
-    #[doc = example!(team.scope(|scope| scope.barrier().wait())?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.scope(|scope| scope.barrier().wait())?;
+    /// # Ok(()) }
+    /// ```
     pub fn barrier(&'s self) -> Pending<'s, ()> {
         let started = self.team.collectively(|job| job.start_barrier(self.id));
         self.pending(Ok(Some(started)), Kept::NOTHING, |_, _| ())
@@ -305,7 +384,13 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Starts a [`Team::allreduce`], on the terms of [`barrier`](Self::barrier). Waiting gives the
     /// slice back.
-    #[doc = example!(let mut norm = [0.5]; team.scope(|scope| Ok(scope.allreduce(spmd::Reduction::Sum, &mut norm).wait()?[0]))?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let mut norm = [0.5];
+    /// team.scope(|scope| Ok(scope.allreduce(spmd::Reduction::Sum, &mut norm).wait()?[0]))?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn allreduce<T: Number>(
         &'s self,
@@ -325,6 +410,15 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// Waits for everything started in this scope so far. Returns the first error of an operation
     /// whose handle was dropped.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// team.scope(|scope| {
+    ///     (1..team.size()).for_each(|to| _ = scope.send(to, 0, &[1.5]));
+    ///     scope.wait_all()
+    /// })?;
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn wait_all(&self) -> Result<()> {
         self.team

@@ -41,47 +41,82 @@ impl<'w> Team<'w> {
     }
 
     /// This rank's number in the team, from 0.
-    #[doc = example!(let is_first = team.rank() == 0;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let is_first = team.rank() == 0;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn rank(&self) -> usize {
         self.members.rank()
     }
 
     /// The number of ranks in the team.
-    #[doc = example!(let next = (team.rank() + 1) % team.size();)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let next = (team.rank() + 1) % team.size();
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn size(&self) -> usize {
         self.members.size()
     }
 
     /// The whole job, which has the regions and buffers.
-    #[doc = example!(let halo = team.world().buffer::<f64>(4096)?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let halo = team.world().buffer::<f64>(4096)?;
+    /// # Ok(()) }
+    /// ```
     pub fn world(&self) -> &World {
         self.world.get_or_init(|| Box::new(World::new(self.state.clone())))
     }
 
     /// The number in the whole job of the team's `rank`, if there is one.
-    #[doc = example!(let leader = team.world_rank(0).and_then(|rank| team.world().host_of(rank));)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, team: &spmd::Team) -> spmd::Result<()> {
+    /// let leader = team.world_rank(0).and_then(|rank| team.world().host_of(rank));
+    /// # Ok(()) }
+    /// ```
     pub fn world_rank(&self, rank: usize) -> Option<usize> {
         self.member(rank).ok()
     }
 
     /// Makes a team of the ranks that give the same `colour`, ordered by `key` and then by rank.
     /// Collective. The new team may outlive this one.
-    #[doc = example!(let row = team.split(team.rank() / 4, team.rank() % 4)?;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let row = team.split(team.rank() / 4, team.rank() % 4)?;
+    /// # Ok(()) }
+    /// ```
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'w>> {
         Ok(Team::new(self.state.clone(), self.collectively(|job| job.split(colour, key)).into()))
     }
 
     /// Makes a team of the ranks on this host, in order. Collective.
-    #[doc = example!(let is_leader = team.host_team()?.rank() == 0;)]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let is_leader = team.host_team()?.rank() == 0;
+    /// # Ok(()) }
+    /// ```
     pub fn host_team(&self) -> Result<Team<'w>> {
         self.split(self.members.hosts().index_of(self.rank()), 0)
     }
 
     /// Serves peers and moves operations along, without waiting. Called now and then in a long
     /// computation, it also keeps waiting peers from timing out.
-    #[doc = example!(for block in 0..100 { team.progress()?; })]
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// for block in 0..100 { team.progress()?; }
+    /// # Ok(()) }
+    /// ```
     pub fn progress(&self) -> Result<()> {
         self.state.poll();
         Ok(())

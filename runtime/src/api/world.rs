@@ -19,7 +19,6 @@ pub struct World {
 impl Deref for World {
     type Target = Team<'static>;
 
-    #[inline]
     fn deref(&self) -> &Self::Target {
         &self.team
     }
@@ -36,51 +35,91 @@ impl World {
     }
 
     /// [`Team::split`], whose team the compiler keeps inside the job.
-    #[doc = example!(let row = world.split(world.rank() / 4, world.rank() % 4)?;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let row = world.split(world.rank() / 4, world.rank() % 4)?;
+    /// # Ok(()) }
+    /// ```
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'_>> {
         self.team.split(colour, key)
     }
 
     /// [`Team::host_team`], likewise.
-    #[doc = example!(let is_leader = world.host_team()?.rank() == 0;)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let is_leader = world.host_team()?.rank() == 0;
+    /// # Ok(()) }
+    /// ```
     pub fn host_team(&self) -> Result<Team<'_>> {
         self.team.host_team()
     }
 
     /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
-    #[doc = example!(let is_near = world.transport_to(1) == Some(spmd::Transport::Shm);)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let is_near = world.transport_to(1) == Some(spmd::Transport::Shm);
+    /// # Ok(()) }
+    /// ```
     pub fn transport_to(&self, rank: usize) -> Option<Transport> {
         (rank < self.size()).then(|| self.state.enter(|runtime| runtime.engine.links().transport_to(rank)))
     }
 
     /// Whether a long send in a scope of `rank` arrives here from ordinary memory while that rank
     /// computes. That takes shared memory, and a host that allows `process_vm_readv`.
-    #[doc = example!(let needs_progress = !world.receives_alone_from(1);)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let needs_progress = !world.receives_alone_from(1);
+    /// # Ok(()) }
+    /// ```
     pub fn receives_alone_from(&self, rank: usize) -> bool {
         let fetching = || self.state.enter(|runtime| runtime.engine.links().abilities(rank).fetching);
         rank < self.size() && matches!(fetching(), Fetching::Process { .. })
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.
-    #[doc = example!(let host = world.host_of(world.rank());)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let host = world.host_of(world.rank());
+    /// # Ok(()) }
+    /// ```
     pub fn host_of(&self, rank: usize) -> Option<&str> {
         self.members.hosts().name_of(rank)
     }
 
     /// The ranks on this host, in order.
-    #[doc = example!(let is_leader = world.host_ranks()[0] == world.rank();)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let is_leader = world.host_ranks()[0] == world.rank();
+    /// # Ok(()) }
+    /// ```
     pub fn host_ranks(&self) -> &[usize] {
         self.state.placement.host_ranks()
     }
 
     /// The name and version of the MPI library that started the job.
-    #[doc = example!(println!("started by {}", world.mpi_library());)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// println!("started by {}", world.mpi_library());
+    /// # Ok(()) }
+    /// ```
     pub fn mpi_library(&self) -> &str {
         &self.state.mpi_library
     }
 
     /// The RDMA port that this rank uses, if it uses one.
-    #[doc = example!(let name = world.rdma_port().map(|port| port.name());)]
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let name = world.rdma_port().map(|port| port.name());
+    /// # Ok(()) }
+    /// ```
     pub fn rdma_port(&self) -> Option<&RdmaPort> {
         self.state.rdma_port.as_ref()
     }

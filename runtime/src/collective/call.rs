@@ -70,7 +70,6 @@ pub struct Call {
 }
 
 impl Call {
-    #[inline]
     pub fn new(kind: CallKind, subject: usize, bytes: usize) -> Self {
         Self { kind, variant: 0, subject: subject as u64, bytes, detail: 0 }
     }
@@ -79,7 +78,6 @@ impl Call {
         Self::new(kind, 0, 0).with(REFUSED, 0)
     }
 
-    #[inline]
     pub fn with(self, variant: u8, detail: usize) -> Self {
         Self { variant, detail: detail as u64, ..self }
     }
@@ -114,9 +112,10 @@ impl Call {
         use CallKind::*;
         match self.kind {
             _ if self.variant == REFUSED => false,
-            Broadcast | Reduce | Scan | Exscan | Gather | Scatter | Gatherv => false,
             Allreduce | AllreduceWith | ReduceScatter | Allgather | Alltoall => self.bytes > 0,
-            _ => true,
+            Barrier | End | Split | ExactSum | Allgatherv | Alltoallv | Exchange => true,
+            Region | Free | FreeDropped | EnterExclusive | LeaveExclusive => true,
+            _ => false,
         }
     }
 

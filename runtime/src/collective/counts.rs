@@ -12,7 +12,6 @@ use crate::memory::{self, Span};
 pub const WORD: usize = size_of::<usize>();
 
 /// Counts travel in bytes, so that ranks whose elements differ in size can take part together.
-#[inline]
 pub fn in_bytes<T>(count: usize) -> usize {
     count * size_of::<T>().max(1)
 }

@@ -64,17 +64,14 @@ type Outflow<'a> = Flow<Source<'a>>;
 type Inflow<'a> = Flow<Span<'a>>;
 
 impl<'a, Access> Flow<Span<'a, Access>> {
-    #[inline]
     fn new((peer, rest): (usize, Span<'a, Access>)) -> Self {
         Self { peer, rest, op: None }
     }
 
-    #[inline]
     fn is_ready(&self) -> bool {
         self.op.is_none() && !self.rest.is_empty()
     }
 
-    #[inline]
     fn is_done(&self) -> bool {
         self.op.is_none() && self.rest.is_empty()
     }

@@ -14,12 +14,10 @@ pub struct Group<'a> {
 
 impl Group<'_> {
     /// The same ranks, for an algorithm that takes no notice of their hosts.
-    #[inline]
     pub fn flattened(self) -> Self {
         Self { shape: Shape { hosts: 1, ..self.shape }, ..self }
     }
 
-    #[inline]
     pub fn size(&self) -> usize {
         self.members.len()
     }
@@ -57,7 +55,6 @@ pub struct Blocks<S, F> {
 pub trait Start: Fn(usize) -> usize + Copy {}
 impl<F: Fn(usize) -> usize + Copy> Start for F {}
 
-#[inline]
 pub fn even<S>(all: S, block: usize) -> Blocks<S, impl Start> {
     Blocks { all, start: move |place| place * block }
 }

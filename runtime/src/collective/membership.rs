@@ -77,12 +77,10 @@ impl Membership {
         Self::open(engine, Context::WORLD, engine.transfers.rank, (0..hosts.size()).collect(), hosts)
     }
 
-    #[inline]
     pub fn rank(&self) -> usize {
         self.rank
     }
 
-    #[inline]
     pub fn size(&self) -> usize {
         self.members.len()
     }
@@ -98,22 +96,18 @@ impl Membership {
         if self.ranks.is_empty() { member } else { self.ranks.get(&member).copied().unwrap_or(member) }
     }
 
-    #[inline]
     pub fn context(&self) -> Context {
         self.context
     }
 
-    #[inline]
     pub fn hosts(&self) -> &Hosts {
         &self.hosts
     }
 
-    #[inline]
     pub(super) fn journal(&self) -> &Journal {
         &self.journal
     }
 
-    #[inline]
     pub(super) fn group(&self) -> Group<'_> {
         Group { me: self.rank, members: &self.members, shape: self.shape }
     }

@@ -63,7 +63,6 @@ pub struct Collective<'a> {
 }
 
 impl<'a> Collective<'a> {
-    #[inline(always)]
     pub fn new(runtime: &'a mut Runtime, team: &'a Membership, scratch: &'a mut Scratch) -> Self {
         Self { runtime, team, scratch }
     }

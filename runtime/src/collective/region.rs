@@ -49,7 +49,6 @@ impl DroppedRegions {
     }
 
     /// Takes the bits that all ranks voted for.
-    #[inline]
     pub fn may_be_freed(unanimous: u32) -> bool {
         unanimous == Self::HAS_ANY
     }

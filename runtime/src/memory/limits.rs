@@ -13,6 +13,12 @@ use crate::{Error, ErrorKind, Result};
 /// what its control groups allow (a batch job's limit), and what `ulimit -v` leaves.
 ///
 /// The ranks of a host share the first two.
+///
+/// ```no_run
+/// # fn example() -> spmd::Result<()> {
+/// let fits = spmd::diagnostics::available_memory() > 1 << 30;
+/// # Ok(()) }
+/// ```
 pub fn available_memory() -> u64 {
     let host = kib("/proc/meminfo", "MemAvailable:");
     let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();

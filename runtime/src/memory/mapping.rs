@@ -56,7 +56,6 @@ impl Mapping {
         Ok(mapping)
     }
 
-    #[inline]
     pub fn span(&self) -> Span<'static> {
         self.0
     }

@@ -41,21 +41,52 @@ impl<'a, T: Pod> Shared<'a, T> {
     }
 
     /// Views an ordinary slice, so that many operations can use it at once.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// # Ok(()) }
+    /// ```
     pub fn from_mut(slice: &'a mut [T]) -> Self {
         Self { len: slice.len(), start: slice.as_mut_ptr(), memory: PhantomData }
     }
 
     /// The number of elements.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// assert_eq!(view.len(), 3);
+    /// # Ok(()) }
+    /// ```
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether there are no elements.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// assert!(view.slice(3..).is_empty());
+    /// # Ok(()) }
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// A part of the view.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// assert_eq!(view.slice(1..).load(0), 2.5);
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     #[inline]
     #[track_caller]
@@ -67,6 +98,14 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// Reads one element. An aligned one of 1, 2, 4 or 8 bytes is read in one access, and what
     /// follows in the program is read after it.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// assert_eq!(view.load(2), 3.5);
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn load(&self, index: usize) -> T {
@@ -81,6 +120,14 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// Writes one element. An aligned one of 1, 2, 4 or 8 bytes is written in one access, after
     /// what precedes it in the program.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// view.store(2, 0.0);
+    /// # Ok(()) }
+    /// ```
     #[inline]
     #[track_caller]
     pub fn store(&self, index: usize, value: T) {
@@ -91,6 +138,15 @@ impl<'a, T: Pod> Shared<'a, T> {
     }
 
     /// Reads the first `into.len()` elements.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// let mut first_two = [0.0; 2];
+    /// view.read(&mut first_two);
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn read(&self, into: &mut [T]) {
         let source = self.slice(..into.len()).span().source();
@@ -98,6 +154,14 @@ impl<'a, T: Pod> Shared<'a, T> {
     }
 
     /// Writes the first `data.len()` elements.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let mut values = [1.5, 2.5, 3.5];
+    /// let view = spmd::Shared::from_mut(&mut values);
+    /// view.write(&[0.0, 0.0]);
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn write(&self, data: &[T]) {
         self.slice(..data.len()).span().store_release(Source::of(data))

@@ -31,34 +31,28 @@ impl<'a, Access> Span<'a, Access> {
 
     /// # Safety
     /// The bytes allow this access for as long as the span is used, and no reference conflicts with it.
-    #[inline]
     pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
         Self { start, len, memory: PhantomData }
     }
 
     /// # Safety
     /// Every operation that gets the span finishes before the bytes are freed or used otherwise.
-    #[inline]
     pub unsafe fn lend(self) -> Span<'static, Access> {
         Span { start: self.start, len: self.len, memory: PhantomData }
     }
 
-    #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
-    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    #[inline]
     pub fn source(self) -> Source<'a> {
         Span { start: self.start, len: self.len, memory: PhantomData }
     }

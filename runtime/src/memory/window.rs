@@ -35,7 +35,6 @@ impl Window {
         (Self(place - within), within as usize)
     }
 
-    #[inline]
     pub fn place(self, offset: u64) -> u64 {
         self.0 | offset
     }
@@ -49,7 +48,6 @@ impl Window {
         ((fraction + 1) * (self.room() >> FRACTION_BITS)) as usize
     }
 
-    #[inline]
     fn room(self) -> u64 {
         1 << (self.0 >> (OFFSET_BITS + FRACTION_BITS))
     }

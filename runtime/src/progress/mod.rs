@@ -29,7 +29,6 @@ impl Runtime {
         self.engine.ops()
     }
 
-    #[inline(always)]
     pub fn element<T: 'static>(&mut self) -> Element {
         self.engine.transfers.elements.of::<T>()
     }

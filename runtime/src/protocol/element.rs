@@ -34,13 +34,11 @@ impl Element {
         if name == "u8" { Self::BYTES } else { Self(name.bytes().fold(0x811c_9dc5, mix).max(1)) }
     }
 
-    #[inline]
     pub fn matches(self, other: Self) -> bool {
         self == other || self == Self::BYTES || other == Self::BYTES
     }
 
     /// A rank that passes data on as bytes keeps the type that it came with.
-    #[inline]
     pub fn or(self, received: Self) -> Self {
         if self == Self::BYTES { received } else { self }
     }
@@ -135,7 +133,6 @@ impl Elements {
         }
     }
 
-    #[inline(always)]
     pub(super) fn name_count(&self) -> usize {
         self.names.len()
     }

@@ -50,7 +50,6 @@ pub struct Envelope {
 impl Envelope {
     const OF_COLLECTIVE: u64 = 1 << 63;
 
-    #[inline]
     pub fn of_collective(tag: u64, element: Element) -> Self {
         Self { tag: tag | Self::OF_COLLECTIVE, element }
     }
@@ -64,7 +63,6 @@ impl Envelope {
         }
     }
 
-    #[inline]
     pub fn status(self, source: usize, bytes: usize) -> Status {
         Status { source, tag: self.tag as Tag, bytes, element: self.element }
     }
@@ -80,7 +78,6 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    #[inline]
     pub fn of_collective(source: usize, envelope: Envelope) -> Self {
         Self { context: Context::COLLECTIVE, source: Some(source), tag: Some(envelope.tag) }
     }
@@ -89,7 +86,6 @@ impl Pattern {
         Self { context, source: None, tag: None }
     }
 
-    #[inline]
     pub(super) fn has_wildcard(self) -> bool {
         self.source.is_none() || self.tag.is_none()
     }

@@ -62,12 +62,10 @@ impl Engine {
         }
     }
 
-    #[inline]
     pub fn ops(&mut self) -> &mut Ops {
         &mut self.transfers.ops
     }
 
-    #[inline]
     pub fn links(&mut self) -> &mut Links {
         &mut self.transfers.links
     }

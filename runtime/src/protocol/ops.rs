@@ -171,7 +171,6 @@ impl Ops {
         self.scopes.len() as ScopeId - 1
     }
 
-    #[inline]
     pub fn in_a_scope(&self) -> bool {
         !self.scopes.is_empty()
     }

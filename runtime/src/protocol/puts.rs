@@ -38,7 +38,6 @@ impl Puts {
         self.epoch.wrapping_sub(epoch) as usize
     }
 
-    #[inline]
     pub fn all_finished(&self) -> bool {
         self.current == 0 && self.earlier.is_empty()
     }

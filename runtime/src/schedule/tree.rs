@@ -48,11 +48,23 @@ pub struct Plan {
 
 impl Plan {
     /// This topology, in chunks of the runtime's choice.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let chain = spmd::Plan::new(spmd::Topology::Linear);
+    /// # Ok(()) }
+    /// ```
     pub fn new(topology: Topology) -> Self {
         Self { topology, chunk: None }
     }
 
     /// Sets the bytes that a rank receives before it passes them on. Zero is an error on use.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let plan = spmd::Plan::default().chunk(64 << 10);
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn chunk(self, bytes: usize) -> Self {
         Self { chunk: Some(bytes), ..self }
@@ -97,11 +109,23 @@ impl<'w> Tree<'w> {
     }
 
     /// The bytes in each chunk.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let bytes = team.broadcast_tree(0, 1 << 20, spmd::Plan::default())?.chunk();
+    /// # Ok(()) }
+    /// ```
     pub fn chunk(&self) -> usize {
         self.chunk
     }
 
     /// The ranks that `rank` sends to, in that order.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> spmd::Result<()> {
+    /// let first = team.broadcast_tree(0, 8, spmd::Plan::default())?.children(0);
+    /// # Ok(()) }
+    /// ```
     pub fn children(&self, rank: usize) -> Vec<usize> {
         if rank < self.hosts.size() { self.edges(rank).children.into_vec() } else { Vec::new() }
     }

@@ -15,13 +15,6 @@ pub use transport::Transport;
 /// What is not set here comes from the environment, such as `SPMD_TRANSPORT` and
 /// `SPMD_TIMEOUT`. Rank 0's settings hold for the job, except that a rank may
 /// have its own device and GID index.
-///
-/// ```
-/// use std::time::Duration;
-/// let config = spmd::Config::new().transport(spmd::Transport::Verbs).device("mlx5_0:1").gid_index(3);
-/// let config = config.traffic_class(106).service_level(1).partition_key(0x8001).relaxed_ordering(true);
-/// let config = config.lazy_connect(true).exchange_hops(2).timeout(Duration::from_secs(60));
-/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// By variable. An empty text is not set.
@@ -31,11 +24,23 @@ pub struct Config {
 
 impl Config {
     /// Takes everything from the environment.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let config = spmd::Config::new();
+    /// # Ok(()) }
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The timeout when neither [`timeout`](Self::timeout) nor `SPMD_TIMEOUT` gives one.
+    ///
+    /// ```no_run
+    /// # fn example() -> spmd::Result<()> {
+    /// let config = spmd::Config::new().default_timeout(std::time::Duration::from_secs(120));
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn default_timeout(self, timeout: Duration) -> Self {
         Self { default_timeout: Some(timeout).filter(|timeout| !timeout.is_zero()), ..self }

@@ -47,47 +47,87 @@ macro_rules! settings {
 
 settings! {
     /// Uses this transport between every two ranks, or fails. `None` picks the best for each pair.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().transport(spmd::Transport::Verbs);
+    /// ```
     fn transport(transport: impl Into<Option<Transport>>) => or_auto(transport.into());
     SPMD_TRANSPORT: Option<Transport> = None, "auto, shm, verbs or mpi", |text| auto_or(text, plain);
 
     /// Uses this RDMA device, given as `NAME` or `NAME:PORT`.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().device("mlx5_0:1");
+    /// ```
     fn device(name_and_port: &str) => name_and_port;
     SPMD_DEVICE: Option<(String, Option<u8>)> = None, "NAME or NAME:PORT, such as mlx5_0:1", device;
 
     /// Uses this entry of the port's GID table.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().gid_index(3);
+    /// ```
     fn gid_index(index: u8) => index;
     SPMD_GID_INDEX: Option<u8> = None, "a number from 0 to 255", |text| plain(text).map(Some);
 
     /// Ends the job when a peer is waited on for this long and shows no sign of work. Zero, the
     /// default, waits for ever. Communication and [`Team::progress`](crate::Team::progress)
     /// count as work.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().timeout(std::time::Duration::from_secs(60));
+    /// ```
     fn timeout(timeout: Duration) => timeout.as_secs_f64();
     SPMD_TIMEOUT: Option<Duration> = None, "a number of seconds, or 0 for none", seconds;
 
     /// Makes each RDMA connection on first use, or all at start-up. `None` goes by the job's size.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().lazy_connect(true);
+    /// ```
     fn lazy_connect(lazy: impl Into<Option<bool>>) => or_auto(lazy.into().map(|lazy| word(lazy, CONNECT)));
     SPMD_CONNECT: Option<bool> = None, "auto, eager or lazy", |text| auto_or(text, |text| switch(text, CONNECT));
 
     /// Uses this traffic class on RoCE.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().traffic_class(106);
+    /// ```
     fn traffic_class(class: u8) => class;
     SPMD_TRAFFIC_CLASS: u8 = 0, "a number from 0 to 255", plain;
 
     /// Uses this service level, from 0 to 15.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().service_level(1);
+    /// ```
     fn service_level(level: u8) => level;
     SPMD_SERVICE_LEVEL: u8 = 0, "a number from 0 to 15", |text| plain(text).filter(|&level| level < 16);
 
     /// Uses this InfiniBand partition.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().partition_key(0x8001);
+    /// ```
     fn partition_key(key: u16) => format!("{key:#x}");
     SPMD_PKEY: Option<u16> = None, "a partition key in hexadecimal, such as 0x8001",
         |text| u16::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Some);
 
     /// Lets the NIC reorder its PCIe accesses to all memory but regions, which raises the bandwidth
     /// of some hosts. Every promise about order still holds.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().relaxed_ordering(true);
+    /// ```
     fn relaxed_ordering(relaxed: bool) => word(relaxed, OFF_ON);
     SPMD_RELAXED_ORDERING: bool = false, "on or off", |text| switch(text, OFF_ON);
 
     /// Sends the items of an [`exchange`](crate::Team::exchange) in 1 hop or 2. `None` goes by the
     /// number of ranks.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().exchange_hops(2);
+    /// ```
     fn exchange_hops(hops: impl Into<Option<u8>>) => or_auto(hops.into());
     SPMD_EXCHANGE_HOPS: Option<u8> = None, "auto, 1 or 2",
         |text| auto_or(text, |text| plain(text).filter(|hops| (1..=2).contains(hops)));

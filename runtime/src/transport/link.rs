@@ -1,4 +1,4 @@
-//! What every link offers. A fabric is a folder that implements [`Link`].
+//! What every link offers. A fabric is a folder that implements [`Link`], and a route of [`Links`](super::Links).
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 

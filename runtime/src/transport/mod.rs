@@ -111,7 +111,6 @@ impl Links {
     }
 
     /// Whether links run all atomics, a neighbour's and this rank's own too. They can't swap.
-    #[inline]
     pub fn has_atomics(&self) -> bool {
         self.has_atomics
     }

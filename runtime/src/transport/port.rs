@@ -34,11 +34,23 @@ pub struct RdmaPort {
 
 impl RdmaPort {
     /// As `SPMD_DEVICE` takes it.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let device = world.rdma_port().map(|port| port.name());
+    /// # Ok(()) }
+    /// ```
     pub fn name(&self) -> String {
         format!("{}:{}", self.device, self.number)
     }
 
     /// Whether it is Omni-Path, on which the runtime takes MPI unless the device is named.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World) -> spmd::Result<()> {
+    /// let runs_on_the_cpu = world.rdma_port().is_some_and(|port| port.is_omni_path());
+    /// # Ok(()) }
+    /// ```
     pub fn is_omni_path(&self) -> bool {
         // The kernel names these devices `hfi1_0`, and udev `opap94s0`.
         self.device.starts_with("hfi") || self.device.starts_with("opa")

@@ -28,7 +28,9 @@ impl Route {
             Self::Shm => Transport::Shm,
             #[cfg(feature = "verbs")]
             Self::Verbs => Transport::Verbs,
-            _ => Transport::Mpi,
+            Self::Mpi => Transport::Mpi,
+            #[cfg(test)]
+            Self::InMemory => Transport::Mpi,
         }
     }
 }

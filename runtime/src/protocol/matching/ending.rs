@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::rc::Rc;
 
-use super::{Matching, discard};
+use super::Matching;
 use crate::job;
 use crate::protocol::{CallWords, Context, Engine, Journal, Pattern, Tag, Transfers};
 
@@ -32,7 +32,7 @@ impl Matching {
             let element = transfers.elements.name_of(entry.value.element);
             self.unreceived
                 .note(format_args!("{bytes} bytes of {element} from rank {source} with tag {tag}{team}"));
-            discard(transfers, source, entry.tag, entry.value);
+            self.discard(transfers, source, entry.tag, entry.value);
         }
         self.mailboxes.remove(context);
     }

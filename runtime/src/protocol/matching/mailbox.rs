@@ -13,7 +13,6 @@ struct Receives {
 }
 
 impl Receives {
-    #[inline]
     fn queue(&mut self, tag: Option<u64>) -> &mut TagQueue<OpId> {
         if tag.is_some() { &mut self.tagged } else { &mut self.untagged }
     }
@@ -126,7 +125,6 @@ impl<M> Mailbox<M> {
     }
 
     /// False if a message from any rank may be waiting.
-    #[inline(always)]
     pub fn has_no_messages(&self) -> bool {
         self.with_messages.is_empty()
     }
@@ -138,7 +136,6 @@ impl<M> Mailbox<M> {
     }
 
     /// The order of the receive that is posted next, which [`Self::withdraw`] needs.
-    #[inline]
     pub fn next_order(&self) -> u64 {
         self.order + 1
     }

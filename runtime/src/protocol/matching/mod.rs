@@ -3,6 +3,7 @@
 mod ending;
 mod mailbox;
 mod shortcut;
+mod spare;
 mod tag_index;
 mod tag_queue;
 
@@ -10,13 +11,14 @@ use rustc_hash::FxHashMap;
 
 use self::ending::Unreceived;
 use self::mailbox::Mailboxes;
+use self::spare::Spare;
 use super::op::{Phase, Token};
 use super::transfers::Rendezvous;
 use super::wire::Eager;
 use super::{
     Action, Context, Element, Envelope, Op, OpId, Ops, Pattern, ScopeId, Status, TINY, Transfers, wrong_type,
 };
-use crate::memory::{self, Source, Span};
+use crate::memory::{Source, Span};
 use crate::{Error, ErrorKind};
 
 /// A message that no receive has matched yet.
@@ -53,6 +55,7 @@ enum Assembly {
 pub struct Matching {
     mailboxes: Mailboxes<Unexpected>,
     assemblies: FxHashMap<usize, Assembly>,
+    spare: Spare,
     unreceived: Unreceived,
 }
 
@@ -61,6 +64,7 @@ impl Matching {
         Self {
             mailboxes: Mailboxes::new(size),
             assemblies: FxHashMap::default(),
+            spare: Spare::default(),
             unreceived: Unreceived::default(),
         }
     }
@@ -89,7 +93,7 @@ impl Matching {
         let mailbox = self.mailboxes.of(pattern.context);
         match mailbox.take_message(pattern) {
             None => mailbox.post(pattern, id),
-            Some((source, entry)) => deliver(transfers, id, source, entry.tag, entry.value),
+            Some((source, entry)) => self.deliver(transfers, id, source, entry.tag, entry.value),
         }
     }
 
@@ -125,8 +129,7 @@ impl Matching {
         if eager.len <= TINY {
             return self.keep(transfers, source, eager.envelope, Body::Tiny(eager.len as u8, payload.read()));
         }
-        let mut bytes = Vec::new();
-        memory::or_abort(memory::reserve(&mut bytes, eager.len), "a message that came before its receive");
+        let mut bytes = self.spare.take(eager.len);
         payload.append_to(&mut bytes);
         if bytes.len() < eager.len {
             self.assemblies.insert(source, Assembly::Aside(eager, bytes));
@@ -160,9 +163,13 @@ impl Matching {
 
     pub fn on_message(&mut self, transfers: &mut Transfers, source: usize, envelope: Envelope, body: Body) {
         match self.mailboxes.of(envelope.context()).take_receive(source, envelope.tag) {
-            Some(id) => {
-                deliver(transfers, id, source, envelope.tag, Unexpected { element: envelope.element, body })
-            }
+            Some(id) => self.deliver(
+                transfers,
+                id,
+                source,
+                envelope.tag,
+                Unexpected { element: envelope.element, body },
+            ),
             None => self.keep(transfers, source, envelope, body),
         }
     }
@@ -181,8 +188,43 @@ impl Matching {
         if let Some(entry) =
             self.mailboxes.existing(context).and_then(|mailbox| mailbox.take_message_if(source, is_named))
         {
-            discard(transfers, source, entry.tag, entry.value);
+            self.discard(transfers, source, entry.tag, entry.value);
         }
+    }
+
+    #[inline(never)]
+    fn deliver(
+        &mut self,
+        transfers: &mut Transfers,
+        id: OpId,
+        source: usize,
+        tag: u64,
+        Unexpected { element, body }: Unexpected,
+    ) {
+        let len = body.len();
+        let into = bind(transfers, id, source, Envelope { tag, element }, len);
+        match body {
+            Body::Tiny(_, bytes) => into.fill_from(Source::of(&bytes)),
+            Body::Whole(bytes) => {
+                into.fill_from(Source::of(&bytes));
+                self.spare.give(bytes)
+            }
+            Body::Rendezvous(rendezvous) => return transfers.accept(source, id, into, rendezvous),
+        }
+        finish_eager(transfers, id, source, len);
+    }
+
+    /// Receives a message into nothing, which lets its sender go on.
+    fn discard(&mut self, transfers: &mut Transfers, source: usize, tag: u64, message: Unexpected) {
+        let nowhere = Action::Receive {
+            context: Context::WORLD,
+            tag: None,
+            element: Element::BYTES,
+            into: Span::EMPTY,
+            order: 0,
+        };
+        let id = transfers.ops.insert(Op::serving(source, nowhere));
+        self.deliver(transfers, id, source, tag, message);
     }
 }
 
@@ -247,35 +289,4 @@ fn check_fit(
 fn finish_eager(transfers: &mut Transfers, id: OpId, source: usize, len: usize) {
     transfers.ops.finish(id);
     transfers.repay(source, len, 1);
-}
-
-#[inline(never)]
-fn deliver(
-    transfers: &mut Transfers,
-    id: OpId,
-    source: usize,
-    tag: u64,
-    Unexpected { element, body }: Unexpected,
-) {
-    let len = body.len();
-    let into = bind(transfers, id, source, Envelope { tag, element }, len);
-    match body {
-        Body::Tiny(_, bytes) => into.fill_from(Source::of(&bytes)),
-        Body::Whole(bytes) => into.fill_from(Source::of(&bytes)),
-        Body::Rendezvous(rendezvous) => return transfers.accept(source, id, into, rendezvous),
-    }
-    finish_eager(transfers, id, source, len);
-}
-
-/// Receives a message into nothing, which lets its sender go on.
-fn discard(transfers: &mut Transfers, source: usize, tag: u64, message: Unexpected) {
-    let nowhere = Action::Receive {
-        context: Context::WORLD,
-        tag: None,
-        element: Element::BYTES,
-        into: Span::EMPTY,
-        order: 0,
-    };
-    let id = transfers.ops.insert(Op::serving(source, nowhere));
-    deliver(transfers, id, source, tag, message);
 }

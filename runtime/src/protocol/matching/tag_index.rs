@@ -32,7 +32,6 @@ impl<T> Default for TagIndex<T> {
 }
 
 impl<T> TagIndex<T> {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.entries == 0
     }

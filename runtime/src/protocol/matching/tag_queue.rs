@@ -34,7 +34,6 @@ impl<T> Default for TagQueue<T> {
 }
 
 impl<T> TagQueue<T> {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.passed.is_empty()
     }

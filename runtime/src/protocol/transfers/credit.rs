@@ -52,7 +52,6 @@ impl Credits {
     }
 
     /// The account that a message of `len` bytes is charged to, and the charge.
-    #[inline]
     fn charge(&mut self, len: usize) -> (&mut Account, isize) {
         if len <= TINY { (&mut self.tiny, 1) } else { (&mut self.bytes, len as isize) }
     }

@@ -102,7 +102,6 @@ impl Transfers {
     }
 
     /// A peer for which something is queued.
-    #[inline]
     pub fn backlogged_peer(&self) -> Option<usize> {
         self.backlog.first().copied()
     }

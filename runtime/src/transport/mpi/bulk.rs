@@ -49,7 +49,6 @@ impl Bulk {
         }
     }
 
-    #[inline]
     pub fn is_idle(&self) -> bool {
         self.requests.is_empty()
     }

@@ -287,7 +287,6 @@ impl Link for MpiLink {
         self.peers[peer].sent > 0
     }
 
-    #[inline]
     fn is_sending(&self) -> bool {
         !self.sends.is_empty()
     }

@@ -154,7 +154,6 @@ impl Ring {
 }
 
 impl RingMemory for Ring {
-    #[inline]
     fn cells(&self) -> u64 {
         self.cells
     }

@@ -79,7 +79,6 @@ impl Verbs {
         self.handshakes.push_back((peer, bytemuck::bytes_of(&hello).into()));
     }
 
-    #[inline]
     pub fn connecting(&self) -> Option<usize> {
         self.connecting.first().copied()
     }

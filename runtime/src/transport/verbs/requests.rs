@@ -36,17 +36,14 @@ impl Prefix {
     /// The packet took the last credit, or is about credits alone.
     const MARK: u32 = 1 << 31;
 
-    #[inline]
     pub fn is_marked(self) -> bool {
         self.origin & Self::MARK != 0
     }
 
-    #[inline]
     pub fn source(self) -> usize {
         (self.origin >> 8) as usize % Self::RANKS
     }
 
-    #[inline]
     pub fn credits(self) -> u32 {
         self.origin & 0xff
     }
