@@ -4,6 +4,8 @@ PREFIX ?= $(HOME)/.local
 SPMD_MPIRUN ?= mpirun
 SPMD_RESULTS ?= results
 CARGO_TARGET_DIR ?= target
+# More than two cores can run: a short job mostly waits for its launcher.
+TEST_THREADS ?= 4
 
 # What `make run` runs: every program, briefly.
 BRIEF_RUNS := 'pingpong 1000' 'testalign 100' 'pipebcast --iters 100' 'putget --iters 1000' \
@@ -29,11 +31,10 @@ test quick acceptance: export UCX_TLS = self,sm
 
 SCRIPTS := .ci/run $(shell grep -rlE '^.(!/.*sh| shellcheck shell=.*)$$' launch)
 
-# $(call cargo_test,CARGO FLAGS,TEST FLAGS), with the Soft-RoCE guests up if they can be.
-# One test at a time: they share the guests' link and counters, and each starts several ranks.
+# $(call cargo_test,CARGO FLAGS,TEST FLAGS,THREADS), with the Soft-RoCE guests up if they can be.
 define cargo_test
 cargo test --workspace --no-run $(1)
-@set -- cargo test --workspace --no-fail-fast $(1) -- --test-threads=1 $(2); \
+@set -- cargo test --workspace --no-fail-fast $(1) -- --test-threads=$(3) $(2); \
 if why=$$(launch/softroce --check 2>&1); then \
 	echo "launch/softroce --host $$*"; \
 	launch/softroce --host "$$@"; \
@@ -66,15 +67,15 @@ compare: packages
 
 # All of the workspace is named, so that this shares its build with `make test`.
 quick: packages
-	cargo test --workspace --lib --test layers --test local -- --test-threads=1
+	cargo test --workspace --lib --test layers --test local -- --test-threads=$(TEST_THREADS)
 
 test: test-packages
-	$(call cargo_test)
+	$(call cargo_test,,,$(TEST_THREADS))
 
 acceptance: test-packages
 	@launch/packages acceptance instructions || true
 	@! command -v apt-get >/dev/null || launch/packages aarch64 || true
-	$(call cargo_test,--release --tests,--ignored)
+	$(call cargo_test,--release --tests,--ignored,1)
 
 # To repeat or vary it: make soak SEED=7 SOAK_SECONDS=60
 SEED ?= 1

@@ -89,6 +89,7 @@ pub fn programs(runs: &[Run]) -> Vec<&str> {
 }
 
 pub fn slurm() -> Option<Command> {
+    spmd_harness::alone();
     let testbed = || Command::new(format!("{LAUNCH}/slurm"));
     let check = testbed().arg("--check").output().unwrap();
     if !check.status.success() {

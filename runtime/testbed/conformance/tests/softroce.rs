@@ -4,18 +4,13 @@
 
 mod common;
 
-use std::sync::{Mutex, PoisonError};
-
 use common::faults::assert_ends_the_job;
 use common::mistakes::{KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
 use spmd_harness::{on_guest, softroce};
 
-/// Runs `test` with the guests to itself, since their counters are common to all jobs.
 fn on_guests(test: impl FnOnce()) {
-    static TURN: Mutex<()> = Mutex::new(());
     if softroce() {
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         test();
     }
 }

@@ -6,8 +6,10 @@
 mod job;
 mod running;
 mod testbed;
+mod turns;
 
 pub use job::Job;
 pub use running::{Outcome, Running};
 pub use tempfile::TempDir;
 pub use testbed::{Testbed, on_guest, scratch, skip, softroce};
+pub use turns::alone;

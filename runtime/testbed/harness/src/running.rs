@@ -52,6 +52,7 @@ pub struct Running {
 
 impl Running {
     pub(crate) fn start(mut command: Command, folder: TempDir, limit: Duration) -> Running {
+        crate::turns::share();
         let words = [command.get_program()].into_iter().chain(command.get_args());
         let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
         let command_line = words.join(" ");

@@ -11,6 +11,7 @@ use std::thread;
 use tempfile::TempDir;
 
 use crate::running::{DEFAULT_LIMIT, Outcome, Running};
+use crate::turns::alone;
 
 /// The hosts that a job runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +28,10 @@ fn testbed_folder() -> Option<PathBuf> {
     env::var_os("SPMD_SOFTROCE").map(PathBuf::from)
 }
 
-/// Whether the guests are up. If they are not, this calls [`skip`].
+/// Whether the guests are up. If they are not, this calls [`skip`]. The test then runs [`alone`], since
+/// all share the guests' link and counters.
 pub fn softroce() -> bool {
+    alone();
     let up = testbed_folder().is_some();
     if !up {
         let why = env::var("SPMD_SOFTROCE_MISSING").unwrap_or_else(|_| HOW_TO_BOOT.into());
