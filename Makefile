@@ -4,8 +4,7 @@ PREFIX ?= $(HOME)/.local
 SPMD_MPIRUN ?= mpirun
 SPMD_RESULTS ?= results
 CARGO_TARGET_DIR ?= target
-# More than two cores can run: a short job mostly waits for its launcher.
-TEST_THREADS ?= 4
+export TEST_THREADS ?= 4
 
 # What `make run` runs: every program, briefly.
 BRIEF_RUNS := 'pingpong 1000' 'testalign 100' 'pipebcast --iters 100' 'putget --iters 1000' \
@@ -31,10 +30,9 @@ test quick acceptance: export UCX_TLS = self,sm
 
 SCRIPTS := .ci/run $(shell grep -rlE '^.(!/.*sh| shellcheck shell=.*)$$' launch)
 
-# $(call cargo_test,CARGO FLAGS,TEST FLAGS,THREADS), with the Soft-RoCE guests up if they can be.
-define cargo_test
-cargo test --workspace --no-run $(1)
-@set -- cargo test --workspace --no-fail-fast $(1) -- --test-threads=$(3) $(2); \
+# $(call with_guests,COMMAND) runs it with the Soft-RoCE guests up, if they can be.
+define with_guests
+@set -- $(1); \
 if why=$$(launch/softroce --check 2>&1); then \
 	echo "launch/softroce --host $$*"; \
 	launch/softroce --host "$$@"; \
@@ -70,12 +68,14 @@ quick: packages
 	cargo test --workspace --lib --test layers --test local -- --test-threads=$(TEST_THREADS)
 
 test: test-packages
-	$(call cargo_test,,,$(TEST_THREADS))
+	cargo test --workspace --no-run
+	$(call with_guests,launch/testbeds/run-tests)
 
 acceptance: test-packages
 	@launch/packages acceptance instructions || true
 	@! command -v apt-get >/dev/null || launch/packages aarch64 || true
-	$(call cargo_test,--release --tests,--ignored,1)
+	cargo test --workspace --no-run --release --tests
+	$(call with_guests,cargo test --workspace --no-fail-fast --release --tests -- --test-threads=1 --ignored)
 
 # To repeat or vary it: make soak SEED=7 SOAK_SECONDS=60
 SEED ?= 1

@@ -1,13 +1,11 @@
 //! Freed memory, forked children, limits and containers.
 
+mod common;
+
 use std::process::Command;
-use std::time::Duration;
 
-use spmd_harness::{Job, Outcome, Testbed, skip, softroce};
-
-const PROGRAM: &str = env!("CARGO_BIN_EXE_memory_faults");
-const LIMIT: Duration = Duration::from_secs(60);
-const OWN_USERS: &str = "unshare --user --map-root-user";
+use common::memory_faults::{LIMIT, OWN_USERS, PROGRAM, shell_job, with_an_outsider};
+use spmd_harness::{Job, Outcome, skip};
 
 fn job(ranks: usize, words: &str) -> Job {
     Job::new(PROGRAM).ranks(ranks).args(words.split(' ')).limit(LIMIT)
@@ -16,13 +14,6 @@ fn job(ranks: usize, words: &str) -> Job {
 #[track_caller]
 fn passed(job: Job) -> Outcome {
     job.run().assert_success().clone()
-}
-
-/// The script runs as each rank, with the program in `$0` and the rank in `$rank`.
-fn shell_job(script: &str) -> Job {
-    let script = format!("rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; {script}");
-    // UCX, under MPICH, would otherwise open its own memory through /proc.
-    Job::new("sh").args(["-c", &script, PROGRAM]).env("UCX_POSIX_USE_PROC_LINK", "n").limit(LIMIT)
 }
 
 fn can_run(wrapper: &str) -> bool {
@@ -172,15 +163,6 @@ fn ranks_in_separate_pid_namespaces_share_memory() {
     }
 }
 
-/// The last rank can neither open its neighbours' files nor tell that it shares their network namespace.
-fn with_an_outsider(ranks: usize) -> Job {
-    let hide = "mount -t tmpfs none /proc/$$/ns && exec \"$0\" routes";
-    let last = ranks - 1;
-    let script =
-        format!("[ $rank = {last} ] && exec {OWN_USERS} --mount sh -c '{hide}' \"$0\"; exec \"$0\" routes");
-    shell_job(&script).ranks(ranks)
-}
-
 #[test]
 fn a_host_that_cannot_share_memory_says_so() {
     if can_run(&format!("{OWN_USERS} --mount")) {
@@ -188,13 +170,5 @@ fn a_host_that_cannot_share_memory_says_so() {
         assert_eq!(outcome.stderr.matches("warning: not using shared memory on this host").count(), 1);
         assert!(outcome.stderr.contains("network namespace") && !outcome.stdout.contains("shm"));
         assert_eq!(with_an_outsider(2).env("SPMD_TRANSPORT", "shm").run().code, Some(1));
-    }
-}
-
-#[test]
-fn one_host_that_cannot_share_memory_leaves_it_to_the_others() {
-    if softroce() {
-        let stdout = passed(with_an_outsider(4).on(Testbed::SoftRoce)).stdout;
-        assert!(stdout.contains("0 to 1: shm") && !stdout.contains("2 to 3: shm"), "{stdout}");
     }
 }

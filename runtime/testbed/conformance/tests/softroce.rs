@@ -5,9 +5,10 @@
 mod common;
 
 use common::faults::assert_ends_the_job;
+use common::memory_faults::with_an_outsider;
 use common::mistakes::{KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
-use spmd_harness::{on_guest, softroce};
+use spmd_harness::{Testbed, on_guest, softroce};
 
 fn on_guests(test: impl FnOnce()) {
     if softroce() {
@@ -112,4 +113,12 @@ fn a_kill_on_the_other_host_ends_the_job() {
 #[test]
 fn a_panic_with_operations_in_flight_ends_the_job() {
     on_guests(|| assert_ends_the_job(Route::Mixed, 3, "panic-in-scope"));
+}
+
+#[test]
+fn one_host_that_cannot_share_memory_leaves_it_to_the_others() {
+    if softroce() {
+        let stdout = with_an_outsider(4).on(Testbed::SoftRoce).run().assert_success().stdout.clone();
+        assert!(stdout.contains("0 to 1: shm") && !stdout.contains("2 to 3: shm"), "{stdout}");
+    }
 }

@@ -70,8 +70,16 @@ fn later_puts_do_not_hold_up_a_collective(cx: &Context) -> Result<()> {
     let has_one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
     let take_turns = has_one_cpu && cx.size == 2 && cx.options.hosts == 1;
     cx.world.scope(|scope| {
-        let put = || drop(scope.put(region.at(cx.next), &[1]));
-        let keep_putting_until = |is_done: &dyn Fn() -> bool| {
+        let mut in_flight = std::collections::VecDeque::new();
+        let mut put = || {
+            // On a slow link the queue would grow for as long as the collective waits behind it.
+            if in_flight.len() == 256 {
+                in_flight.pop_front().map(spmd::Pending::wait).unwrap().unwrap();
+            }
+            in_flight.push_back(scope.put(region.at(cx.next), &[1]));
+        };
+        put();
+        let mut keep_putting_until = |is_done: &dyn Fn() -> bool| {
             let start = std::time::Instant::now();
             let is_starved = |puts| start.elapsed().as_secs() > 60 || (take_turns && puts > 1000);
             let is_over = |puts: &usize| {
@@ -81,7 +89,6 @@ fn later_puts_do_not_hold_up_a_collective(cx: &Context) -> Result<()> {
             };
             (0..).find(is_over);
         };
-        put();
         let barrier = scope.barrier();
         keep_putting_until(&|| barrier.is_done());
         assert_eq!(region.local().load(0), 1, "a put before the barrier");

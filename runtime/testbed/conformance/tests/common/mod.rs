@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 pub mod faults;
+pub mod memory_faults;
 pub mod mistakes;
 
 use std::path::Path;
