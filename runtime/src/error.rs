@@ -8,7 +8,29 @@ pub type Result<T> = std::result::Result<T, Error>;
 ///
 /// Its text ends with the place of the call in your source.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, String, &'static Location<'static>)>);
+pub struct Error(Box<(ErrorKind, String, Site)>);
+
+/// The place of a call in the program's source.
+#[derive(Clone, Copy, Debug)]
+pub struct Site(&'static Location<'static>);
+
+impl Site {
+    #[inline(always)]
+    #[track_caller]
+    pub fn here() -> Self {
+        Self(Location::caller())
+    }
+
+    pub fn address(self) -> usize {
+        std::ptr::from_ref(self.0) as usize
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0.file(), self.0.line())
+    }
+}
 
 /// What kind of [`Error`] it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +56,7 @@ impl Error {
     #[cold]
     #[track_caller]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new((kind, message.to_string(), Location::caller())))
+        Self(Box::new((kind, message.to_string(), Site::here())))
     }
 
     /// The call in the program that failed.
@@ -46,7 +68,7 @@ impl Error {
     /// # Ok(()) }
     /// ```
     pub fn location(&self) -> &'static Location<'static> {
-        self.0.2
+        self.0.2.0
     }
 
     /// What went wrong, without the place.
@@ -76,7 +98,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (at {}:{})", self.message(), self.location().file(), self.location().line())
+        write!(f, "{} (at {})", self.message(), self.0.2)
     }
 }
 
@@ -92,7 +114,7 @@ impl<T> Located for Result<T> {
     #[track_caller]
     fn located(mut self) -> Self {
         if let Err(error) = &mut self {
-            error.0.2 = Location::caller();
+            error.0.2 = Site::here();
         }
         self
     }

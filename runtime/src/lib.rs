@@ -10,7 +10,7 @@
 //! # Failure
 //!
 //! A mistake in one call, such as a rank that does not exist, comes back as an [`Error`]. A fault
-//! of the job (a broken link, a timeout, ranks in different collectives) ends every rank on the
+//! of the job (a broken link, a deadlock, ranks in different collectives) ends every rank on the
 //! spot with a message, because memory lent to a peer could not safely be handed back.
 
 #![deny(missing_debug_implementations)]
@@ -23,6 +23,7 @@ mod error;
 mod job;
 mod memory;
 mod placement;
+mod profile;
 mod progress;
 mod protocol;
 mod publish;

@@ -14,7 +14,7 @@ use bytemuck::Pod;
 use crate::error::Located;
 use crate::memory::{self, ByteCount, Span};
 use crate::placement::Hosts;
-use crate::protocol::{Control, Element, Engine, Stage, plain_name, wrong_type};
+use crate::protocol::{Control, Element, Engine, plain_name, wrong_type};
 use crate::schedule::{Edges, Plan, Schedule, Task, Topology, Tree, legs, relay};
 use crate::{Error, ErrorKind, Result};
 
@@ -184,6 +184,10 @@ impl Publisher {
         self.owed == 0
     }
 
+    pub fn is_relaying(&self) -> bool {
+        !self.relays.is_empty()
+    }
+
     #[inline(always)]
     pub fn progress(&mut self, engine: &mut Engine) -> bool {
         !(self.relays.is_empty() && engine.notices.is_empty()) && self.work(engine)
@@ -271,13 +275,10 @@ impl Publisher {
 
     /// Once the program has ended nobody will take them, and their origins must not wait for that.
     pub fn drop_if_ended(&mut self, engine: &mut Engine) {
-        if engine.watchdog.stage >= Stage::Ended {
+        if engine.watchdog.has_ended {
             while let Some(message) = self.take(engine) {
                 let (bytes, origin) = (message.bytes.len(), message.origin());
                 engine.note_unreceived(format_args!("{bytes} bytes that rank {origin} published"));
-            }
-            if self.owed == 0 {
-                engine.watchdog.stage = Stage::Drained;
             }
         }
     }

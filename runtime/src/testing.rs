@@ -96,6 +96,7 @@ fn proof(ranks: usize) -> String {
     format!("spmd::test passed on {ranks} rank(s)\n")
 }
 
+#[track_caller]
 fn be_a_rank<E: Display>(limit: Duration, body: impl Fn(&World) -> Result<(), E>) {
     IS_RANK.store(true, Ordering::Relaxed);
     let mut place = None;

@@ -6,7 +6,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// From the top down.
-const LAYERS: &str = "testing api diagnostics bootstrap collective progress publish schedule protocol transport session settings memory placement job error";
+const LAYERS: &str = "testing api diagnostics bootstrap profile collective progress publish schedule protocol transport session settings memory placement job error";
 
 /// The code of a file, or of all files in a folder, without comments and tests.
 fn code(path: &Path) -> String {

@@ -8,7 +8,7 @@ use super::one_sided::put_or;
 use super::region::Target;
 use crate::memory::{Shared, Source};
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Stage, run_atomic};
+use crate::protocol::{Awaited, Backoff, run_atomic};
 use crate::transport::{Atomic, AtomicKind, Messenger, RemoteAddress};
 use crate::{Error, ErrorKind, Remote, Result, World};
 
@@ -29,7 +29,6 @@ pub(super) fn run_here_or<R>(
 ) -> Result<Ran<R>> {
     let word = if let Target::Mapped(memory) = at.target(size_of::<u64>())? { memory.word() } else { None };
     let (rank, remote) = at.remote();
-    at.state().count(0);
     Ok(at.state().enter(|runtime| {
         before(runtime, rank);
         match word.filter(|_| !runtime.engine.links().has_atomics()) {
@@ -54,6 +53,7 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn fetch_add(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
+        let _call = self.state.call("fetch_add", 8);
         self.atomic(at, AtomicKind::Add, [value, 0])
     }
 
@@ -68,6 +68,7 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn swap(&self, at: Remote<'_, u64>, value: u64) -> Result<u64> {
+        let _call = self.state.call("swap", 8);
         self.atomic(at, AtomicKind::Swap, [value, 0])
     }
 
@@ -82,6 +83,7 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn compare_swap(&self, at: Remote<'_, u64>, expected: u64, new: u64) -> Result<u64> {
+        let _call = self.state.call("compare_swap", 8);
         self.atomic(at, AtomicKind::CompareSwap, [expected, new])
     }
 
@@ -108,6 +110,7 @@ impl World {
     /// ```
     #[track_caller]
     pub fn put_signal<T: Pod>(&self, to: Remote<'_, T>, data: &[T], flag: Remote<'_, u64>) -> Result<()> {
+        let _call = self.state.call("put_signal", size_of_val(data));
         flag.target(size_of::<u64>())?;
         let ((signalled, word), data) = (flag.remote(), Source::of(data));
         let is_ordered = flag.state().enter(|runtime| runtime.engine.links().has_atomics());
@@ -132,53 +135,49 @@ impl World {
     /// ```
     #[track_caller]
     pub fn wait_signal(&self, flag: Shared<'_, u64>, count: u64) -> Result<u64> {
+        let _call = self.state.call("wait_signal", 0);
         let Some(word) = flag.span().word() else {
             return Err(Error::new(ErrorKind::OutOfBounds, "the flag to wait on is an empty view"));
         };
-        self.state.enter(|runtime| {
-            let risen = runtime.wait_for(Awaited::Anyone("wait_signal", Stage::Ended), |_| {
+        self.state.enter_to_wait(|runtime| {
+            let risen = runtime.wait_for(Awaited::Other("wait_signal", None), |_| {
                 Some(word.load(Ordering::Acquire)).filter(|&value| value >= count)
             });
             runtime.send_replies();
             Ok(risen)
         })
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use std::thread::sleep;
-    use std::time::{Duration, Instant};
-
-    use super::*;
-
-    /// Rank 0 has pinged rank 1 and looked at the flag. Before it runs again, rank 1 has signalled,
-    /// ended and answered.
-    #[test]
-    fn a_wait_looks_once_more_before_it_gives_up() {
-        crate::test(&[2], |world| {
-            let (flag, start) = (world.region::<u64>(1)?, Instant::now());
-            if world.rank() == 1 {
-                sleep(Duration::from_millis(1800));
-                world.fetch_add(flag.at(0), 1)?;
-                // Its answer to the ping must be the first that rank 0 hears of it.
-                world.state.enter(|runtime| {
-                    runtime.end_program();
-                    runtime.catch_up();
-                });
-                return Ok::<_, crate::Error>(());
+    /// Serves peers until `done` accepts the first element of `word`, and returns that value. The element is
+    /// an aligned word of 1, 2, 4 or 8 bytes.
+    ///
+    /// `done` is asked again and again, and may read a clock. So this wait never counts towards a deadlock.
+    ///
+    /// ```no_run
+    /// # fn example(world: &spmd::World, lock: &spmd::Region<u32>) -> spmd::Result<()> {
+    /// let owner = world.wait_until(lock.local(), |owner| owner != 0)?;
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn wait_until<T: Pod>(&self, word: Shared<'_, T>, mut done: impl FnMut(T) -> bool) -> Result<T> {
+        let (_call, size) = (self.state.call("wait_until", 0), size_of::<T>());
+        if word.is_empty() {
+            return Err(Error::new(ErrorKind::OutOfBounds, "the word to wait on is an empty view"));
+        }
+        if !(matches!(size, 1 | 2 | 4 | 8) && (word.span().start() as usize).is_multiple_of(size)) {
+            let text = format!(
+                "wait_until needs an aligned word of 1, 2, 4 or 8 bytes, and this element of {size} is none"
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, text));
+        }
+        let mut backoff = Backoff::default();
+        loop {
+            let value = word.load(0);
+            if done(value) {
+                self.state.enter(Runtime::send_replies);
+                return Ok(value);
             }
-            let has_risen = |_: &mut Runtime| {
-                let has_risen = flag.local().load(0) == 1;
-                if start.elapsed() > Duration::from_millis(1400) && !has_risen {
-                    sleep(Duration::from_secs(1));
-                }
-                has_risen
-            };
-            world
-                .state
-                .enter(|runtime| runtime.wait_until(Awaited::Anyone("a signal", Stage::Ended), has_risen));
-            Ok(())
-        });
+            self.state.enter(|runtime| runtime.wait_a_moment(&mut backoff, Awaited::Condition("wait_until")));
+        }
     }
 }

@@ -50,6 +50,7 @@ impl World {
     /// ```
     #[track_caller]
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
+        let _call = self.state.call("buffer", 0);
         let bytes = bytes_of::<T>(len)?;
         self.free_dropped_buffers();
         self.state.enter(|runtime| runtime.engine.links().unmap_freed());

@@ -25,7 +25,9 @@ impl Team<'_> {
     /// team.barrier()?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
+        let _call = self.state.call("barrier", 0);
         self.collectively(|job| job.barrier(Call::new(CallKind::Barrier, 0, 0)));
         Ok(())
     }
@@ -40,6 +42,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        let _call = self.state.call("broadcast", size_of_val(data));
         self.broadcast_with(root, data, Plan::default())
     }
 
@@ -53,6 +56,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn broadcast_with<T: Pod>(&self, root: usize, data: &mut [T], plan: Plan) -> Result<()> {
+        let _call = self.state.call("broadcast_with", size_of_val(data));
         let tree = self.accepted(CallKind::Broadcast, self.broadcast_tree(root, size_of_val(data), plan))?;
         self.collectively(|job| job.of::<T>().broadcast(&tree, Span::of_mut(data)));
         Ok(())
@@ -86,6 +90,7 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn allreduce<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        let _call = self.state.call("allreduce", size_of_val(data));
         self.accepted(CallKind::Allreduce, reduction.check::<T>())?;
         self.collectively(|job| job.allreduce(CallKind::Allreduce, reduction, data));
         Ok(())
@@ -101,6 +106,7 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn allreduce_one<T: Number>(&self, reduction: Reduction, value: T) -> Result<T> {
+        let _call = self.state.call("allreduce_one", size_of::<T>());
         let mut data = [value];
         self.allreduce(reduction, &mut data).map(|()| data[0])
     }
@@ -114,7 +120,9 @@ impl Team<'_> {
     /// team.allreduce_with(&mut best, |one, other| one.min(other))?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn allreduce_with<T: Pod>(&self, data: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
+        let _call = self.state.call("allreduce_with", size_of_val(data));
         // It is only lent, since what it owns may call the runtime when dropped.
         self.collectively(|job| job.of::<T>().allreduce_with(data, &combine));
         Ok(())
@@ -131,6 +139,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn reduce<T: Number>(&self, root: usize, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        let _call = self.state.call("reduce", size_of_val(data));
         self.accepted(CallKind::Reduce, self.check_rank(root).and(reduction.check::<T>()))?;
         self.collectively(|job| job.reduce(root, reduction, data));
         Ok(())
@@ -147,6 +156,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn reduce_scatter<T: Number>(&self, reduction: Reduction, all: &[T], mine: &mut [T]) -> Result<()> {
+        let _call = self.state.call("reduce_scatter", size_of_val(all));
         self.accepted(CallKind::ReduceScatter, reduction.check::<T>())?;
         let fits = self.check_blocks("reduce_scatter", mine.len(), all.len());
         let outcome =
@@ -164,6 +174,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn scan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        let _call = self.state.call("scan", size_of_val(data));
         self.accepted(CallKind::Scan, reduction.check::<T>())?;
         self.collectively(|job| job.scan(CallKind::Scan, reduction, data));
         Ok(())
@@ -180,6 +191,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn exscan<T: Number>(&self, reduction: Reduction, data: &mut [T]) -> Result<()> {
+        let _call = self.state.call("exscan", size_of_val(data));
         self.accepted(CallKind::Exscan, reduction.check::<T>())?;
         self.collectively(|job| job.scan(CallKind::Exscan, reduction, data));
         Ok(())
@@ -193,7 +205,9 @@ impl Team<'_> {
     /// let energy = team.exact_sum(&[1e16, 1.0, -1e16])?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn exact_sum(&self, values: &[f64]) -> Result<f64> {
+        let _call = self.state.call("exact_sum", size_of_val(values));
         Ok(self.collectively(|job| job.exact_sum(values)))
     }
 
@@ -208,6 +222,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, mine: &[T], all: &mut [T]) -> Result<()> {
+        let _call = self.state.call("gather", size_of_val(mine));
         self.accepted(CallKind::Gather, self.check_rank(root))?;
         let fits =
             if self.rank() == root { self.check_blocks("gather", mine.len(), all.len()) } else { Ok(()) };
@@ -226,6 +241,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn allgather<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
+        let _call = self.state.call("allgather", size_of_val(mine));
         let fits = self.check_blocks("allgather", mine.len(), all.len());
         let all = fits.is_ok().then(|| Span::of_mut(all));
         let outcome =
@@ -244,6 +260,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], mine: &mut [T]) -> Result<()> {
+        let _call = self.state.call("scatter", size_of_val(mine));
         self.accepted(CallKind::Scatter, self.check_rank(root))?;
         let fits =
             if self.rank() == root { self.check_blocks("scatter", mine.len(), all.len()) } else { Ok(()) };
@@ -263,6 +280,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
+        let _call = self.state.call("alltoall", size_of_val(send));
         let each = send.len() / self.size();
         let each = if each * self.size() == send.len() { each } else { recv.len() / self.size() };
         let fits = self.check_blocks("alltoall", each, send.len()).and(self.check_blocks(
@@ -287,6 +305,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn alltoallv<T: Pod>(&self, send: &[T], counts: &[usize], recv: &mut Vec<T>) -> Result<Vec<usize>> {
+        let _call = self.state.call("alltoallv", size_of_val(send));
         let (starts, size) = (Counts::new::<T>(counts), self.size());
         let total = starts.total();
         let fits = counts.len() == size && total == send.len() && total < usize::MAX;
@@ -310,7 +329,9 @@ impl Team<'_> {
     /// let from_each = team.allgatherv(&vec![0.5; team.rank()], &mut all)?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn allgatherv<T: Pod>(&self, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
+        let _call = self.state.call("allgatherv", size_of_val(mine));
         Ok(self.collectively(|job| job.of::<T>().allgatherv(mine, all)))
     }
 
@@ -325,8 +346,64 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn gatherv<T: Pod>(&self, root: usize, mine: &[T], all: &mut Vec<T>) -> Result<Vec<usize>> {
+        let _call = self.state.call("gatherv", size_of_val(mine));
         self.accepted(CallKind::Gatherv, self.check_rank(root))?;
         Ok(self.collectively(|job| job.of::<T>().gatherv(root, mine, all)))
+    }
+
+    /// [`broadcast`](Self::broadcast) of a `Vec` whose length only the root knows. It sizes the others'.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut input = if team.rank() == 0 { std::fs::read("input")? } else { Vec::new() };
+    /// team.broadcastv(0, &mut input)?;
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn broadcastv<T: Pod>(&self, root: usize, data: &mut Vec<T>) -> Result<()> {
+        let mut call = self.state.call("broadcastv", 0);
+        self.accepted(CallKind::Broadcastv, self.check_rank(root))?;
+        self.collectively(|job| job.of::<T>().broadcastv(root, data));
+        call.sample.bytes = size_of_val(&data[..]);
+        Ok(())
+    }
+
+    /// [`scatter`](Self::scatter) of the next `counts[rank]` elements to each rank. It sizes `mine`. Only the
+    /// root's `all` and `counts` are used.
+    ///
+    /// ```no_run
+    /// # fn example(team: &spmd::Team, rows: &[f64], counts: &[usize]) -> spmd::Result<()> {
+    /// let mut mine = Vec::new();
+    /// team.scatterv(0, rows, counts, &mut mine)?;
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn scatterv<T: Pod>(
+        &self,
+        root: usize,
+        all: &[T],
+        counts: &[usize],
+        mine: &mut Vec<T>,
+    ) -> Result<()> {
+        let mut call = self.state.call("scatterv", 0);
+        self.accepted(CallKind::Scatterv, self.check_rank(root))?;
+        let (is_root, size) = (self.rank() == root, self.size());
+        let starts = Counts::new::<T>(if is_root { counts } else { &[] });
+        let total = starts.total();
+        let fits = !is_root || (counts.len() == size && total == all.len() && total < usize::MAX);
+        match self.collectively(|job| job.of::<T>().scatterv(root, all, fits.then_some(starts), mine)) {
+            Ok(()) => call.sample.bytes = size_of_val(&mine[..]),
+            Err(_) if is_root => {
+                return Err(miscounted("scatterv", size, all.len(), counts.len(), total)).located();
+            }
+            Err(_) => {
+                return Err(self.refusal(format_args!(
+                    "the counts that rank {root} gave to scatterv do not fit its data"
+                )))
+                .located();
+            }
+        }
+        Ok(())
     }
 
     #[inline]

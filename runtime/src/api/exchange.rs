@@ -154,12 +154,14 @@ impl<'a, U: Pod> Hop<'a, U> {
 
     /// Empties the buckets, and shows `take` what each rank sent. Tells whether any knew of an item.
     #[inline(always)]
+    #[track_caller]
     fn swap(&mut self, knows_of_items: bool, mut take: impl FnMut(usize, &[U])) -> bool {
         let Self { team, tag, stride, buckets, incoming, sent, received } = self;
         let is_busy = knows_of_items || buckets.iter().any(|bucket| !bucket.is_empty());
         sent.iter_mut()
             .zip(&*buckets)
             .for_each(|(word, bucket)| *word = 2 * bucket.len() as u64 + u64::from(is_busy));
+        team.state.count(0);
         team.within_collective(|job| job.swap_words(*tag, *stride, sent, received));
         for (index, bucket) in buckets.iter_mut().enumerate().rev() {
             let (far, len) = (index * *stride, received[index] as usize / 2);
@@ -181,6 +183,7 @@ impl<'a, U: Pod> Hop<'a, U> {
 }
 
 /// Returns the first rank that was named and does not exist.
+#[track_caller]
 fn exchange<T: Pod>(
     team: &Team,
     items: impl Iterator<Item = (usize, T)>,
@@ -259,9 +262,13 @@ impl Team<'_> {
         items: impl IntoIterator<Item = (usize, T)>,
         handle: impl FnMut(usize, T, &mut Outbox<T>),
     ) -> Result<()> {
+        let _call = self.state.call("exchange", 0);
         self.refuse_inside_exchange();
         self.state.is_exchanging.set(true);
-        let unknown = AbortOnUnwind("exchange").around(|| exchange(self, items.into_iter(), handle));
+        // No closure, which would lose the caller's site.
+        let guard = AbortOnUnwind("exchange");
+        let unknown = exchange(self, items.into_iter(), handle);
+        std::mem::forget(guard);
         self.state.is_exchanging.set(false);
         match unknown {
             Some(rank) => Err(self.no_such_rank(rank)),

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::error::Located;
+use crate::error::{Located, Site};
 use crate::memory::{self, Source, Span};
 use crate::progress::Runtime;
 use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
@@ -22,12 +22,23 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, to: usize, tag: Tag, data: &[T]) -> Result<()> {
-        let to = self.member(to)?;
-        self.state.count(0);
-        self.state.enter(|runtime| {
-            let envelope = self.envelope::<T>(runtime, tag);
-            runtime.send(to, envelope, Source::of(data), |_| Ok(()))
-        })
+        let site = Site::here();
+        self.state.short_call(
+            "send",
+            size_of_val(data),
+            #[inline(always)]
+            move || {
+                let to = self.member(to)?;
+                self.state.enter(
+                    #[inline(always)]
+                    |runtime| {
+                        let envelope = self.envelope::<T>(runtime, tag);
+                        runtime.send(to, envelope, Source::of(data), site, |_| Ok(()))
+                    },
+                )
+            },
+            |()| 0,
+        )
     }
 
     /// Receives a message into the start of `into`. `None` matches any rank or any tag. Messages
@@ -50,12 +61,18 @@ impl Team<'_> {
         tag: impl Into<Option<Tag>>,
         into: &mut [T],
     ) -> Result<Status> {
-        let (from, tag) = (from.into(), tag.into());
-        self.state.count(0);
-        match self.try_receive(from, tag, into)? {
-            Some(status) => Ok(status),
-            None => self.receive(from, tag, into),
-        }
+        let (from, tag, site) = (from.into(), tag.into(), Site::here());
+        let status = self.state.short_call(
+            "recv",
+            0,
+            #[inline(always)]
+            move || match self.try_receive(from, tag, into)? {
+                Some(status) => Ok(status),
+                None => self.receive(from, tag, into, site),
+            },
+            |status| status.bytes,
+        )?;
+        Ok(status.in_elements_of(size_of::<T>()))
     }
 
     #[inline(always)]
@@ -71,7 +88,7 @@ impl Team<'_> {
             #[inline(always)]
             |runtime| {
                 let element = runtime.element::<T>();
-                runtime.try_receive(pattern, element, Span::of_mut(into)).inspect(|_| runtime.send_replies())
+                runtime.try_receive(pattern, element, Span::of_mut(into))
             },
         );
         Ok(found.map(|status| Status {
@@ -83,9 +100,16 @@ impl Team<'_> {
     /// It does not poll before it matches, so a message that was just probed can't be withdrawn.
     #[inline(never)]
     #[track_caller]
-    fn receive<T: Pod>(&self, from: Option<usize>, tag: Option<Tag>, into: &mut [T]) -> Result<Status> {
+    fn receive<T: Pod>(
+        &self,
+        from: Option<usize>,
+        tag: Option<Tag>,
+        into: &mut [T],
+        site: Site,
+    ) -> Result<Status> {
         let pattern = self.pattern(from, tag)?;
         let status = self.state.enter(|runtime| {
+            runtime.engine.watchdog.site = site;
             let element = runtime.element::<T>();
             let status = runtime.receive(pattern, element, Span::of_mut(into));
             runtime.send_replies();
@@ -112,18 +136,18 @@ impl Team<'_> {
         into: &mut [T],
         tag: Tag,
     ) -> Result<Status> {
+        let (_call, site) = (self.state.call("sendrecv", size_of_val(data)), Site::here());
         let (to, pattern) = (self.member(to)?, self.pattern(Some(from), Some(tag))?);
-        self.state.count(0);
-        let status = self.state.enter(|runtime| {
+        let status = self.state.enter_to_wait(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
-            runtime.send(to, envelope, Source::of(data), |runtime| {
+            runtime.send(to, envelope, Source::of(data), site, |runtime| {
                 let into = Span::of_mut(into);
                 runtime
                     .try_receive(pattern, envelope.element, into)
                     .map_or_else(|| runtime.receive(pattern, envelope.element, into), Ok)
             })
         });
-        status.map(|status| self.renumbered(status)).located()
+        status.map(|status| self.renumbered(status).in_elements_of(size_of::<T>())).located()
     }
 
     /// [`recv`](Self::recv) for a message of any length. One that is not a whole number of elements,
@@ -140,11 +164,11 @@ impl Team<'_> {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<(Status, Vec<T>)> {
-        self.state.count(0);
-        let (Status { source, tag, bytes, element }, size) = (self.probe(from, tag)?, size_of::<T>());
+        let mut call = self.state.call("recv_vec", 0);
+        let (Status { source, tag, bytes, element, .. }, size) = (self.probe(from, tag)?, size_of::<T>());
         if !self.state.enter(|runtime| runtime.element::<T>()).matches(element) {
             // The receive has the error, and needs no memory for it.
-            return Ok((self.receive::<T>(Some(source), Some(tag), &mut [])?, Vec::new()));
+            return Ok((self.receive::<T>(Some(source), Some(tag), &mut [], Site::here())?, Vec::new()));
         }
         if !bytes.is_multiple_of(size) {
             let message = format_args!(
@@ -154,7 +178,8 @@ impl Team<'_> {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let mut data = memory::zeroed(bytes / size.max(1)).located()?;
-        Ok((self.receive(Some(source), Some(tag), &mut data)?, data))
+        call.sample.bytes = bytes;
+        Ok((self.receive(Some(source), Some(tag), &mut data, Site::here())?.in_elements_of(size), data))
     }
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it to be received. Until
@@ -167,10 +192,11 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn probe(&self, from: impl Into<Option<usize>>, tag: impl Into<Option<Tag>>) -> Result<Status> {
+        let _call = self.state.call("probe", 0);
         let pattern = self.pattern(from.into(), tag.into())?;
         let find = |runtime: &mut Runtime| runtime.engine.probe(pattern);
-        Ok(self
-            .renumbered(self.state.enter(|runtime| runtime.wait_for(Awaited::Probe(pattern.source), find))))
+        let awaited = Awaited::Probe(pattern.source, pattern.tag.map(|tag| tag as Tag));
+        Ok(self.renumbered(self.state.enter_to_wait(|runtime| runtime.wait_for(awaited, find))))
     }
 
     /// [`probe`](Self::probe) without the wait.
@@ -188,6 +214,7 @@ impl Team<'_> {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<Option<Status>> {
+        let _call = self.state.call("try_probe", 0);
         let pattern = self.pattern(from.into(), tag.into())?;
         let find = |runtime: &mut Runtime| runtime.engine.probe(pattern);
         Ok(self.state.enter(|runtime| runtime.try_for(find)).map(|status| self.renumbered(status)))

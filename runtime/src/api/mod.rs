@@ -6,6 +6,7 @@ mod collectives;
 mod exchange;
 mod messages;
 mod one_sided;
+mod owned;
 mod pending;
 mod publishing;
 mod region;

@@ -25,7 +25,6 @@ pub(super) fn put_or<T: Pod, R>(
             return Ok(Some(by_link(to.state(), rank, remote)));
         }
     }
-    to.state().count(data.len());
     Ok(None)
 }
 
@@ -44,7 +43,6 @@ pub(super) fn get_or<T: Pod, R>(
             return Ok(Some(by_link(from.state(), rank, remote)));
         }
     }
-    from.state().count(into.len());
     Ok(None)
 }
 
@@ -63,6 +61,13 @@ fn put<T: Pod>(to: Remote<'_, T>, data: Source) -> Result<()> {
     .map(drop)
 }
 
+#[inline(always)]
+#[track_caller]
+fn get<T: Pod>(from: Remote<'_, T>, into: Span) -> Result<()> {
+    get_or(from, into, move |state, rank, remote| state.enter(|runtime| runtime.get(rank, remote, into)))
+        .map(drop)
+}
+
 impl World {
     /// Writes `data` to the start of `to`. When this returns, any rank that later gets a message
     /// or a signal from this one, or meets it in a barrier, sees the data. For a rank that learns of
@@ -79,7 +84,13 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: Remote<'_, T>, data: &[T]) -> Result<()> {
-        put(to, Source::of(data))
+        to.state().short_call(
+            "put",
+            size_of_val(data),
+            #[inline(always)]
+            move || put(to, Source::of(data)),
+            |()| 0,
+        )
     }
 
     /// Reads from the start of `from` until `into` is full.
@@ -94,7 +105,13 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&self, from: Remote<'_, T>, into: &mut [T]) -> Result<()> {
-        self.get_shared(from, Shared::from_mut(into))
+        from.state().short_call(
+            "get",
+            size_of_val(into),
+            #[inline(always)]
+            move || get(from, Span::of_mut(into)),
+            |()| 0,
+        )
     }
 
     /// [`put`](Self::put) from a region's memory, or any other view.
@@ -108,6 +125,7 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&self, to: Remote<'_, T>, data: Shared<'_, T>) -> Result<()> {
+        let _call = self.state.call("put_shared", data.span().len());
         put(to, data.span().source())
     }
 
@@ -122,10 +140,8 @@ impl World {
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&self, from: Remote<'_, T>, into: Shared<'_, T>) -> Result<()> {
-        get_or(from, into.span(), move |state, rank, remote| {
-            state.enter(|runtime| runtime.get(rank, remote, into.span()))
-        })
-        .map(drop)
+        let _call = self.state.call("get_shared", into.span().len());
+        get(from, into.span())
     }
 
     /// Waits until every put and add that this rank has started, in a scope too, is in its target's memory.
@@ -138,7 +154,9 @@ impl World {
     /// world.put(flag.at(2), &[1u64])?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn quiet(&self) -> Result<()> {
+        let _call = self.state.call("quiet", 0);
         self.state.enter(|runtime| {
             runtime.complete_puts();
             runtime.flush_puts(Messenger::Anything);

@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
+use super::state::State;
 use crate::error::Located;
 use crate::memory::Span;
 use crate::progress::Runtime;
@@ -48,7 +49,9 @@ impl Kept {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Outcome {
+pub(super) struct Outcome<'a> {
+    pub state: &'a State,
+    pub op: Option<OpId>,
     /// Of a receive.
     pub status: Status,
     /// Of an atomic.
@@ -66,7 +69,7 @@ pub(super) unsafe fn give_back<'s, T>(kept: Kept, _: Outcome) -> &'s mut [T] {
 /// As for [`give_back`].
 pub(super) unsafe fn give_back_with_status<'s, T>(kept: Kept, outcome: Outcome) -> (Status, &'s mut [T]) {
     // SAFETY: the caller's promise.
-    (outcome.status, unsafe { give_back(kept, outcome) })
+    (outcome.status.in_elements_of(size_of::<T>()), unsafe { give_back(kept, outcome) })
 }
 
 impl<'s> Scope<'s, '_> {
@@ -88,7 +91,8 @@ impl<'s> Scope<'s, '_> {
     /// ```
     #[track_caller]
     pub fn wait_any<O>(&self, pending: &mut [Option<Pending<'s, O>>]) -> Result<Option<(usize, O)>> {
-        let index = self.team.state.enter(|runtime| self.find_finished(runtime, pending));
+        let _call = self.team.state.call("wait_any", 0);
+        let index = self.team.state.enter_to_wait(|runtime| self.find_finished(runtime, pending));
         index
             .and_then(|index| Some(pending[index].take()?.wait().map(|output| (index, output))))
             .transpose()
@@ -109,7 +113,7 @@ impl<'s> Scope<'s, '_> {
             }
         };
         let start = if pending.len() <= SCAN { 0 } else { self.next_to_scan.get() % pending.len() };
-        let mut in_flight = None;
+        let mut is_any_in_flight = false;
         for (scanned, index) in (start..pending.len()).chain(0..start).enumerate() {
             self.next_to_scan.set(index);
             if is_over(runtime, index) {
@@ -118,7 +122,7 @@ impl<'s> Scope<'s, '_> {
             }
             if let Some(Pending { op: Some(id), .. }) = pending[index] {
                 runtime.ops().watch(id, index);
-                in_flight = in_flight.or(Some(id));
+                is_any_in_flight = true;
             }
             if scanned % SCAN == SCAN - 1 {
                 runtime.progress();
@@ -127,7 +131,7 @@ impl<'s> Scope<'s, '_> {
                 }
             }
         }
-        Some(runtime.wait_for(Awaited::AnyOf(in_flight?), reported))
+        is_any_in_flight.then(|| runtime.wait_for(Awaited::Other("wait_any", None), reported))
     }
 }
 
@@ -143,7 +147,9 @@ impl<O> Pending<'_, O> {
     /// })?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn is_done(&self) -> bool {
+        let _call = self.team.state.call("is_done", 0);
         self.op.is_none_or(|id| {
             let finished = |runtime: &mut Runtime| runtime.ops().is_finished(id).then_some(());
             self.team.state.enter(|runtime| runtime.try_for(finished)).is_some()
@@ -160,9 +166,15 @@ impl<O> Pending<'_, O> {
     #[inline]
     #[track_caller]
     pub fn wait(mut self) -> Result<O> {
-        let mut outcome = Outcome { status: Status::default(), old: self.kept.len_or_value };
+        let _call = self.team.state.call("wait", 0);
+        let mut outcome = Outcome {
+            state: &self.team.state,
+            op: self.op,
+            status: Status::default(),
+            old: self.kept.len_or_value,
+        };
         if let Some(id) = self.op.take() {
-            let status = self.team.state.enter(|runtime| {
+            let status = self.team.state.enter_to_wait(|runtime| {
                 let status = runtime.complete(id);
                 outcome.old = runtime.ops().old_value(id);
                 runtime.send_replies();
@@ -173,6 +185,15 @@ impl<O> Pending<'_, O> {
         }
         // SAFETY: the operation has finished, and this consumes its only handle.
         Ok(unsafe { (self.output)(self.kept, outcome) })
+    }
+
+    /// Also tells whether the receive was still unmatched.
+    #[track_caller]
+    pub(super) fn withdraw(self) -> Result<(bool, O)> {
+        let _call = self.team.state.call("cancel", 0);
+        let was_unmatched =
+            self.op.is_some_and(|id| self.team.state.enter(|runtime| runtime.engine.cancel(id)));
+        Ok((was_unmatched, self.wait()?))
     }
 }
 
@@ -188,8 +209,7 @@ impl<'s, T> Pending<'s, (Status, &'s mut [T])> {
     /// ```
     #[track_caller]
     pub fn cancel(self) -> Result<(Option<Status>, &'s mut [T])> {
-        let cancelled = self.op.is_some_and(|id| self.team.state.enter(|runtime| runtime.engine.cancel(id)));
-        self.wait().map(|(status, slice)| ((!cancelled).then_some(status), slice))
+        self.withdraw().map(|(was_unmatched, (status, slice))| ((!was_unmatched).then_some(status), slice))
     }
 }
 
@@ -208,7 +228,7 @@ impl<O> Drop for Pending<'_, O> {
     }
 }
 
-/// Apart, so that the drop of a handle is small enough to inline.
+/// Out of line, so that dropping a handle is small enough to inline.
 #[inline(never)]
 fn detach(team: &Team, id: OpId) {
     team.state.enter(|runtime| runtime.ops().detach(id));

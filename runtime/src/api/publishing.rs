@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice};
 
 use crate::error::Located;
-use crate::protocol::{Awaited, Stage};
+use crate::protocol::Awaited;
 use crate::{Plan, Published, Result, World};
 
 impl World {
@@ -25,6 +25,7 @@ impl World {
     /// ```
     #[track_caller]
     pub fn publish<T: Pod>(&self, data: &[T]) -> Result<()> {
+        let _call = self.state.call("publish", size_of_val(data));
         self.publish_with(data, Plan::default())
     }
 
@@ -37,9 +38,10 @@ impl World {
     /// ```
     #[track_caller]
     pub fn publish_with<T: Pod>(&self, data: &[T], plan: Plan) -> Result<()> {
+        let _call = self.state.call("publish_with", size_of_val(data));
         self.broadcast_tree(self.rank(), size_of_val(data), plan)?;
         self.state
-            .enter(|runtime| {
+            .enter_to_wait(|runtime| {
                 let element = runtime.element::<T>();
                 runtime.publish(cast_slice(data), element, plan)
             })
@@ -53,12 +55,14 @@ impl World {
     /// let bound = world.next_published()?.to_vec::<u64>()?[0];
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn next_published(&self) -> Result<Published> {
-        self.state.enter(|runtime| {
-            let message = runtime.wait_for(Awaited::Anyone("next_published", Stage::Drained), |runtime| {
-                runtime.take_published()
-            });
+        let mut call = self.state.call("next_published", 0);
+        self.state.enter_to_wait(|runtime| {
+            let message =
+                runtime.wait_for(Awaited::Other("next_published", None), |runtime| runtime.take_published());
             runtime.send_replies();
+            call.sample.bytes = message.bytes().len();
             Ok(message)
         })
     }
@@ -72,7 +76,10 @@ impl World {
     /// }
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn try_next_published(&self) -> Result<Option<Published>> {
-        Ok(self.state.enter(|runtime| runtime.try_for(|runtime| runtime.take_published())))
+        let mut call = self.state.call("try_next_published", 0);
+        let message = self.state.enter(|runtime| runtime.try_for(|runtime| runtime.take_published()));
+        Ok(message.inspect(|message| call.sample.bytes = message.bytes().len()))
     }
 }

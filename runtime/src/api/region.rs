@@ -70,6 +70,7 @@ impl World {
     /// ```
     #[track_caller]
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
+        let _call = self.state.call("region", 0);
         let bytes = self.accepted(CallKind::Region, bytes_of::<T>(len))?;
         self.free_dropped_buffers();
         let call = Call::new(CallKind::Region, 0, bytes);
@@ -158,13 +159,14 @@ impl<T: Pod> Region<'_, T> {
     /// let total: f64 = region.exclusive(|values| values.iter().sum())?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn exclusive<R>(&mut self, f: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        self.meet(CallKind::EnterExclusive);
+        self.meet("exclusive", CallKind::EnterExclusive);
         // SAFETY: every rank holds its handle on this region by `&mut`, so it has no view of it and
         // no operation on it in flight, and it can start none until all pass the second barrier.
         let elements = unsafe { std::slice::from_raw_parts_mut(self.own_start(), self.len) };
         let result = AbortOnUnwind("Region::exclusive").around(|| f(elements));
-        self.meet(CallKind::LeaveExclusive);
+        self.meet("exclusive", CallKind::LeaveExclusive);
         Ok(result)
     }
 
@@ -176,8 +178,9 @@ impl<T: Pod> Region<'_, T> {
     /// region.free()?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn free(mut self) -> Result<()> {
-        self.meet(CallKind::Free);
+        self.meet("free", CallKind::Free);
         let parts = std::mem::take(&mut self.parts);
         self.world.collectively(|job| job.free_region(&parts));
         Ok(())
@@ -187,7 +190,10 @@ impl<T: Pod> Region<'_, T> {
         self.parts[self.world.rank()].mapped.cast()
     }
 
-    fn meet(&self, kind: CallKind) {
+    #[track_caller]
+    fn meet(&self, name: &'static str, kind: CallKind) {
+        let mut call = self.world.state.call(name, 0);
+        call.sample.is_first_part = kind != CallKind::LeaveExclusive;
         self.world.collectively(|job| job.barrier(Call::new(kind, self.number, self.len * size_of::<T>())));
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::state::State;
 use crate::bootstrap::{self, TimeLimit};
+use crate::error::Site;
 use crate::session::Session;
 use crate::{Config, World, job};
 
@@ -48,6 +49,7 @@ const HEAD_START: Duration = Duration::from_secs(3);
 /// [`std::process::Command`] works as usual. A child made by `fork` is not a rank: however it ends,
 /// the job goes on. It inherits no region or buffer, so touching one is a segmentation fault, and
 /// dropping one does nothing. A call that needs the runtime ends the child with a message.
+#[track_caller]
 pub fn run<T: Termination, E: Display>(body: impl FnOnce(&World) -> Result<T, E>) -> ExitCode {
     run_with(Config::new(), body)
 }
@@ -57,11 +59,12 @@ pub fn run<T: Termination, E: Display>(body: impl FnOnce(&World) -> Result<T, E>
 /// ```no_run
 /// let code = spmd::run_with(spmd::Config::new().transport(spmd::Transport::Verbs), |world| world.barrier());
 /// ```
+#[track_caller]
 pub fn run_with<T: Termination, E: Display>(
     config: Config,
     body: impl FnOnce(&World) -> Result<T, E>,
 ) -> ExitCode {
-    let limit = TimeLimit::of_the_start(&config);
+    let (site, limit) = (Site::here(), TimeLimit::of_the_start(&config));
     let Ok(session) = Session::start().inspect_err(|cause| job::say(cause)) else { return ExitCode::FAILURE };
     // Dropping it calls MPI, which is not for a forked child or a rank that panics.
     let session = ManuallyDrop::new(session);
@@ -75,10 +78,9 @@ pub fn run_with<T: Termination, E: Display>(
             }
         };
         let value = locked_in_children(&world, body).unwrap_or_else(|error| fail(&world, &error.to_string()));
-        if !job::is_child() {
-            finish(ManuallyDrop::into_inner(world), ManuallyDrop::into_inner(session));
-        }
-        Ok(value)
+        let is_whole = job::is_child()
+            || finish(ManuallyDrop::into_inner(world), ManuallyDrop::into_inner(session), site);
+        if is_whole { Ok(value) } else { Err(ExitCode::FAILURE) }
     }));
     match outcome {
         Ok(Ok(value)) => value.report(),
@@ -116,8 +118,17 @@ fn fail(world: &World, message: &str) -> ! {
     job::abort(message)
 }
 
-fn finish(world: World, session: Session) {
-    world.collectively(|job| job.end());
+/// Tells whether the profile, if there is one, was written.
+fn finish(world: World, session: Session, site: Site) -> bool {
+    let mut call = world.state.call("run", 0);
+    call.sample.site = site;
+    world.collectively(|job| job.end(site));
+    drop(call);
+    let is_written = world
+        .state
+        .profiler
+        .as_ref()
+        .is_none_or(|profiler| world.state.enter(|runtime| profiler.finish(runtime)));
     let _limit = TimeLimit::new(Some(world.rank()), world.state.settings.timeout, "end");
     let warning = world.state.enter(|runtime| runtime.engine.account_for_leftovers());
     world.state.enter(|runtime| runtime.engine.links().close());
@@ -126,4 +137,5 @@ fn finish(world: World, session: Session) {
     world.state.close();
     drop(world);
     session.end();
+    is_written
 }

@@ -22,7 +22,7 @@ use crate::{Error, Number, Pending, Reduction, Remote, Result, Team};
 /// ends, by which time all have finished. See [`Team::scope`].
 pub struct Scope<'s, 'env: 's> {
     pub(super) team: &'env Team<'env>,
-    id: ScopeId,
+    pub(super) id: ScopeId,
     /// Where `wait_any` goes on with its search.
     pub(super) next_to_scan: Cell<usize>,
     /// Invariant in both, or a borrow could be shortened to end before the scope does.
@@ -52,7 +52,7 @@ impl Team<'_> {
         &'env self,
         body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> Result<R>,
     ) -> Result<R> {
-        self.try_scope(body)
+        Scope::run(self, "scope", body)
     }
 
     /// [`scope`](Self::scope) for a body with an error type of its own, such as `Box<dyn Error>`.
@@ -71,34 +71,39 @@ impl Team<'_> {
         &'env self,
         body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> std::result::Result<R, E>,
     ) -> std::result::Result<R, E> {
-        let scope = Scope::open(self);
-        let (result, finished) = AbortOnUnwind("a scope").around(|| {
-            let result = body(&scope);
-            if let Err(error) = &result
-                && !self.state.enter(|runtime| runtime.abandon_scope(scope.id))
-            {
-                job::say(format_args!("a scope has failed, and waits for its operations in flight: {error}"));
-            }
-            (result, scope.close())
+        Scope::run(self, "try_scope", body)
+    }
+}
+
+impl<'env> Scope<'_, 'env> {
+    #[inline]
+    #[track_caller]
+    fn run<R, E: From<Error> + fmt::Display>(
+        team: &'env Team<'env>,
+        name: &'static str,
+        body: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> std::result::Result<R, E>,
+    ) -> std::result::Result<R, E> {
+        let id = team.state.enter(|runtime| runtime.ops().open_scope());
+        let scope = Scope { team, id, next_to_scan: Cell::new(0), lifetimes: PhantomData };
+        let guard = AbortOnUnwind("a scope");
+        let result = body(&scope);
+        let _call = team.state.call(name, 0);
+        if let Err(error) = &result
+            && !team.state.enter(|runtime| runtime.abandon_scope(id))
+        {
+            job::say(format_args!("a scope has failed, and waits for its operations in flight: {error}"));
+        }
+        let finished = team.state.enter_to_wait(|runtime| {
+            runtime.finish_scope(id);
+            runtime.engine.close_scope(id)
         });
+        std::mem::forget(guard);
         let value = result?;
         Ok(finished.located().map(|()| value)?)
     }
 }
 
-impl<'s, 'env> Scope<'s, 'env> {
-    fn open(team: &'env Team<'env>) -> Self {
-        let id = team.state.enter(|runtime| runtime.ops().open_scope());
-        Self { team, id, next_to_scan: Cell::new(0), lifetimes: PhantomData }
-    }
-
-    fn close(&self) -> Result<()> {
-        self.team.state.enter(|runtime| {
-            runtime.finish_scope(self.id);
-            runtime.engine.close_scope(self.id)
-        })
-    }
-
+impl<'s> Scope<'s, '_> {
     #[inline]
     fn lend<Access>(&'s self, span: Span<'s, Access>) -> Span<'static, Access> {
         // SAFETY: the scope waits for its operations before `'s` ends, and a handle gives memory back
@@ -108,7 +113,7 @@ impl<'s, 'env> Scope<'s, 'env> {
 
     /// `None` stands for an operation that has already finished.
     #[inline(always)]
-    fn pending<O>(
+    pub(super) fn pending<O>(
         &'s self,
         started: Result<Option<OpId>>,
         kept: Kept,
@@ -174,7 +179,6 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[track_caller]
     fn start_send<T: Pod>(&'s self, to: usize, tag: Tag, data: Source<'s>) -> Result<Option<OpId>> {
         let to = self.team.member(to)?;
-        self.team.state.count(0);
         Ok(self.team.state.enter(|runtime| {
             let envelope = self.team.envelope::<T>(runtime, tag);
             runtime.start_send(to, envelope, self.lend(data), Sender::InScope(self.id))
@@ -206,6 +210,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s [T]) -> Pending<'s, ()> {
+        let _call = self.team.state.call("send", size_of_val(data));
         self.pending(self.start_send::<T>(to, tag, Source::of(data)), Kept::NOTHING, |_, _| ())
     }
 
@@ -220,6 +225,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn send_mut<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
+        let _call = self.team.state.call("send_mut", size_of_val(data));
         let (kept, data) = Kept::slice(data);
         self.pending(self.start_send::<T>(to, tag, data.source()), kept, give_back)
     }
@@ -240,6 +246,7 @@ impl<'s, 'env> Scope<'s, 'env> {
         tag: impl Into<Option<Tag>>,
         into: &'s mut [T],
     ) -> Pending<'s, (Status, &'s mut [T])> {
+        let _call = self.team.state.call("recv", size_of_val(into));
         let (kept, into) = Kept::slice(into);
         self.pending(self.start_receive::<T>(from.into(), tag.into(), into), kept, give_back_with_status)
     }
@@ -260,10 +267,11 @@ impl<'s, 'env> Scope<'s, 'env> {
         tag: impl Into<Option<Tag>>,
         into: Shared<'s, T>,
     ) -> Pending<'s, Status> {
+        let _call = self.team.state.call("recv_shared", into.span().len());
         self.pending(
             self.start_receive::<T>(from.into(), tag.into(), into.span()),
             Kept::NOTHING,
-            |_, outcome| outcome.status,
+            |_, outcome| outcome.status.in_elements_of(size_of::<T>()),
         )
     }
 
@@ -278,7 +286,14 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s [T]) -> Pending<'s, ()> {
-        self.pending(self.start_put(to, Source::of(data)), Kept::NOTHING, |_, _| ())
+        let started = to.state().short_call(
+            "put",
+            size_of_val(data),
+            #[inline(always)]
+            move || self.start_put(to, Source::of(data)),
+            |_| 0,
+        );
+        self.pending(started, Kept::NOTHING, |_, _| ())
     }
 
     /// [`put`](Self::put) of a slice that waiting gives back, to be filled again.
@@ -292,6 +307,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn put_mut<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
+        let _call = self.team.state.call("put_mut", size_of_val(data));
         let (kept, data) = Kept::slice(data);
         self.pending(self.start_put(to, data.source()), kept, give_back)
     }
@@ -307,6 +323,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn put_shared<T: Pod>(&'s self, to: Remote<'s, T>, data: Shared<'s, T>) -> Pending<'s, ()> {
+        let _call = self.team.state.call("put_shared", data.span().len());
         self.pending(self.start_put(to, data.span().source()), Kept::NOTHING, |_, _| ())
     }
 
@@ -321,6 +338,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&'s self, from: Remote<'s, T>, into: &'s mut [T]) -> Pending<'s, &'s mut [T]> {
+        let _call = self.team.state.call("get", size_of_val(into));
         let (kept, into) = Kept::slice(into);
         self.pending(self.start_get(from, into), kept, give_back)
     }
@@ -336,6 +354,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn get_shared<T: Pod>(&'s self, from: Remote<'s, T>, into: Shared<'s, T>) -> Pending<'s, ()> {
+        let _call = self.team.state.call("get_shared", into.span().len());
         self.pending(self.start_get(from, into.span()), Kept::NOTHING, |_, _| ())
     }
 
@@ -352,6 +371,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
+        let _call = self.team.state.call("add", 8);
         self.start_add(at, value, false, |_, _| ())
     }
 
@@ -366,6 +386,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     #[inline]
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
+        let _call = self.team.state.call("fetch_add", 8);
         self.start_add(at, value, true, |_, outcome| outcome.old)
     }
 
@@ -377,7 +398,9 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// team.scope(|scope| scope.barrier().wait())?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn barrier(&'s self) -> Pending<'s, ()> {
+        let _call = self.team.state.call("barrier", 0);
         let started = self.team.collectively(|job| job.start_barrier(self.id));
         self.pending(Ok(Some(started)), Kept::NOTHING, |_, _| ())
     }
@@ -397,15 +420,15 @@ impl<'s, 'env> Scope<'s, 'env> {
         reduction: Reduction,
         data: &'s mut [T],
     ) -> Pending<'s, &'s mut [T]> {
+        let _call = self.team.state.call("allreduce", size_of_val(data));
         let (kept, data) = Kept::slice(data);
-        let start = |()| {
-            Some(self.team.collectively(|job| job.start_allreduce::<T>(reduction, self.lend(data), self.id)))
+        let started = match self.team.accepted(CallKind::ScopeAllreduce, reduction.check::<T>()) {
+            Ok(()) => Ok(Some(
+                self.team.collectively(|job| job.start_allreduce::<T>(reduction, self.lend(data), self.id)),
+            )),
+            Err(error) => Err(error),
         };
-        self.pending(
-            self.team.accepted(CallKind::ScopeAllreduce, reduction.check::<T>()).map(start),
-            kept,
-            give_back,
-        )
+        self.pending(started, kept, give_back)
     }
 
     /// Waits for everything started in this scope so far. Returns the first error of an operation
@@ -421,9 +444,10 @@ impl<'s, 'env> Scope<'s, 'env> {
     /// ```
     #[track_caller]
     pub fn wait_all(&self) -> Result<()> {
+        let _call = self.team.state.call("wait_all", 0);
         self.team
             .state
-            .enter(|runtime| {
+            .enter_to_wait(|runtime| {
                 runtime.finish_scope(self.id);
                 runtime.ops().take_error(self.id)
             })

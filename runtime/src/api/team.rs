@@ -94,7 +94,9 @@ impl<'w> Team<'w> {
     /// let row = team.split(team.rank() / 4, team.rank() % 4)?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'w>> {
+        let _call = self.state.call("split", 0);
         Ok(Team::new(self.state.clone(), self.collectively(|job| job.split(colour, key)).into()))
     }
 
@@ -105,7 +107,9 @@ impl<'w> Team<'w> {
     /// let is_leader = team.host_team()?.rank() == 0;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn host_team(&self) -> Result<Team<'w>> {
+        let _call = self.state.call("host_team", 0);
         self.split(self.members.hosts().index_of(self.rank()), 0)
     }
 
@@ -117,7 +121,9 @@ impl<'w> Team<'w> {
     /// for block in 0..100 { team.progress()?; }
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn progress(&self) -> Result<()> {
+        let _call = self.state.call("progress", 0);
         self.state.poll();
         Ok(())
     }
@@ -156,6 +162,7 @@ impl<'w> Team<'w> {
 
     /// Makes a collective call.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn collectively<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
         self.refuse_inside_exchange();
         self.within_collective(|job| work(job.of::<u8>()))
@@ -163,10 +170,10 @@ impl<'w> Team<'w> {
 
     /// Goes on with a collective call, or tends to what collectives keep.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn within_collective<R>(&self, work: impl FnOnce(&mut Collective) -> R) -> R {
         let state = &*self.state;
-        state.count(0);
-        state.enter(|runtime| {
+        state.enter_to_wait(|runtime| {
             work(&mut Collective::new(runtime, &self.members, &mut state.scratch.borrow_mut()))
         })
     }
@@ -184,8 +191,12 @@ impl<'w> Team<'w> {
     /// Passes on the outcome of a call's checks. A call that fails them still takes its place in the
     /// order, or this rank's next call would meet the others' current one.
     #[inline]
+    #[track_caller]
     pub(super) fn accepted<T>(&self, kind: CallKind, checked: Result<T>) -> Result<T> {
-        checked.inspect_err(|_| self.collectively(|job| job.refuse(kind)))
+        if checked.is_err() {
+            self.collectively(|job| job.refuse(kind));
+        }
+        checked
     }
 }
 

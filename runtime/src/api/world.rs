@@ -41,6 +41,7 @@ impl World {
     /// let row = world.split(world.rank() / 4, world.rank() % 4)?;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'_>> {
         self.team.split(colour, key)
     }
@@ -52,6 +53,7 @@ impl World {
     /// let is_leader = world.host_team()?.rank() == 0;
     /// # Ok(()) }
     /// ```
+    #[track_caller]
     pub fn host_team(&self) -> Result<Team<'_>> {
         self.team.host_team()
     }

@@ -11,6 +11,7 @@ pub use limit::TimeLimit;
 
 use crate::collective::Membership;
 use crate::placement::Placement;
+use crate::profile::Profiler;
 use crate::progress::Runtime;
 use crate::protocol::Engine;
 use crate::session::Session;
@@ -24,6 +25,7 @@ pub struct Started {
     pub placement: Placement,
     pub rdma_port: Option<RdmaPort>,
     pub settings: Settings,
+    pub profiler: Option<Profiler>,
 }
 
 /// Collective. On failure one rank has said why, and all return the exit code.
@@ -37,6 +39,10 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
             .then(|| format!("warning: {}. Rank 0's settings hold.", overruled.join("; "))),
     );
     let settings = session.agree(values.parse(), 2)?;
+    let profiler = match &settings.profile {
+        Some(file) => Some(session.agree(Profiler::new(file, session.rank), 2)?),
+        None => None,
+    };
     drop(own_limit);
     let limit = TimeLimit::new(Some(session.rank), settings.timeout, "start");
 
@@ -49,5 +55,13 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
     let whole_job = Membership::whole_job(&mut runtime.engine, placement.hosts().clone());
     runtime.wait_for_each("connecting", |engine| engine.links().connecting());
     runtime.send_replies();
-    Ok(Started { runtime, whole_job, placement, rdma_port, settings })
+    runtime.engine.watchdog.is_profiled = profiler.is_some();
+    Ok(Started {
+        runtime,
+        whole_job,
+        placement,
+        rdma_port,
+        settings,
+        profiler: profiler.map(Profiler::restarted),
+    })
 }

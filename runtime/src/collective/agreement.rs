@@ -12,6 +12,7 @@ use super::execute::{Combine, Combiner, Executor};
 use super::group::Group;
 use super::region::DroppedRegions;
 use super::{Call, CallKind, Collective, close_team};
+use crate::error::Site;
 use crate::memory::{Source, Span};
 use crate::protocol::{CallWords, Context, Journal};
 use crate::schedule::{Merge, Steps};
@@ -56,9 +57,9 @@ impl Collective<'_> {
     /// Returns the tag of the call's messages. It is odd, unlike that of a published message.
     #[inline(always)]
     pub(super) fn record(&mut self, call: Call) -> u64 {
-        let journal = self.team.journal();
-        self.runtime.engine.watchdog.collective = (journal.team, call.kind.name());
-        journal.record(call.words()) << 8 | (call.kind as u64) << 1 | 1
+        let (journal, watchdog) = (self.team.journal(), &mut self.runtime.engine.watchdog);
+        watchdog.collective = (journal.team, call.kind.name());
+        journal.record(call.words(), Some(watchdog.site)) << 8 | (call.kind as u64) << 1 | 1
     }
 
     /// Returns the tag of the call's messages.
@@ -93,7 +94,8 @@ impl Collective<'_> {
     }
 
     /// The last collective of a job.
-    pub fn end(&mut self) {
+    pub fn end(&mut self, site: Site) {
+        self.runtime.engine.watchdog.site = site;
         let end = Call::new(CallKind::End, 0, 0);
         self.runtime.end_program();
         for leaked in self.runtime.engine.journals.open_teams() {
@@ -127,7 +129,7 @@ impl Collective<'_> {
         let compare = |theirs: Source, own: Span, _| {
             let theirs: Arrival = theirs.read();
             if (theirs.call, theirs.number) != (call, number) {
-                team.journal().mismatch(number, (rank, call), (theirs.rank as usize, theirs.call));
+                team.journal().mismatch(number, rank, (theirs.rank as usize, theirs.call, ""));
             }
             if vote.get() & !theirs.vote != 0 {
                 vote.set(vote.get() & theirs.vote);

@@ -3,7 +3,7 @@
 use super::number::kernel;
 use super::{Call, CallKind, Collective, Number, Reduction, agreement, reduce};
 use crate::memory::Span;
-use crate::protocol::{Action, Engine, Epoch, Op, OpId, ScopeId};
+use crate::protocol::{Action, Context, Engine, Epoch, Op, OpId, ScopeId};
 use crate::schedule::{Kernel, Schedule, Steps, Task};
 use crate::transport::Messenger;
 
@@ -40,6 +40,10 @@ struct Running {
     combine: Kernel,
     /// What the scope and the handle wait for.
     handle: OpId,
+    /// Its team, and its number there.
+    call: (Context, u64),
+    /// The watchdog's tick at which it next asks after its peer.
+    asks_at: u64,
 }
 
 impl Task for Running {
@@ -50,8 +54,13 @@ impl Task for Running {
             ops.finish(self.handle);
             return None;
         }
-        // A long wait for the handle asks after this peer.
         ops[self.handle].peer = self.schedule.awaited().and_then(|op| ops[op].peer);
+        // The program may poll, or wait for something else, and a mismatch must still be found.
+        let peer = ops[self.handle].peer;
+        if let Some(peer) = peer.filter(|_| engine.watchdog.ticks >= self.asks_at) {
+            self.asks_at = engine.watchdog.ticks + 1;
+            engine.ask_after(peer as usize, self.call.0, Some(self.call.1));
+        }
         Some(has_worked)
     }
 }
@@ -74,6 +83,11 @@ impl Collective<'_> {
     ) -> OpId {
         let mut schedule = Schedule::default();
         reduce::allreduce(&mut schedule, self.team, data, reduce::Operands::of::<T>());
+        if data.is_empty() {
+            // A call that finished alone could run so far ahead that the journal forgets a mismatch.
+            let message = schedule.scratch(size_of::<T>());
+            agreement::barrier(&mut schedule, self.team.group(), message);
+        }
         let call = Call::new(CallKind::ScopeAllreduce, 0, data.len()).reducing::<T>(reduction);
         let gate = Gate::after_puts(&mut self.runtime.engine);
         self.start(call, gate, schedule, kernel::<T>(reduction), scope)
@@ -94,7 +108,10 @@ impl Collective<'_> {
             None,
             Some(scope),
         ));
-        self.runtime.start(team, Box::new(Running { gate, schedule, tag, combine, handle }));
+        // The next tick may come at once.
+        let (call, asks_at) = ((team, self.team.journal().calls()), self.runtime.engine.watchdog.ticks + 2);
+        let running = Running { gate, schedule, tag, combine, handle, call, asks_at };
+        self.team.journal().make_room(self.runtime.start(team, Box::new(running)));
         handle
     }
 }

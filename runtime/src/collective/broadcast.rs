@@ -1,11 +1,14 @@
 //! Copying one rank's data to all.
 
+use bytemuck::Pod;
+
+use super::counts::{Counts, in_bytes};
 use super::group::{Group, doublings};
 use super::select::POSTED_BLOCK;
 use super::{Call, CallKind, Collective};
 use crate::job;
 use crate::memory::Span;
-use crate::schedule::{Edges, HUB_CHUNK, Merge, Steps, Tree, WINDOW, legs, relay};
+use crate::schedule::{Edges, HUB_CHUNK, Merge, Plan, Steps, Tree, WINDOW, legs, relay};
 
 /// A binomial tree from the group's first rank: log n steps of all the data.
 pub fn from_leader<'a>(steps: &mut impl Steps<'a>, group: Group, data: Span<'a>) {
@@ -23,6 +26,24 @@ impl Collective<'_> {
     pub fn broadcast(&mut self, tree: &Tree, data: Span) {
         let call =
             Call::new(CallKind::Broadcast, tree.root, data.len()).with(tree.topology as u8, tree.chunk());
+        self.pass_down(call, tree, data);
+    }
+
+    pub fn broadcastv<T: Pod>(&mut self, root: usize, data: &mut Vec<T>) {
+        let (team, mut bytes) = (self.team, [in_bytes::<T>(data.len())]);
+        let pass_down = |job: &mut Self, data: Span| {
+            let call = Call::new(CallKind::Broadcastv, root, data.len()).counting::<T>();
+            job.pass_down(call, &Tree::new(team.hosts(), root, data.len(), Plan::default()), data)
+        };
+        pass_down(self, Span::of_mut(&mut bytes));
+        pass_down(
+            self,
+            Counts::from_root::<T>(bytes[0], team.group(), root, CallKind::Broadcastv).resized(data),
+        );
+    }
+
+    #[inline]
+    fn pass_down(&mut self, call: Call, tree: &Tree, data: Span) {
         let mut edges = tree.edges(self.team.rank());
         edges.renumber(|rank| self.team.group().members[rank]);
         let stage = if tree.has_hub { self.stage_for(&edges, data, tree.chunk()) } else { None };

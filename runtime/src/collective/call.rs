@@ -49,6 +49,8 @@ kinds! {
     Scatter: "scatter",
     Allgather: "allgather",
     Alltoall: "alltoall",
+    Broadcastv: "broadcastv",
+    Scatterv: "scatterv",
     Gatherv: "gatherv",
     Allgatherv: "allgatherv",
     Alltoallv: "alltoallv",
@@ -129,7 +131,7 @@ impl Call {
         let details = match kind {
             _ if variant == REFUSED.into() => return format!("{name} (refused)"),
             Barrier | ScopeBarrier | End | EndOfTeam | FreeDropped | Split | ExactSum => return name.into(),
-            Gatherv => return format!("{name} (root {subject}){empty}"),
+            Broadcastv | Scatterv | Gatherv => return format!("{name} (root {subject}){empty}"),
             Allgatherv | Alltoallv => return format!("{name}{empty}"),
             Exchange => return format!("{name} (elements of {detail})"),
             Region => "on each rank".into(),

@@ -41,6 +41,11 @@ impl Counts {
         }
         Self::new::<T>(counts)
     }
+
+    /// [`Self::received`] for the one count that a root has sent.
+    pub(super) fn from_root<T>(bytes: usize, group: Group, root: usize, kind: CallKind) -> Self {
+        Self::received::<T>(vec![bytes], Group { members: &group.members[root..], ..group }, kind)
+    }
 }
 
 impl<Each: AsRef<[usize]>> Counts<Each> {

@@ -189,7 +189,7 @@ impl<'a> Executor<'a> {
         let watched = self.runtime.engine.watch(
             wanted,
             into.len(),
-            looks,
+            looks.min(self.runtime.engine.watchdog.most_looks),
             #[inline(always)]
             |_, piece| {
                 merge_with(combiner, piece, into, merge);
@@ -229,7 +229,8 @@ impl<'a> Executor<'a> {
     /// Only a receive of the wrong type can fail, and then peers count on data that is lost.
     fn complete(&mut self, op: OpId) -> Status {
         let status = self.runtime.complete(op).unwrap_or_else(|error| {
-            job::abort(format_args!("in {}, {}", self.runtime.engine.watchdog.collective.1, error.message()))
+            let watchdog = &self.runtime.engine.watchdog;
+            job::abort(format_args!("in {} at {}, {}", watchdog.collective.1, watchdog.site, error.message()))
         });
         self.scratch.element = self.scratch.element.or(status.element);
         status

@@ -252,6 +252,30 @@ impl Collective<'_> {
         })
     }
 
+    /// Without `counts` the root refuses.
+    pub fn scatterv<T: Pod>(
+        &mut self,
+        root: usize,
+        all: &[T],
+        counts: Option<Counts<&[usize]>>,
+        mine: &mut Vec<T>,
+    ) -> Result<(), Refused> {
+        let group = self.team.group();
+        let words = counts
+            .as_ref()
+            .map(|counts| Vec::from_iter(counts.each.iter().map(|&count| in_bytes::<T>(count))));
+        self.run(Call::new(CallKind::Scatterv, root, 0).counting::<T>(), None, |steps| {
+            let (words, word) =
+                (steps.given(words.as_deref().map(Source::of), group.size() * WORD), steps.scratch(WORD));
+            scatter(steps, group, root, words, word);
+            let counts = steps.outcome().and(counts.ok_or(Refused))?;
+            let mine =
+                Counts::from_root::<T>(word.source().read(), group, root, CallKind::Scatterv).resized(mine);
+            scatter_directly(steps, group, root, counts.blocks(Source::of(all)), mine);
+            Ok(())
+        })
+    }
+
     pub fn allgatherv<T: Pod>(&mut self, mine: &[T], all: &mut Vec<T>) -> Vec<usize> {
         let (team, count) = (self.team, [in_bytes::<T>(mine.len())]);
         self.run(Call::new(CallKind::Allgatherv, 0, 0).counting::<T>(), None, |steps| {

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Runtime;
 use crate::Result;
+use crate::error::Site;
 use crate::memory::{Source, Span};
-use crate::protocol::{Awaited, Element, Envelope, OpId, Pattern, ScopeId, Sender, Stage, Status};
+use crate::protocol::{Awaited, Element, Envelope, OpId, Pattern, ScopeId, Sender, Status};
 use crate::publish::Published;
 use crate::schedule::Plan;
 use crate::transport::{Atomic, AtomicKind, Messenger, RemoteAddress};
 
-/// A blocking receive watches its link for about a microsecond before it is posted.
-const LOOKS: usize = 2048;
 /// How long a scope whose body failed waits in silence. The job may end before the error is returned.
 const SILENT_WAIT: Duration = Duration::from_millis(500);
 
@@ -37,12 +36,14 @@ impl Runtime {
         to: usize,
         envelope: Envelope,
         data: Source,
+        site: Site,
         meanwhile: impl FnOnce(&mut Self) -> R,
     ) -> R {
         // SAFETY: the send finishes below.
         let send = self.start_send(to, envelope, unsafe { data.lend() }, Sender::Waits);
         let result = meanwhile(self);
         if let Some(send) = send {
+            self.engine.watchdog.site = site;
             _ = self.complete(send);
         }
         self.send_replies();
@@ -56,20 +57,24 @@ impl Runtime {
         self.engine.watch(
             (pattern, element),
             into.len(),
-            LOOKS,
+            self.engine.watchdog.most_looks,
             #[inline(always)]
             |status, payload| {
                 into.fill_from(payload);
                 found = Some(status);
             },
         );
+        // A watch takes nothing while a reply is queued, so only a link can have something left to send.
+        if found.is_some() && self.engine.links().is_sending() {
+            self.send_replies();
+        }
         found
     }
 
     pub fn receive(&mut self, pattern: Pattern, element: Element, into: Span) -> Result<Status> {
         // SAFETY: the receive finishes below.
         let id = self.engine.receive(pattern, element, unsafe { into.lend() }, None);
-        self.complete(id)
+        self.complete(id).inspect(|status| self.engine.watchdog.awaited_peer = Some(status.source))
     }
 
     #[inline(always)]
@@ -148,7 +153,7 @@ impl Runtime {
     pub fn abandon_scope(&mut self, scope: ScopeId) -> bool {
         self.engine.withdraw_scope(scope);
         let start = Instant::now();
-        self.wait_until(Awaited::Scope(scope), |runtime| {
+        self.wait_until(Awaited::Condition("a failed scope"), |runtime| {
             runtime.ops().all_finished(scope) || start.elapsed() > SILENT_WAIT
         });
         self.ops().all_finished(scope)
@@ -171,7 +176,7 @@ impl Runtime {
     /// The program will send, receive and take nothing more.
     pub fn end_program(&mut self) {
         self.flush_puts(Messenger::Anything);
-        self.engine.watchdog.stage = Stage::Ended;
+        self.engine.watchdog.has_ended = true;
         self.publisher.drop_if_ended(&mut self.engine);
     }
 

@@ -1,8 +1,11 @@
 //! The one loop in which a rank polls and waits.
 
 mod calls;
+mod deadlock;
+mod merge;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
 
 use crate::Result;
 use crate::placement::Placement;
@@ -17,11 +20,18 @@ pub struct Runtime {
     publisher: Publisher,
     /// Only the oldest few of each team run, so that a poll takes bounded time.
     tasks: BTreeMap<Context, VecDeque<Box<dyn Task>>>,
+    /// The job is deadlocked.
+    is_reporting: bool,
 }
 
 impl Runtime {
     pub fn new(engine: Engine, placement: &Placement) -> Self {
-        Self { engine, publisher: Publisher::new(placement.hosts().clone()), tasks: BTreeMap::new() }
+        Self {
+            engine,
+            publisher: Publisher::new(placement.hosts().clone()),
+            tasks: BTreeMap::new(),
+            is_reporting: false,
+        }
     }
 
     #[inline]
@@ -39,9 +49,11 @@ impl Runtime {
         has_worked | (!self.tasks.is_empty() && self.advance_tasks())
     }
 
-    pub fn start(&mut self, team: Context, task: Box<dyn Task>) {
+    /// Returns the number of the team's unfinished tasks.
+    pub fn start(&mut self, team: Context, task: Box<dyn Task>) -> usize {
         self.tasks.entry(team).or_default().push_back(task);
         self.advance_tasks();
+        self.tasks.get(&team).map_or(0, VecDeque::len)
     }
 
     #[inline(never)]
@@ -68,6 +80,9 @@ impl Runtime {
     #[inline(never)]
     pub fn catch_up(&mut self) {
         self.engine.links().attend();
+        if !self.tasks.is_empty() {
+            self.engine.watchdog.tick(Instant::now());
+        }
         for _ in 0..256 {
             if !self.progress() && !std::mem::take(&mut self.engine.watchdog.had_ping) {
                 break;
@@ -87,11 +102,17 @@ impl Runtime {
             if let Some(found) = find(self) {
                 return found;
             }
-            if self.progress() {
-                backoff = Backoff::default();
-            } else {
-                self.engine.idle(&mut backoff, awaited);
-            }
+            self.wait_a_moment(&mut backoff, awaited);
+        }
+    }
+
+    /// One turn of a wait, between two looks at what it is for.
+    #[inline(always)]
+    pub fn wait_a_moment(&mut self, backoff: &mut Backoff, awaited: Awaited) {
+        if self.progress() {
+            *backoff = Backoff::default();
+        } else if self.engine.idle(backoff, awaited) {
+            self.look_for_deadlock(backoff, awaited);
         }
     }
 

@@ -143,6 +143,16 @@ impl Elements {
         own.unwrap_or_else(|| primitive().unwrap_or("another type").into())
     }
 
+    /// In bytes, as its name tells.
+    pub fn size_of(&self, element: Element) -> usize {
+        let name = match self.names.iter().find(|(known, _)| *known == element) {
+            Some((_, name)) => &**name,
+            None => PRIMITIVES.into_iter().find(|name| Element::named(name) == element).unwrap_or("u8"),
+        };
+        let bytes = name.strip_suffix(" B)").and_then(|name| name.rsplit_once('(')?.1.parse().ok());
+        bytes.or_else(|| Some(name.get(1..)?.parse::<usize>().ok()? / 8)).unwrap_or(1)
+    }
+
     pub(super) fn name_to_send(&self, index: usize) -> Option<(Element, Source<'_>)> {
         self.names
             .get(index)

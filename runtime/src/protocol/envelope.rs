@@ -15,10 +15,19 @@ pub struct Status {
     pub source: usize,
     /// Its tag.
     pub tag: Tag,
+    /// Its length in elements: those of the receive, or for a probe those that it was sent as.
+    pub len: usize,
     /// Its length in bytes.
     pub bytes: usize,
     /// What it was sent as.
     pub(crate) element: Element,
+}
+
+impl Status {
+    #[inline(always)]
+    pub(crate) fn in_elements_of(self, size: usize) -> Self {
+        Self { len: self.bytes.checked_div(size).unwrap_or(0), ..self }
+    }
 }
 
 /// Messages of different contexts never match each other. Each team has one for its users' messages.
@@ -64,7 +73,7 @@ impl Envelope {
     }
 
     pub fn status(self, source: usize, bytes: usize) -> Status {
-        Status { source, tag: self.tag as Tag, bytes, element: self.element }
+        Status { source, tag: self.tag as Tag, len: bytes, bytes, element: self.element }
     }
 }
 

@@ -3,6 +3,7 @@
 //! The [`Engine`] hands each packet to one of its parts. A span that it is given stays lent until
 //! its operation has finished.
 
+pub mod census;
 mod element;
 mod envelope;
 mod journal;
@@ -26,15 +27,16 @@ pub use op::{Action, Op, OpId, ScopeId};
 pub use ops::Ops;
 pub use puts::Epoch;
 pub use transfers::{ADDS_PER_PACKET, Sender, Transfers, Way, run_atomic};
-pub use watchdog::{Awaited, Backoff, Stage};
+pub use watchdog::{Awaited, Backoff};
 pub use wire::Control;
 
+use self::census::Census;
 use self::journal::Journals;
 use self::matching::{Body, Matching};
 use self::transfers::Rendezvous;
 use self::watchdog::Watchdog;
 use self::wire::{Eager, Fragment};
-use crate::memory::{Source, Span};
+use crate::memory::{Owned, Source, Span};
 use crate::placement::Placement;
 use crate::transport::{Event, Links, Packet, Watched};
 use crate::{Result, job};
@@ -47,6 +49,7 @@ pub struct Engine {
     matching: Matching,
     pub journals: Journals,
     pub watchdog: Watchdog,
+    census: Census,
     /// `Published` and `Taken` packets, for the layer above.
     pub notices: VecDeque<Control>,
 }
@@ -58,6 +61,7 @@ impl Engine {
             matching: Matching::new(placement.size()),
             journals: Journals::default(),
             watchdog: Watchdog::new(placement, timeout),
+            census: Census::new(placement.rank(), placement.size()),
             notices: VecDeque::new(),
         }
     }
@@ -112,6 +116,34 @@ impl Engine {
         self.matching.receive(&mut self.transfers, pattern, element, into, scope)
     }
 
+    /// A send that frees its data when it finishes.
+    pub fn send_owned(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        mut memory: Box<dyn Owned>,
+        scope: ScopeId,
+    ) -> Option<OpId> {
+        // SAFETY: the bytes stay on the heap, untouched, until the send has finished.
+        let data = unsafe { memory.span().lend() }.source();
+        if to == self.transfers.rank {
+            // It is copied at once.
+            return self.start_send(to, envelope, data, Sender::Waits);
+        }
+        Some(self.transfers.send_owned(to, envelope, data, memory, scope))
+    }
+
+    /// A receive that sizes its memory once it has matched.
+    pub fn receive_owned(
+        &mut self,
+        pattern: Pattern,
+        element: Element,
+        memory: Box<dyn Owned>,
+        scope: ScopeId,
+    ) -> OpId {
+        self.matching.receive_owned(&mut self.transfers, pattern, element, memory, scope)
+    }
+
     /// Looks so often for a message that needs no receive to be posted. See [`Matching::watch`].
     #[inline(always)]
     pub fn watch(
@@ -121,15 +153,14 @@ impl Engine {
         looks: usize,
         take: impl FnOnce(Status, Source),
     ) -> Watched {
-        // On a shared core, looking keeps the sender waiting.
-        let looks = if self.watchdog.is_oversubscribed { 1 } else { looks };
         let watched = self.matching.watch(&mut self.transfers, (pattern, element), room, looks, take);
         self.watchdog.has_worked |= watched == Watched::Taken;
         watched
     }
 
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        self.matching.probe(pattern)
+        let status = self.matching.probe(pattern)?;
+        Some(status.in_elements_of(self.transfers.elements.size_of(status.element)))
     }
 
     /// Finishes a receive with nothing, unless a message has matched it.
@@ -216,6 +247,7 @@ impl Engine {
                 let control = Control::decode(header, payload)?;
                 self.on_control(source, control)?;
                 self.watchdog.had_ping = control.is_ping();
+                self.links().in_flight += i64::from(control.is_ping());
                 return Some(!control.is_ping());
             }
         }
@@ -223,7 +255,7 @@ impl Engine {
     }
 
     fn on_control(&mut self, source: usize, control: Control) -> Option<()> {
-        let Self { transfers, matching, journals, watchdog, notices } = self;
+        let Self { transfers, matching, journals, watchdog, census, notices } = self;
         match control {
             Control::Ready { tag, element, send, len, from } => {
                 let body = Body::Rendezvous(Rendezvous { send, len, from });
@@ -243,13 +275,15 @@ impl Engine {
             Control::Atomic { op, address, atomic } => transfers.on_atomic(source, op, address, atomic)?,
             Control::Fence { op } => transfers.answer(source, op),
             Control::Published { .. } | Control::Taken { .. } => notices.push_back(control),
-            Control::Recall { team, sequence } => journals.on_recall(transfers, source, team, sequence),
-            Control::Recalled { team, sequence, entry } => {
-                journals.on_recalled(transfers, source, team, sequence, entry)
+            Control::Called { team, sequence, entry } => {
+                journals.on_called(transfers, source, team, sequence, entry)
             }
+            Control::CalledAt { text } => journals.on_called_at(source, &text),
             Control::TeamEnded { team, digest } => journals.on_team_ended(transfers, source, team, digest),
             Control::Ping {} => watchdog.on_ping(transfers, source),
-            Control::Pong { stage, idle_micros } => watchdog.on_pong(source, stage, idle_micros),
+            Control::Pong { has_ended, idle_micros } => watchdog.on_pong(source, has_ended, idle_micros),
+            Control::Census { is_last } => census.on_census(transfers, is_last),
+            Control::Counted { in_flight, is_still } => census.on_counted(in_flight, is_still)?,
         }
         Some(())
     }

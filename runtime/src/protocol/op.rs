@@ -86,6 +86,7 @@ pub struct Op {
     pub(super) phase: Phase,
     pub(super) holder: Holder,
     pub(super) has_error: bool,
+    pub(super) owns_memory: bool,
     /// Zero until a [`Token`] is made.
     pub(super) serial: u32,
     /// Its place among the ids in use.
@@ -102,6 +103,7 @@ impl Op {
             phase: if matches!(action, Action::Receive { .. }) { Phase::Unmatched } else { Phase::Moving },
             holder: Holder::Handle,
             has_error: false,
+            owns_memory: false,
             serial: 0,
             slot: 0,
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Status;
 use super::op::{Action, Holder, Op, OpId, Phase, ScopeId, Token};
 use super::puts::Puts;
+use crate::memory::{Owned, Span};
 use crate::{Error, Result, job, memory};
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub struct Ops {
     pub puts: Puts,
     latest_serial: u32,
     errors: FxHashMap<OpId, Error>,
+    owned: FxHashMap<OpId, Box<dyn Owned>>,
     /// The places of watched operations that have finished.
     finished_watched: Vec<u32>,
 }
@@ -73,11 +75,38 @@ impl Ops {
         }
         if let Some(epoch) = op.epoch() {
             self.puts.finish(epoch);
+        } else if op.owns_memory && matches!(op.action, Action::Send { .. }) {
+            self.free_memory(id);
         }
-        match op.holder {
+        match self[id].holder {
             Holder::Handle => {}
             Holder::Watcher(place) => self.finished_watched.push(place),
             Holder::Nobody => self.discard(id),
+        }
+    }
+
+    /// A send keeps it until it has finished, and a receive until it is taken or discarded.
+    pub(super) fn give_memory(&mut self, id: OpId, memory: Box<dyn Owned>) {
+        self[id].owns_memory = true;
+        self.owned.insert(id, memory);
+    }
+
+    /// Sizes a receive's own memory, if it has any, for its message.
+    pub(super) fn make_room(&mut self, id: OpId, bytes: usize) -> Option<Result<Span<'static>>> {
+        let memory = self.owned.get_mut(&id).filter(|_| self.table[id as usize].owns_memory)?;
+        // SAFETY: the bytes stay on the heap, untouched, until the receive has finished.
+        Some(memory.make_room(bytes).map(|()| unsafe { memory.span().lend() }))
+    }
+
+    /// Of a receive that has just been taken.
+    pub fn take_memory(&mut self, id: OpId) -> Option<Box<dyn Owned>> {
+        self.owned.remove(&id)
+    }
+
+    #[cold]
+    fn free_memory(&mut self, id: OpId) {
+        if std::mem::take(&mut self[id].owns_memory) {
+            self.owned.remove(&id);
         }
     }
 
@@ -101,12 +130,18 @@ impl Ops {
     pub fn take(&mut self, id: OpId) -> Result<Status> {
         self.vacate(id);
         match self[id] {
-            Op { has_error: true, .. } => Err(self.errors.remove(&id).expect("it has one")),
+            Op { has_error: true, .. } => Err(self.take_failed(id)),
             Op { action: Action::Matched { envelope, len, .. }, peer: Some(source), .. } => {
                 Ok(envelope.status(source as usize, len))
             }
             _ => Ok(Status::default()),
         }
+    }
+
+    #[cold]
+    fn take_failed(&mut self, id: OpId) -> Error {
+        self.free_memory(id);
+        self.errors.remove(&id).expect("it has one")
     }
 
     /// Of an atomic that has finished, until another operation takes its id.
@@ -140,11 +175,12 @@ impl Ops {
 
     #[inline(always)]
     fn discard(&mut self, id: OpId) {
-        if self[id].has_error { self.discard_failed(id) } else { self.vacate(id) }
+        if self[id].has_error | self[id].owns_memory { self.discard_outcome(id) } else { self.vacate(id) }
     }
 
     #[cold]
-    fn discard_failed(&mut self, id: OpId) {
+    fn discard_outcome(&mut self, id: OpId) {
+        self.free_memory(id);
         if let (Err(error), Some(scope)) = (self.take(id), self[id].scope) {
             self.scopes[scope as usize].error.get_or_insert(error);
         }

@@ -255,3 +255,71 @@ fn a_packet_that_names_nothing_is_refused() {
         }
     });
 }
+
+impl Job {
+    /// A turn of one rank's wait, as if that had lasted long. Tells whether the rank has found a deadlock.
+    fn wait_a_moment(&mut self, rank: usize, answer: &mut census::Answer) -> bool {
+        let engine = &mut self.engines[rank];
+        if engine.progress() {
+            *answer = None;
+        } else {
+            engine.census.advance(&mut engine.transfers, answer, Duration::ZERO);
+        }
+        engine.census.is_over()
+    }
+}
+
+/// Every rank is always blocked in a receive, but a message goes round.
+#[test]
+fn a_census_ends_only_once_nothing_is_in_flight() {
+    on_many_seeds(|job| {
+        let (data, into, mut answers) = (job.random_bytes(20_000), job.random_bytes(20_000), [None; 3]);
+        let any = Pattern::any(Context::WORLD);
+        let mut receives = [0, 1, 2].map(|rank| job.engines[rank].receive(any, Element::BYTES, into, None));
+        let (mut hops_left, mut turns, mut away) = (60, 0, 0);
+        job.send(1, 2, 0, data);
+        loop {
+            // Each in turn is stopped for long enough to let several waves pass.
+            away = if job.random.usize(..500) == 0 { job.random.usize(..4) } else { away };
+            let rank = job.random.usize(..3);
+            if job.engines[rank].ops().is_finished(receives[rank]) {
+                (hops_left, answers[rank]) = (hops_left - 1, None);
+                receives[rank] = job.engines[rank].receive(any, Element::BYTES, into, None);
+                let (to, len) =
+                    ((rank + job.random.usize(1..3)) % 3, LENGTHS[job.random.usize(..LENGTHS.len())]);
+                (hops_left > 0).then(|| job.send(rank, to, 0, data.part(0, len)));
+            } else if rank != away && job.wait_a_moment(rank, &mut answers[rank]) {
+                break;
+            }
+            turns += 1;
+            assert!(turns < 10_000_000, "the deadlock is not found");
+        }
+        assert_eq!(hops_left, 0, "a false alarm");
+        (0..3).for_each(|rank| assert!(job.engines[rank].cancel(receives[rank])));
+    });
+}
+
+#[test]
+fn a_census_waits_for_a_put_or_an_atomic_on_its_way() {
+    on_many_seeds(|job| {
+        let ((region, remote), data, mut answers) =
+            (job.region(1, 200_008), job.random_bytes(200_000), [None; 3]);
+        job.engines[2].transfers.put(1, remote.advanced(8), data.source(), None);
+        job.engines[2].transfers.atomic(1, remote, Atomic { kind: AtomicKind::Add, operands: [7, 0] }, None);
+        while !(0..3).any(|rank| job.wait_a_moment(rank, &mut answers[rank])) {}
+        assert!(region.source().read::<u64>() == 7 && bytes(region.after(8)) == bytes(data));
+    });
+}
+
+#[test]
+fn a_link_never_keeps_owned_memory_for_a_scope() {
+    on_many_seeds(|job| {
+        let (engine, memory) = (&mut job.engines[0], Box::new(vec![1u8; 20_000]));
+        let scope = engine.ops().open_scope();
+        let send = engine.send_owned(1, envelope(Context::WORLD, 0), memory, scope).unwrap();
+        assert_eq!(engine.transfers.ticket(send).scope, None);
+        job.engines[1].receive(pattern(0, 0), Element::BYTES, Span::EMPTY, None);
+        job.settle();
+        assert!(job.engines[0].ops().take_memory(send).is_none(), "it is freed when sent");
+    });
+}

@@ -5,7 +5,7 @@ use bytemuck::{CheckedBitPattern, bytes_of};
 
 use super::journal::Entry;
 use super::op::Token;
-use super::{Context, Element, Envelope, Stage};
+use super::{Context, Element, Envelope};
 use crate::memory::{Source, Span};
 use crate::transport::{Atomic, Header, RemoteAddress};
 
@@ -157,14 +157,19 @@ controls! {
     Published { key: u64, topology: usize, len: usize, chunk: usize, element: Element },
     /// The sender and all ranks below it have taken the published message.
     Taken { key: u64 },
-    /// Asks for a team's collective with this number, or its latest if that is earlier.
-    Recall { team: Context, sequence: u32 },
-    Recalled { team: Context, sequence: u32, entry: Entry },
+    /// The sender's collective with this number, for the receiver to compare with its own.
+    Called { team: Context, sequence: u32, entry: Entry },
+    /// A piece of the site of the next `Called`, padded with zeros.
+    CalledAt { text: [u8; 48] },
     /// The sender has left the team, and its last call had this digest.
     TeamEnded { team: Context, digest: u64 },
     Ping {},
     /// `idle_micros` is the age of the latest work that the sender did or heard of.
-    Pong { stage: Stage, idle_micros: u64 },
+    Pong { has_ended: bool, idle_micros: u64 },
+    /// A wave on its way down. The last one says that the job is deadlocked.
+    Census { is_last: bool },
+    /// The answer of a subtree. `is_still` if none of its ranks has stirred since the previous one.
+    Counted { in_flight: i64, is_still: bool },
 }
 
 impl Control {
@@ -173,9 +178,13 @@ impl Control {
         !(matches!(self, Self::Credit { .. } | Self::TeamEnded { .. }) || self.is_ping())
     }
 
-    /// Whether it is a waiting rank's question or the answer, and so no sign of work.
+    /// Whether it is a waiting rank's question or the answer. Those are no work, and don't count as in flight.
     pub fn is_ping(&self) -> bool {
-        matches!(self, Self::Ping {} | Self::Pong { .. } | Self::Recall { .. } | Self::Recalled { .. })
+        use Control::*;
+        matches!(
+            self,
+            Ping {} | Pong { .. } | Called { .. } | CalledAt { .. } | Census { .. } | Counted { .. }
+        )
     }
 }
 
@@ -185,13 +194,13 @@ mod tests {
 
     #[test]
     fn a_control_packet_must_have_its_own_fields() {
-        let packet = Control::Pong { stage: Stage::Ended, idle_micros: 7 };
+        let packet = Control::Pong { has_ended: true, idle_micros: 7 };
         let (header, bytes) = packet.encode(|header, payload| (header, payload.to_vec::<u8>()));
         let decode = |header, bytes: &[u8]| Control::decode(header, Source::of(bytes));
         assert_eq!(decode(header, &bytes), Some(packet));
         assert_eq!(decode(header, &bytes[..8]), None);
         assert_eq!(decode(header, &bytes.repeat(2)), None);
-        assert_eq!(decode(header, &[9; 9]), None, "there is no such stage");
+        assert_eq!(decode(header, &[9; 9]), None, "9 is no truth value");
         assert_eq!(decode(Header { kind: 999, ..header }, &bytes), None);
     }
 }

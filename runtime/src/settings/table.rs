@@ -1,5 +1,6 @@
 //! Every setting: its variable, what it may be, its default, and the setter that overrides it.
 
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -131,6 +132,15 @@ settings! {
     fn exchange_hops(hops: impl Into<Option<u8>>) => or_auto(hops.into());
     SPMD_EXCHANGE_HOPS: Option<u8> = None, "auto, 1 or 2",
         |text| auto_or(text, |text| plain(text).filter(|hops| (1..=2).contains(hops)));
+
+    /// Has rank 0 write the time that the job spends at each call site to this CSV file.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().profile("profile.csv");
+    /// ```
+    fn profile(file: impl AsRef<Path>) => file.as_ref().display();
+    SPMD_PROFILE: Option<PathBuf> = None, "the name of a file, in UTF-8",
+        |text| (!text.contains([char::REPLACEMENT_CHARACTER, '\0'])).then(|| Some(text.into()));
 }
 
 /// The variables in which a rank may differ from rank 0.

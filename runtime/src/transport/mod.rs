@@ -36,6 +36,8 @@ pub struct Links {
     shm: Shm,
     /// What a watch has found and left for the next poll.
     held: Option<Event>,
+    /// The packets sent less those released. Over all ranks, that is the number in flight.
+    pub in_flight: i64,
     has_atomics: bool,
     routes_by_mpi: bool,
     polls: u32,
@@ -127,7 +129,11 @@ impl Links {
 
     #[inline(always)]
     pub fn try_send(&mut self, to: usize, header: Header, payload: Source) -> bool {
-        on_route!(self, self.routes[to], |link| link.try_send(to, header, payload))
+        let is_sent = on_route!(self, self.routes[to], |link| link.try_send(to, header, payload));
+        if is_sent {
+            self.in_flight += 1;
+        }
+        is_sent
     }
 
     #[inline(always)]
@@ -198,6 +204,7 @@ impl Links {
                 on_route!(self, self.routes[source], |link| match poll_for(link, source, looks) {
                     Some(Event::Packet(packet)) if packet.source == source && take(&packet) => {
                         link.release(&packet);
+                        self.in_flight -= 1;
                         return Watched::Taken;
                     }
                     Some(event) => event,
@@ -219,6 +226,7 @@ impl Links {
 
     #[inline]
     pub fn release(&mut self, packet: &Packet) {
+        self.in_flight -= 1;
         on_route!(self, self.routes[packet.source], |link| link.release(packet))
     }
 

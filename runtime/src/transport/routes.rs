@@ -86,6 +86,7 @@ impl Links {
             in_memory: None,
             shm,
             held: None,
+            in_flight: 0,
             has_atomics: false,
             polls: 0,
         }

@@ -50,6 +50,33 @@ impl Engine {
         self.matching.close_mailbox(&mut self.transfers, team);
     }
 
+    /// For a job that is ending: what waits here for a receive, with the messages of `first_source` first.
+    pub fn take_unreceived(&mut self, first_source: Option<usize>) -> Option<String> {
+        const MOST: usize = 3;
+        let (elements, mut shown, mut count) = (&self.transfers.elements, Vec::new(), 0);
+        let contexts = self.matching.mailboxes.of_program();
+        for (source, &context) in
+            [first_source, None].into_iter().flat_map(|source| std::iter::repeat(source).zip(&contexts))
+        {
+            let (mailbox, pattern) =
+                (self.matching.mailboxes.of(context), Pattern { source, ..Pattern::any(context) });
+            while let Some((source, entry)) = mailbox.take_message(pattern) {
+                count += 1;
+                if count <= MOST {
+                    let (element, team) =
+                        (entry.value.element, if context == Context::WORLD { "" } else { " in a team" });
+                    let (len, name) = (
+                        entry.value.body.len() / elements.size_of(element).max(1),
+                        elements.name_of(element),
+                    );
+                    shown.push(format!("from rank {source}{team}: tag {}, {len} {name}", entry.tag as Tag));
+                }
+            }
+        }
+        shown.extend((count > MOST).then(|| format!("and {} more", count - MOST)));
+        (count > 0).then(|| shown.join("; "))
+    }
+
     pub fn note_unreceived(&mut self, message: impl Display) {
         self.matching.unreceived.note(message);
     }

@@ -65,6 +65,11 @@ impl<M> Mailboxes<M> {
         self.permanent.get_mut(context.0 as usize).or_else(|| self.of_teams.get_mut(&context))
     }
 
+    /// Those of the program's own messages.
+    pub fn of_program(&self) -> Vec<Context> {
+        [Context::WORLD].into_iter().chain(self.of_teams.keys().copied()).collect()
+    }
+
     pub fn open(&mut self, team: Context) {
         self.of(team);
         self.latest_team = team;

@@ -18,7 +18,7 @@ use super::wire::Eager;
 use super::{
     Action, Context, Element, Envelope, Op, OpId, Ops, Pattern, ScopeId, Status, TINY, Transfers, wrong_type,
 };
-use crate::memory::{Source, Span};
+use crate::memory::{Owned, Source, Span};
 use crate::{Error, ErrorKind};
 
 /// A message that no receive has matched yet.
@@ -84,6 +84,23 @@ impl Matching {
         if !mailbox.post_uncontested(pattern, id) {
             self.match_or_post(transfers, id);
         }
+        id
+    }
+
+    pub fn receive_owned(
+        &mut self,
+        transfers: &mut Transfers,
+        pattern: Pattern,
+        element: Element,
+        memory: Box<dyn Owned>,
+        scope: ScopeId,
+    ) -> OpId {
+        let (Pattern { context, source, tag }, order) =
+            (pattern, self.mailboxes.of(pattern.context).next_order());
+        let action = Action::Receive { context, tag, element, into: Span::EMPTY, order };
+        let id = transfers.ops.insert(Op::new(action, source, Some(scope)));
+        transfers.ops.give_memory(id, memory);
+        self.match_or_post(transfers, id);
         id
     }
 
@@ -260,7 +277,7 @@ fn check_fit(
     taken: Element,
     into: Span<'static>,
 ) -> Span<'static> {
-    let (Status { source, tag, bytes, element }, room) = (message, into.len());
+    let (Status { source, tag, bytes, element, .. }, room) = (message, into.len());
     let what = |ops: &Ops| match ops[id].context() {
         Some(Context::COLLECTIVE) => format!("the data from rank {source}"),
         _ => format!("the message from rank {source} with tag {tag}"),
@@ -274,10 +291,17 @@ fn check_fit(
         transfers.ops.set_error(id, error);
         return Span::EMPTY;
     }
+    if let Some(made) = transfers.ops.make_room(id, bytes) {
+        return made.unwrap_or_else(|error| {
+            let text = format!("{} was dropped: {}", what(&transfers.ops), error.message());
+            transfers.ops.set_error(id, Error::new(error.kind(), text));
+            Span::EMPTY
+        });
+    }
     if bytes > room {
         let text = format!(
             "{} has {bytes} bytes, but the receive has room for {room}. Use a longer buffer; `probe` \
- tells the length.",
+             tells the length.",
             what(&transfers.ops)
         );
         transfers.ops.set_error(id, Error::new(ErrorKind::Truncated, text));

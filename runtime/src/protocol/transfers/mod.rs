@@ -121,7 +121,9 @@ impl Transfers {
     }
 
     fn try_control(&mut self, to: usize, control: Control) -> bool {
-        control.encode(|header, payload| self.links.try_send(to, header, payload))
+        let is_sent = control.encode(|header, payload| self.links.try_send(to, header, payload));
+        self.links.in_flight -= i64::from(is_sent && control.is_ping());
+        is_sent
     }
 
     /// Sends a packet without user data, now or when there is room.

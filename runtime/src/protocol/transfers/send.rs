@@ -2,7 +2,7 @@
 
 use super::way::{self, DIRECT_FROM, Message};
 use super::{Outgoing, Sender, Transfers, Way};
-use crate::memory::Source;
+use crate::memory::{Owned, Source};
 use crate::protocol::op::Phase;
 use crate::protocol::wire::{Control, Eager, Fragment};
 use crate::protocol::{Action, Envelope, Op, OpId, ScopeId};
@@ -53,6 +53,21 @@ impl Transfers {
         Some(id)
     }
 
+    /// To another rank. `data` lies in `memory`.
+    pub(in crate::protocol) fn send_owned(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        data: Source<'static>,
+        memory: Box<dyn Owned>,
+        scope: ScopeId,
+    ) -> OpId {
+        let id = self.ops.insert(Op::new(Action::Send { envelope, data }, Some(to), Some(scope)));
+        self.ops.give_memory(id, memory);
+        self.submit_packets(to, Outgoing::Announcement(id, Sender::InScope(scope)));
+        id
+    }
+
     /// Sends a message's first packet if the link has room, and what it can of the rest. Tells whether
     /// all are out.
     pub(super) fn announce(&mut self, to: usize, id: OpId, sender: Sender, outgoing: &mut Outgoing) -> bool {
@@ -92,8 +107,9 @@ impl Transfers {
         is_sent
     }
 
-    pub(super) fn ticket(&self, id: OpId) -> Ticket {
-        Ticket { operation: id, scope: self.ops[id].scope }
+    pub(in crate::protocol) fn ticket(&self, id: OpId) -> Ticket {
+        // A link may keep a scope's memory registered, and an operation's own is freed before the scope ends.
+        Ticket { operation: id, scope: self.ops[id].scope.filter(|_| !self.ops[id].owns_memory) }
     }
 
     /// Tells whether the peer now has all names of element types, which takes room on the link.

@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Awaited, Stage, Watchdog};
-use crate::protocol::{Context, Engine};
+use super::{Awaited, Watchdog};
+use crate::protocol::{Context, Engine, census};
 use crate::{Error, ErrorKind, job};
 
 const POLLS_PER_CLOCK_READING: u32 = 1024;
 const SPIN_FOR: Duration = Duration::from_millis(2);
 const YIELD_FOR: Duration = Duration::from_millis(50);
-const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(1);
 /// A waiter that has not looked at the clock for this long was not running: its job was suspended.
 const LONGEST_ABSENCE: Duration = Duration::from_millis(100);
 /// Polling calls give way this often even on a host that seems to have CPUs to spare.
@@ -24,16 +23,14 @@ pub struct Backoff {
     waited: Duration,
     /// How far into the wait the peer was last asked after.
     asked: Duration,
-    /// The answer was that the wait can't end.
-    is_hopeless: bool,
+    answer: census::Answer,
     is_reported: bool,
 }
 
 impl Watchdog {
     /// News ages by an interval at each link of a chain of waiters, so old news is passed on faster.
     fn ping_interval(&self, idle_time: Duration) -> Duration {
-        let Some(timeout) = self.timeout else { return LONGEST_PING_INTERVAL };
-        LONGEST_PING_INTERVAL.min(timeout / 8) / if idle_time < timeout / 2 { 1 } else { 8 }
+        self.interval() / if self.timeout.is_some_and(|timeout| idle_time >= timeout / 2) { 8 } else { 1 }
     }
 
     /// How long to sleep, if at all. Waking late adds at most a fraction to a wait. A collective is
@@ -70,27 +67,35 @@ impl Engine {
         }
     }
 
+    /// Tells whether the wait has become long.
     #[inline]
-    pub fn idle(&mut self, backoff: &mut Backoff, awaited: Awaited) {
+    pub fn idle(&mut self, backoff: &mut Backoff, awaited: Awaited) -> bool {
         backoff.polls += 1;
         if self.watchdog.is_oversubscribed || backoff.polls >= POLLS_PER_CLOCK_READING {
-            self.pause(backoff, awaited);
+            return self.pause(backoff, awaited);
         } else if backoff.clock.is_some() {
             // No longer an instant's wait, so leave the core to its other hardware thread.
             std::hint::spin_loop();
         }
+        false
     }
 
     #[inline(never)]
-    fn pause(&mut self, backoff: &mut Backoff, awaited: Awaited) {
+    fn pause(&mut self, backoff: &mut Backoff, awaited: Awaited) -> bool {
         let now = Instant::now();
+        if self.watchdog.is_profiled && backoff.clock.is_none() {
+            let wait = self.watchdog.describe(&self.transfers, awaited);
+            self.watchdog.awaited_peer = wait.peer.filter(|_| wait.team.is_none());
+        }
+        self.watchdog.tick(now);
         self.watchdog.latest_work = now.min(self.watchdog.latest_work + backoff.advance(now));
         backoff.polls = if backoff.waited < SPIN_FOR { 0 } else { POLLS_PER_CLOCK_READING };
-        if backoff.waited >= SPIN_FOR {
+        // What would end the wait may lie behind a ping.
+        if backoff.waited >= SPIN_FOR && !self.watchdog.had_ping {
             self.examine(backoff, awaited, now);
         }
         if backoff.waited >= SPIN_FOR || self.watchdog.is_oversubscribed {
-            let in_collective = self.watchdog.stage >= Stage::Ended
+            let in_collective = self.watchdog.has_ended
                 || matches!(awaited, Awaited::Op(id) if self.ops()[id].context() == Some(Context::COLLECTIVE));
             match self.watchdog.nap(backoff.waited, in_collective) {
                 Some(nap) => std::thread::sleep(nap),
@@ -98,63 +103,61 @@ impl Engine {
             }
         }
         self.links().attend();
+        backoff.waited >= SPIN_FOR + self.watchdog.interval()
     }
 
     /// Now and then, finds out whether a wait can still end.
     fn examine(&mut self, backoff: &mut Backoff, awaited: Awaited, now: Instant) {
         if backoff.asked.is_zero() {
             backoff.asked = backoff.waited;
-            return self.refuse_to_wait_for_itself(awaited);
+            return self.refuse_to_receive_from_itself(awaited);
         }
-        let (Self { transfers, watchdog, journals, .. }, waited) = (self, backoff.waited);
+        let (Self { transfers, watchdog, .. }, waited) = (&mut *self, backoff.waited);
         if waited >= watchdog.report_after && !std::mem::replace(&mut backoff.is_reported, true) {
             let wait = watchdog.describe(transfers, awaited);
-            job::say(format_args!("has waited {waited:.1?} for {} in {}.", wait.who(), wait.what));
+            job::say(format_args!("has waited {waited:.1?} for {} in {wait}.", wait.who()));
         }
         let idle_time = watchdog.idle_time(now).min(waited);
-        let is_due = waited >= backoff.asked + watchdog.ping_interval(idle_time);
-        if !(is_due || std::mem::take(&mut watchdog.has_news) || backoff.is_hopeless) {
-            return;
-        }
-        backoff.asked = waited;
-        let wait = watchdog.describe(transfers, awaited);
-        // Answers put off the end of a hopeless wait, so it asks no more.
-        if let Some(peer) =
-            wait.peer.filter(|peer| !(backoff.is_hopeless || watchdog.unanswered.contains(peer)))
+        if waited >= backoff.asked + watchdog.ping_interval(idle_time)
+            || std::mem::take(&mut watchdog.has_news)
         {
-            journals.compare_calls(transfers, peer, wait.team);
-        }
-        match watchdog.ask_after(transfers, &wait, idle_time) {
-            // The waiter looked before the bad news came, so it looks once more, behind any pings too.
-            Err(cause) if backoff.is_hopeless && !watchdog.had_ping => watchdog.give_up(cause),
-            answer => backoff.is_hopeless = answer.is_err(),
+            backoff.asked = waited;
+            let (wait, latest_team) = (watchdog.describe(transfers, awaited), watchdog.collective.0);
+            watchdog.end_if_peer_has_ended(&wait);
+            watchdog.enforce_timeout(transfers, &wait, idle_time);
+            wait.peer.inspect(|&peer| self.ask_after(peer, wait.team.unwrap_or(latest_team), None));
         }
     }
 
-    fn refuse_to_wait_for_itself(&mut self, awaited: Awaited) {
-        let (op, me) = (awaited.op(self.ops()), self.transfers.rank);
-        let peer = if let Awaited::Probe(source) = awaited {
-            source
-        } else {
-            op.and_then(|id| self.ops()[id].peer())
-        };
-        // Any wait on a busy host comes here, and a description allocates.
-        if peer != Some(me) && self.watchdog.hosts.size() > 1 {
-            return;
+    /// Pings a peer, and has it compare the team's call with this number, or the latest.
+    pub fn ask_after(&mut self, peer: usize, team: Context, number: Option<u64>) {
+        // Questions would pile up for a peer that is away.
+        if !self.watchdog.has_been_silent(peer, self.watchdog.interval() / 2) {
+            self.journals.compare_calls(&mut self.transfers, peer, team, number);
+            self.watchdog.ping(&mut self.transfers, peer);
         }
-        let wait = self.watchdog.describe(&self.transfers, awaited);
-        match op {
-            _ if wait.hopeless_from.is_none() => {}
-            Some(id) if self.matching.unpost(&self.transfers.ops, id) => {
-                let cause = "waits for a message from this rank itself, which has sent none. Send it first.";
-                self.ops()
-                    .set_error(id, Error::new(ErrorKind::Deadlock, format_args!("{} {cause}", wait.what)));
-                self.ops().finish(id);
-            }
-            _ => job::abort(format_args!(
-                "{} waits for this rank itself, and so can never end. Start the other side first.",
-                wait.what
-            )),
+    }
+
+    /// Takes a long wait's part in the census.
+    pub fn is_deadlocked(&mut self, backoff: &mut Backoff, awaited: Awaited) -> bool {
+        // An answer that is on its way may name a mismatch, which says more than a deadlock does.
+        let expects_news = !self.watchdog.unanswered.is_empty() || self.journals.is_tracing();
+        if !(matches!(awaited, Awaited::Condition(_)) || expects_news) {
+            self.census.advance(&mut self.transfers, &mut backoff.answer, self.watchdog.interval() / 2);
+        }
+        self.census.is_over()
+    }
+
+    fn refuse_to_receive_from_itself(&mut self, awaited: Awaited) {
+        let Some(id) = awaited.op(self.ops()) else { return };
+        let is_own = self.ops()[id].peer() == Some(self.transfers.rank) || self.watchdog.hosts.size() == 1;
+        if is_own && self.matching.unpost(&self.transfers.ops, id) {
+            let wait = self.watchdog.describe(&self.transfers, awaited);
+            let text = format!(
+                "{wait} waits for a message from this rank itself, which has sent none. Send it first."
+            );
+            self.ops().set_error(id, Error::new(ErrorKind::Deadlock, text));
+            self.ops().finish(id);
         }
     }
 }

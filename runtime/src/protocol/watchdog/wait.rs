@@ -1,6 +1,8 @@
 //! What a rank waits for, in words.
 
-use super::{Stage, Watchdog};
+use std::fmt;
+
+use super::Watchdog;
 use crate::protocol::op::Phase;
 use crate::protocol::{Action, Context, OpId, Ops, ScopeId, Tag, Transfers};
 
@@ -8,13 +10,11 @@ use crate::protocol::{Action, Context, OpId, Ops, ScopeId, Tag, Transfers};
 pub enum Awaited {
     Op(OpId),
     Scope(ScopeId),
-    /// One of several operations, such as this one.
-    AnyOf(OpId),
-    Probe(Option<usize>),
+    Probe(Option<usize>, Option<Tag>),
     Replies,
     Puts,
-    /// What any rank may do until it reaches this stage.
-    Anyone(&'static str, Stage),
+    /// What may come about with no rank's help, such as a time. The rank is not blocked.
+    Condition(&'static str),
     Other(&'static str, Option<usize>),
 }
 
@@ -30,14 +30,18 @@ impl Awaited {
     }
 }
 
+#[derive(Default)]
 pub struct Wait {
-    pub what: String,
+    pub call: &'static str,
+    tag: Option<Tag>,
     /// `None` where any rank could end it.
     pub peer: Option<usize>,
-    /// The stage from which a peer could no longer end it.
-    pub hopeless_from: Option<Stage>,
-    /// The team whose collectives are worth comparing.
-    pub team: Context,
+    /// For a message of the program's, "to" or "from".
+    pub direction: Option<&'static str>,
+    /// For a collective.
+    pub team: Option<Context>,
+    /// Only the peer's program could end it.
+    pub(super) needs_program: bool,
 }
 
 impl Wait {
@@ -46,42 +50,41 @@ impl Wait {
     }
 }
 
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.call)?;
+        self.tag.map_or(Ok(()), |tag| write!(f, " of tag {tag}"))
+    }
+}
+
 impl Watchdog {
-    pub(super) fn describe(&self, transfers: &Transfers, awaited: Awaited) -> Wait {
-        let (mut team, collective) = self.collective;
+    pub fn describe(&self, transfers: &Transfers, awaited: Awaited) -> Wait {
+        let named = |call| Wait { call, ..Wait::default() };
+        let message = |call, direction, tag| Wait { direction: Some(direction), tag, ..named(call) };
         let Some(id) = awaited.op(&transfers.ops) else {
-            let (what, peer, hopeless_from) = match awaited {
-                Awaited::AnyOf(id) => (
-                    self.describe(transfers, Awaited::Op(id)).what + ", among others",
-                    None,
-                    Some(Stage::Ended),
-                ),
-                Awaited::Probe(source) => ("a probe".into(), source, Some(Stage::Ended)),
-                Awaited::Anyone(what, stage) => (what.into(), None, Some(stage)),
-                Awaited::Other(what, peer) => (what.into(), peer, None),
-                _ => ("a reply".into(), transfers.backlogged_peer(), None),
+            return match awaited {
+                Awaited::Probe(peer, tag) => {
+                    Wait { peer, needs_program: true, ..message("probe", "from", tag) }
+                }
+                Awaited::Condition(call) => named(call),
+                Awaited::Other(call, peer) => Wait { peer, ..named(call) },
+                _ => Wait { peer: transfers.backlogged_peer(), ..named("a reply") },
             };
-            return Wait { what, peer, hopeless_from, team };
         };
-        let op = &transfers.ops[id];
-        let is_collective = op.context() == Some(Context::COLLECTIVE);
-        let what = match op.action {
-            Action::Collective { team: own, name } => {
-                team = own;
-                name.into()
-            }
-            _ if is_collective => collective.into(),
-            Action::Send { envelope, .. } => format!("a send with tag {}", envelope.tag as Tag),
-            Action::Receive { tag: None, .. } => "a receive".into(),
-            Action::Receive { tag: Some(tag), .. } => format!("a receive with tag {}", tag as Tag),
-            Action::Matched { envelope, .. } => format!("a receive with tag {}", envelope.tag as Tag),
-            Action::Put { .. } => "a put".into(),
-            Action::Get { .. } => "a get".into(),
-            Action::Atomic { .. } => "an atomic".into(),
-            Action::Other => "the end of the program".into(),
+        let (op, (team, collective)) = (&transfers.ops[id], self.collective);
+        let wait = match op.action {
+            Action::Collective { team, name } => Wait { team: Some(team), ..named(name) },
+            _ if op.context() == Some(Context::COLLECTIVE) => Wait { team: Some(team), ..named(collective) },
+            Action::Send { envelope, .. } => message("send", "to", Some(envelope.tag as Tag)),
+            Action::Receive { tag, .. } => message("recv", "from", tag.map(|tag| tag as Tag)),
+            Action::Matched { envelope, .. } => message("recv", "from", Some(envelope.tag as Tag)),
+            Action::Put { .. } => named("a put"),
+            Action::Get { .. } => named("a get"),
+            Action::Atomic { .. } => named("an atomic"),
+            Action::Other => named("the end of the program"),
         };
         // A rank whose program has ended still takes part in the whole job's last collective.
-        let needs_program = op.phase == Phase::Unmatched && !(is_collective && team == Context::WORLD);
-        Wait { what, peer: op.peer(), hopeless_from: needs_program.then_some(Stage::Ended), team }
+        let needs_program = op.phase == Phase::Unmatched && wait.team != Some(Context::WORLD);
+        Wait { peer: op.peer(), needs_program, ..wait }
     }
 }

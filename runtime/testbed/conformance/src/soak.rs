@@ -54,7 +54,7 @@ impl Drop for Round {
     }
 }
 
-fn resident_kib() -> Result<u64, Box<dyn Error>> {
+pub(crate) fn resident_kib() -> Result<u64, Box<dyn Error>> {
     // What the allocator keeps of the cases' freed vectors would hide a leak, or look like one.
     #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions.

@@ -6,7 +6,7 @@ mod common;
 
 use common::faults::assert_ends_the_job;
 use common::memory_faults::with_an_outsider;
-use common::mistakes::{KINDS, assert_is_noticed};
+use common::mistakes::{HANGS, KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
 use spmd_harness::{Testbed, on_guest, softroce};
 
@@ -98,11 +98,26 @@ fn a_wrong_type_in_the_random_program_is_noticed() {
 }
 
 #[test]
-#[ignore = "slow under emulation"]
-fn every_mistake_in_the_random_program_is_noticed() {
+fn a_deadlock_is_named() {
+    on_guests(|| common::hangs::assert_wrong_tag_is_named(Route::Mixed, "0"));
+}
+
+fn assert_are_noticed(kinds: &[&str]) {
     for route in [Route::SoftRoce, Route::MpiOverVerbs] {
-        on_guests(|| (2..).zip(KINDS).for_each(|(seed, kind)| assert_is_noticed(route, 2, kind, seed)));
+        on_guests(|| (2..).zip(kinds).for_each(|(seed, kind)| assert_is_noticed(route, 2, kind, seed)));
     }
+}
+
+#[test]
+#[ignore = "slow under emulation"]
+fn every_hang_in_the_random_program_is_named() {
+    assert_are_noticed(HANGS);
+}
+
+#[test]
+#[ignore = "slow under emulation"]
+fn every_other_mistake_in_the_random_program_is_noticed() {
+    assert_are_noticed(&KINDS[..KINDS.len() - HANGS.len()]);
 }
 
 #[test]

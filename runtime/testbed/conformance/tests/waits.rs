@@ -18,8 +18,13 @@ fn a_wait_for_programs_that_have_ended_ends_the_job() {
     let waits = ["receive", "probe", "any", "published", "signal"];
     let start =
         |ranks, wait| Job::new(WAITS).ranks(ranks).args([wait]).limit(Duration::from_secs(60)).spawn();
-    for (ranks, cause) in [(1, "this rank itself"), (3, "the programs of all other ranks have ended")] {
-        for job in waits.map(|wait| start(ranks, wait)) {
+    for ranks in [1, 3] {
+        for (wait, job) in waits.map(|wait| (wait, start(ranks, wait))) {
+            let cause = match (ranks, wait) {
+                (1, "receive") => "this rank itself",
+                (1, _) => "deadlock: the only rank is waiting",
+                _ => ": the end of the program\n",
+            };
             let outcome = job.wait();
             assert!(outcome.code != Some(0) && outcome.stderr.contains(cause), "{}", outcome.stderr);
         }
@@ -81,7 +86,7 @@ fn a_start_that_a_rank_never_joins_is_not_silent() {
         assert!(outcome.code != Some(0) && names_it, "{}", outcome.stderr);
     }
     unlimited.wait_for("has waited 30 s for the other ranks at the start of the job");
-    unlimited.wait_for("the programs of all other ranks have ended");
+    unlimited.wait_for("deadlock: all 2 ranks");
 }
 
 #[test]

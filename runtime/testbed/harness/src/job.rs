@@ -49,6 +49,7 @@ const NOT_INHERITED: &[&str] = &[
     "SPMD_CONNECT",
     "SPMD_DEVICE",
     "SPMD_GID_INDEX",
+    "SPMD_PROFILE",
     "SPMD_RESULTS",
     "SPMD_TIMEOUT",
     "SPMD_TRANSPORT",

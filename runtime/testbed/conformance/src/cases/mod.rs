@@ -19,6 +19,7 @@ mod limit;
 mod matching;
 mod messages;
 mod one_sided;
+mod owned;
 mod passive;
 mod quiet;
 mod random;
@@ -50,6 +51,7 @@ const GROUPS: &[&[Case]] = &[
     one_sided::CASES,
     matching::CASES,
     scopes::CASES,
+    owned::CASES,
     errors::CASES,
     types::CASES,
     visibility::CASES,

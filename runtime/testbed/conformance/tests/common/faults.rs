@@ -34,7 +34,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         "barrier-in-scope" => &["a scope's barrier on rank 1", "is barrier on|but barrier on"],
         "call-in-operation" => &["rank 1 on ", "allreduce_with"],
         "leaves-team" => &["allreduce", "rank 1, whose program has ended|the end of the team on rank 1"],
-        "never-sends" => &["a receive with tag 7", "rank 1, whose program has ended"],
+        "never-sends" => &["recv of tag 7 at ", "rank 1, whose program has ended"],
         "early-return" => &["barrier", "rank 1"],
         "silence" => &["timeout|timed out", "rank 1"],
         _ => panic!("no fault is called {fault}"),

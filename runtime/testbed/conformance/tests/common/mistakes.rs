@@ -6,11 +6,14 @@ use spmd_harness::scratch;
 
 use super::Route;
 
-pub const KINDS: [&str; 6] = ["length", "type", "root", "team", "order", "refused"];
+pub const KINDS: [&str; 9] =
+    ["length", "type", "root", "team", "order", "refused", "missing-send", "tag", "crossed"];
+/// After these a rank waits for ever.
+pub const HANGS: &[&str] = KINDS.split_at(6).1;
 
 /// How the runtime names the end of a job.
 const NAMED_ENDS: [&str; 4] =
-    ["must make the same collective calls", "but is taken as", "whose program has ended", "timed out after"];
+    ["must make the same collective calls", "but is taken as", "whose program has ended", "deadlock: all"];
 
 /// Some rank must get an error, or the job must end by name. No rank may get wrong data.
 pub fn assert_is_noticed(route: Route, ranks: usize, kind: &str, seed: usize) {
@@ -27,9 +30,11 @@ pub fn assert_is_noticed(route: Route, ranks: usize, kind: &str, seed: usize) {
     expect(!output.contains("panicked") && !output.contains("strict-verbs:"), "something went wrong");
     // With few steps on a team of several ranks, none may suit the mistake.
     let was_made = output.contains("the mistake is");
+    expect(!HANGS.contains(&kind) || outcome.code != Some(0), "the job did not hang");
     if outcome.code == Some(0) {
         expect(output.contains("got an error") == was_made, "the mistake passed unnoticed");
     } else {
+        expect(outcome.stderr.contains(" at runtime/testbed/conformance/src/"), "the job's end has no place");
         expect(was_made && NAMED_ENDS.iter().any(|end| output.contains(end)), "the job's end has no name");
     }
     println!("{words} on {ranks} ranks: {}", outcome.stderr.lines().next().unwrap_or("no end"));

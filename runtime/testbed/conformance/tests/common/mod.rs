@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 pub mod faults;
+pub mod hangs;
 pub mod memory_faults;
 pub mod mistakes;
 
@@ -62,7 +63,7 @@ impl Route {
     }
 
     pub fn job(self, program: &str, ranks: usize, folder: &Path) -> Job {
-        // The timeout turns a deadlock into a message well before the harness ends the job.
+        // The timeout turns a stuck rank into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.testbed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
         let with_model = |job: Job| {

@@ -2,6 +2,7 @@
 
 use spmd::{Pod, Result, Tag, cast_slice, cast_slice_mut};
 
+use super::mistake::Kind;
 use super::step::Step;
 use crate::teams::Ranks;
 
@@ -23,9 +24,15 @@ pub fn round_the_ring<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
     let mine = step.place::<T>(ranks, &message(ranks.me, step.bytes()))?;
     let mut into = step.place::<T>(ranks, &vec![0; step.bytes()])?;
     let status = match step.number % 2 {
-        0 => ranks.team.sendrecv(next, &mine, previous, &mut into, tag_of(step))?,
+        0 if step.bad_send.is_none() => {
+            ranks.team.sendrecv(next, &mine, previous, &mut into, tag_of(step))?
+        }
         _ => ranks.team.scope(|scope| {
-            scope.send(next, tag_of(step), &mine);
+            match step.bad_send {
+                Some(Kind::MissingSend) => {}
+                Some(_) => _ = scope.send(next, !tag_of(step), &mine),
+                None => _ = scope.send(next, tag_of(step), &mine),
+            }
             Ok(scope.recv(None, tag_of(step), &mut into).wait()?.0)
         })?,
     };
@@ -41,11 +48,20 @@ pub fn round_the_ring<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
 pub fn of_unknown_length<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
     let ((next, previous), sender) = (neighbours(ranks), step.roots(ranks).0);
     let message = ranks.pattern.bytes(step.bytes());
+    let (team, tag, is_owned) = (ranks.team, tag_of(step), step.number.is_multiple_of(2));
     if ranks.me == sender {
-        ranks.team.send(next, tag_of(step), &step.place::<T>(ranks, &message)?)?;
+        let data = step.place::<T>(ranks, &message)?;
+        match is_owned {
+            true => team.scope(|scope| scope.send_owned(next, tag, data.to_vec()).wait())?,
+            false => team.send(next, tag, &data)?,
+        }
     }
     if previous == sender {
-        let (status, data) = ranks.team.recv_vec::<T>(None, tag_of(step))?;
+        let (status, data) = match is_owned {
+            true => team.scope(|scope| scope.recv_vec::<T>(None, tag).wait())?,
+            false => team.recv_vec::<T>(None, tag)?,
+        };
+        step.check(&[status.len], &[data.len()]);
         step.check(&[status.source, status.bytes], &[sender, step.bytes()]);
         step.check(&data, &message);
     }
@@ -84,6 +100,8 @@ pub fn through_a_region<T: Pod>(ranks: &Ranks, step: &Step) -> Result<()> {
     world.scope(|scope| scope.add(sum, 2).wait())?;
     let olds = [world.swap(turn, 5)?, world.compare_swap(turn, 4, 6)?, world.compare_swap(turn, 5, 7)?];
     step.check(&olds, &[0u64, 5, 5]);
+
+    world.wait_until(words.local().slice(2..), |turn| turn == 7)?;
 
     region.exclusive(|elements| {
         cast_slice_mut(elements).copy_from_slice(&data(ranks.size + me));

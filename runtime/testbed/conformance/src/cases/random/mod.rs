@@ -46,8 +46,8 @@ fn program_agrees_with_its_reference(cx: &Context) -> Result<()> {
     let mut program = Program { cx, teams: Default::default(), traffic: Traffic::new(cx)? };
     let (mut steps, mut mistake) = (step::draw(cx), mistake::of_this_rank(cx));
     for place in 0..steps.len() {
-        let team_size = program.ranks(&steps[place]).size;
-        mistake.take_if(|mistake| mistake.try_to_make(&mut steps[place..], team_size));
+        let team_sizes = program.teams.each_ref().map(|team| team.as_ref().map_or(cx.size, Team::size));
+        mistake.take_if(|mistake| mistake.try_to_make(&mut steps[place..], team_sizes));
         match program.take(&steps[place]) {
             Err(error) if cx.options.mistake.is_some() => println!("rank {} got an error: {error}", cx.me),
             outcome => outcome?,

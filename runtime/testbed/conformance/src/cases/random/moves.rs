@@ -47,15 +47,28 @@ pub fn uneven<T: Pod>(ranks: &Ranks, step: &Step, call: Uneven) -> Result<()> {
         [0, 1, step.len, (word >> 8) % (step.len + 1)][word % 4].min(step.len) * step.element.size()
     };
     let block = |from, to| ranks.pattern.of(from).of(to).bytes(bytes(from, to));
+    let to_each = || {
+        let sent = step.place::<T>(ranks, &Vec::from_iter(everyone.clone().flat_map(|to| block(me, to))));
+        sent.map(|sent| (sent, Vec::from_iter(everyone.clone().map(|to| bytes(me, to) / size_of::<T>()))))
+    };
     // The call finds the vector with another length than it needs.
     let (mut all, mine) = (vec![T::zeroed(); 5], step.place::<T>(ranks, &block(me, 0))?);
     let (counts, to) = match call {
+        Uneven::Broadcast => {
+            all = if me == root { mine.to_vec() } else { all };
+            return ranks.team.broadcastv(named_root, &mut all).map(|()| step.check(&all, &block(root, 0)));
+        }
+        Uneven::Scatter => {
+            let (sent, counts) = to_each()?;
+            return ranks
+                .team
+                .scatterv(named_root, &sent, &counts, &mut all)
+                .map(|()| step.check(&all, &block(root, me)));
+        }
         Uneven::Gather => (ranks.team.gatherv(named_root, &mine, &mut all)?, 0),
         Uneven::Allgather => (ranks.team.allgatherv(&mine, &mut all)?, 0),
         Uneven::Alltoall => {
-            let sent =
-                step.place::<T>(ranks, &Vec::from_iter(everyone.clone().flat_map(|to| block(me, to))))?;
-            let mut counts = Vec::from_iter(everyone.clone().map(|to| bytes(me, to) / size_of::<T>()));
+            let (sent, mut counts) = to_each()?;
             counts[root] += usize::from(step.is_refused);
             (ranks.team.alltoallv(&sent, &counts, &mut all)?, me)
         }

@@ -6,6 +6,7 @@ use std::ops::DerefMut;
 use fastrand::Rng;
 use spmd::{Pod, Result, Zeroable, cast_slice, cast_slice_mut};
 
+use super::mistake::Kind;
 use crate::context::Context;
 use crate::pattern::{Pattern, first_difference};
 use crate::sizes;
@@ -25,6 +26,8 @@ pub enum Even {
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Uneven {
+    Broadcast,
+    Scatter,
     Gather,
     Allgather,
     Alltoall,
@@ -118,6 +121,8 @@ pub struct Step {
     pub takes_bytes: Option<usize>,
     /// This rank gives an argument that the call must refuse.
     pub is_refused: bool,
+    /// What this rank gets wrong in its send.
+    pub bad_send: Option<Kind>,
 }
 
 /// Each lap has every call once, in an order of its own.
@@ -130,7 +135,7 @@ pub fn draw(cx: &Context) -> Vec<Step> {
         let (first, into) = (calls.len(), rng.usize(1..TEAMS));
         calls.push(if lap % 4 == 3 { Call::HostTeam { into } } else { split(&mut rng, into) });
         calls.extend([E::Broadcast, E::Gather, E::Scatter, E::Allgather, E::Alltoall].map(Call::Even));
-        calls.extend([U::Gather, U::Allgather, U::Alltoall].map(Call::Uneven));
+        calls.extend([U::Broadcast, U::Scatter, U::Gather, U::Allgather, U::Alltoall].map(Call::Uneven));
         calls.extend(
             [R::Allreduce, R::InScope, R::Reduce, R::ReduceScatter, R::Scan, R::Exscan].map(Call::Reduction),
         );
@@ -161,6 +166,7 @@ pub fn draw(cx: &Context) -> Vec<Step> {
             root: rng.usize(..1 << 20),
             takes_bytes: Some(rng.usize(..4 * cx.size)).filter(|&rank| may_take_bytes && rank < cx.size),
             is_refused: false,
+            bad_send: None,
         }
     };
     calls.into_iter().enumerate().map(step).collect()
@@ -184,7 +190,7 @@ impl Step {
     /// Differs with every argument that the ranks must agree on.
     pub fn pattern(&self) -> Pattern {
         let mut hasher = DefaultHasher::new();
-        Self { is_refused: false, ..*self }.hash(&mut hasher);
+        Self { is_refused: false, bad_send: None, ..*self }.hash(&mut hasher);
         Pattern::new(hasher.finish())
     }
 
