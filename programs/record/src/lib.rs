@@ -6,6 +6,7 @@
 mod cell;
 mod error;
 mod numbers;
+mod profile;
 mod reader;
 mod row;
 mod sidecar;
@@ -15,6 +16,7 @@ mod writer;
 pub use cell::whole_number;
 pub use error::{Error, Result};
 pub use numbers::{Size, median, median_low, scaled, three_digits};
+pub use profile::{CallSite, read_profile};
 pub use reader::{Run, read, read_rows};
 pub use row::{COMMON_COLUMNS, Row};
 pub use sidecar::{Binding, Device, Examination, Host, PortErrors, Sidecar, read_sidecar, sidecar_path};

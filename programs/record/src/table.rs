@@ -6,7 +6,7 @@ use std::io::{Cursor, SeekFrom};
 use crate::cell::{Mark, whole_number};
 use crate::{COMMON_COLUMNS, Row, check_format};
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+pub(crate) const SEPARATORS: [u8; 4] = *b",;\t|";
 /// These can be empty in a whole file, and tools drop empty columns.
 const DROPPABLE: [&str; 4] = ["label", "peer", "peer_host", "verified"];
 

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use spmd_record::{Error, Row};
+use spmd_record::{CallSite, Error, Row};
 use walkdir::WalkDir;
 
 use crate::columns::{
@@ -24,9 +24,10 @@ const TOO_LARGE: &str = "more than the limit of 4 GiB of CSV. Report on fewer fi
 /// MPI counts ranks in an `int`.
 const MOST_RANKS: usize = i32::MAX as usize;
 
-pub fn load(paths: &[PathBuf]) -> Result<Study> {
+/// It has runs, or else profiles if those will do.
+pub fn load(paths: &[PathBuf], takes_profiles: bool) -> Result<Study> {
     let study = load_any(paths)?;
-    if study.runs.is_empty() {
+    if study.runs.is_empty() && (!takes_profiles || study.profiles.is_empty()) {
         let paths = units::some_of(paths.iter().map(|path| path.display().to_string()));
         return Err(
             format!("there are no measurements in {paths}. Name a program's CSV, or its folder").into()
@@ -45,6 +46,13 @@ pub fn load_any(paths: &[PathBuf]) -> Result<Study> {
         let mut source = opened.take(allowance + 1);
         let outcome = spmd_record::read_rows(&file, &mut source, |row| loader.add(row, &file));
         allowance = source.limit().checked_sub(1).ok_or(format!("{}: {TOO_LARGE}", file.display()))?;
+        if matches!(outcome, Err(Error::Foreign(_)))
+            && file.is_file()
+            && let Some(profile) = spmd_record::read_profile(&file)?
+        {
+            loader.profiles.push((file, profile));
+            continue;
+        }
         match outcome {
             Ok(warnings) => loader.warnings.extend(warnings),
             Err(foreign @ Error::Foreign(_)) if !was_meant => {
@@ -95,6 +103,7 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
 #[derive(Default)]
 struct Loader {
     runs: BTreeMap<String, Run>,
+    profiles: Vec<(PathBuf, Vec<CallSite>)>,
     cases: BTreeSet<Rc<Case>>,
     /// Rows without a time, by file.
     untimed: BTreeMap<PathBuf, usize>,
@@ -210,6 +219,6 @@ impl Loader {
                 ));
             }
         }
-        Study { runs, warnings: self.warnings }
+        Study { runs, profiles: self.profiles, warnings: self.warnings }
     }
 }

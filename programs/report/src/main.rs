@@ -78,7 +78,7 @@ fn html(paths: &[PathBuf], page: &Path, svg_folder: Option<PathBuf>) -> Result<(
                 maud::html! { (job::page::verdict(&verdict)) (job::page::hosts(&folder, &study, &verdict)) };
             (study, top)
         }
-        _ => (input::load(paths)?, maud::html! {}),
+        _ => (input::load(paths, true)?, maud::html! {}),
     };
     let sections = figures::sections(&study)?;
     if let Some(folder) = svg_folder {

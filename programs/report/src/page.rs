@@ -34,7 +34,7 @@ pub fn render(study: &Study, top: Markup, sections: &[Section]) -> String {
         (top)
         (findings(study, sections))
         @for section in sections { (program(section)) }
-        h2 id="runs" { "How each run was made" }
+        @if !study.runs.is_empty() { h2 id="runs" { "How each run was made" } }
         @for run in study.runs.iter().take(MOST_ROWS) { (provenance(run)) }
         (left_out(study.runs.len().saturating_sub(MOST_ROWS), "run"))
     };
@@ -52,7 +52,7 @@ pub fn left_out(count: usize, noun: &str) -> Markup {
 fn findings(study: &Study, sections: &[Section]) -> Markup {
     let (_, hosts) = setup::host_names(&Vec::from_iter(&study.runs));
     html! {
-        p.aside {
+        p.aside hidden[study.runs.is_empty()] {
             a href="#runs" { (units::count(study.runs.len(), "run")) }
             " on " (units::some_of(hosts)) ". Times and rates come from each row's median sample, unless noted. "
             "Here MB/s and GB/s are 10^6 and 10^9 bytes a second, and KiB and MiB are powers of two. The MB/sec of "

@@ -5,13 +5,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use spmd_record::{Sidecar, Size};
+use spmd_record::{CallSite, Sidecar, Size};
 
 use crate::units;
 
 pub struct Study {
     /// Oldest first.
     pub runs: Vec<Run>,
+    pub profiles: Vec<(PathBuf, Vec<CallSite>)>,
     pub warnings: Vec<String>,
 }
 

@@ -44,8 +44,8 @@ fn share(percent: &str) -> std::result::Result<f64, &'static str> {
 /// Returns the exit code.
 pub fn run(options: &Options) -> Result<u8> {
     options.output.iter().try_for_each(|page| output::refuse_result_file(page, "html"))?;
-    let before = input::load(slice::from_ref(&options.before))?;
-    let after = input::load(slice::from_ref(&options.after))?;
+    let before = input::load(slice::from_ref(&options.before), false)?;
+    let after = input::load(slice::from_ref(&options.after), false)?;
     let (paired, unpaired): (Vec<Row>, Vec<Row>) = pairing::pair(&before, &after, options.across_transports)
         .into_iter()
         .partition(|(_, row)| !row.before.is_empty() && !row.after.is_empty());

@@ -7,6 +7,7 @@ mod collectives;
 mod links;
 mod offload;
 pub mod overlay;
+mod profile;
 mod roofline;
 mod sizes;
 
@@ -115,6 +116,11 @@ pub fn sections(study: &Study) -> Result<Vec<Section>> {
             section.disturbed = runs.iter().flat_map(|run| disturbed_rows(run)).collect();
             sections.push(section);
         }
+    }
+    if !study.profiles.is_empty() {
+        let mut section = Section { program: "profile".into(), slug: "profile".into(), ..Section::default() };
+        profile::describe(&mut section, &study.profiles)?;
+        sections.push(section);
     }
     Ok(sections)
 }
