@@ -14,6 +14,8 @@
 //! spot with a message, because memory lent to a peer could not safely be handed back.
 
 #![deny(missing_debug_implementations)]
+// What only verbs needs is checked in the build that has it.
+#![cfg_attr(not(feature = "verbs"), allow(dead_code))]
 
 mod api;
 mod bootstrap;

@@ -20,7 +20,6 @@ pub struct Placement {
     hosts: Rc<Hosts>,
     oversubscribed: bool,
     /// Of each rank of this host.
-    #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
     pub host_cpus: Vec<CpuMask>,
 }
 

@@ -11,7 +11,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::collective::{Call, CallKind};
+use crate::collective::{Call, CallKind, Collective};
 use crate::job::AbortOnUnwind;
 use crate::memory::{Source, Span};
 use crate::{Result, Team, memory};
@@ -133,6 +133,15 @@ fn distance(from: usize, to: usize, size: usize) -> usize {
     if to >= from { to - from } else { to + size - from }
 }
 
+/// A profile counts only these parts, and leaves the program's handlers outside.
+#[inline(always)]
+#[track_caller]
+fn communicate(team: &Team, bytes: usize, work: impl FnOnce(&mut Collective)) {
+    let mut call = team.state.call("exchange", bytes);
+    call.sample.is_first_part = false;
+    team.within_collective(work)
+}
+
 /// Swaps buckets with the ranks at the multiples of a stride.
 struct Hop<'a, U> {
     team: &'a Team<'a>,
@@ -161,15 +170,14 @@ impl<'a, U: Pod> Hop<'a, U> {
         sent.iter_mut()
             .zip(&*buckets)
             .for_each(|(word, bucket)| *word = 2 * bucket.len() as u64 + u64::from(is_busy));
-        team.state.count(0);
-        team.within_collective(|job| job.swap_words(*tag, *stride, sent, received));
+        communicate(team, 0, |job| job.swap_words(*tag, *stride, sent, received));
         for (index, bucket) in buckets.iter_mut().enumerate().rev() {
             let (far, len) = (index * *stride, received[index] as usize / 2);
             if index > 0 && len + bucket.len() > 0 {
                 memory::or_abort(memory::reserve(incoming, len), ITEMS);
                 incoming.resize(incoming.len().max(len), U::zeroed());
                 let (data, into) = (Source::of(bucket), Span::of_mut(&mut incoming[..len]));
-                team.within_collective(|job| job.shift(*tag, far, data, into));
+                communicate(team, data.len(), |job| job.shift(*tag, far, data, into));
             }
             take(distance(far, team.rank(), team.size()), if index > 0 { &incoming[..len] } else { bucket });
             bucket.clear();
@@ -191,7 +199,9 @@ fn exchange<T: Pod>(
 ) -> Option<usize> {
     let (me, size, mut items) = (team.rank(), team.size(), items.fuse());
     let call = Call::new(CallKind::Exchange, 0, 0).of_elements::<T>();
+    let first_part = team.state.call("exchange", 0);
     let tag = team.within_collective(|job| job.of::<T>().enter(call));
+    drop(first_part);
     let mut outbox = Outbox::new(me, size, team.state.settings.exchanges_in_one_hop(size));
 
     if outbox.by_row.is_empty() {
@@ -262,7 +272,6 @@ impl Team<'_> {
         items: impl IntoIterator<Item = (usize, T)>,
         handle: impl FnMut(usize, T, &mut Outbox<T>),
     ) -> Result<()> {
-        let _call = self.state.call("exchange", 0);
         self.refuse_inside_exchange();
         self.state.is_exchanging.set(true);
         // No closure, which would lose the caller's site.

@@ -156,12 +156,14 @@ impl World {
     /// ```
     #[track_caller]
     pub fn quiet(&self) -> Result<()> {
-        let _call = self.state.call("quiet", 0);
-        self.state.enter(|runtime| {
-            runtime.complete_puts();
-            runtime.flush_puts(Messenger::Anything);
-        });
-        fence(Ordering::SeqCst);
-        Ok(())
+        let quiet = || {
+            self.state.enter(|runtime| {
+                runtime.complete_puts();
+                runtime.flush_puts(Messenger::Anything);
+            });
+            fence(Ordering::SeqCst);
+            Ok(())
+        };
+        self.state.short_call("quiet", 0, quiet, |()| 0)
     }
 }

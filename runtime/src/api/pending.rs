@@ -166,7 +166,7 @@ impl<O> Pending<'_, O> {
     #[inline]
     #[track_caller]
     pub fn wait(mut self) -> Result<O> {
-        let _call = self.team.state.call("wait", 0);
+        let mut call = self.team.state.call("wait", 0);
         let mut outcome = Outcome {
             state: &self.team.state,
             op: self.op,
@@ -181,6 +181,7 @@ impl<O> Pending<'_, O> {
                 status
             });
             outcome.status = self.team.renumbered(status.located()?);
+            call.sample.bytes = outcome.status.bytes;
             fence(Ordering::Acquire);
         }
         // SAFETY: the operation has finished, and this consumes its only handle.

@@ -180,6 +180,7 @@ impl<T: Pod> Region<'_, T> {
     /// ```
     #[track_caller]
     pub fn free(mut self) -> Result<()> {
+        let _call = self.world.state.call("free", 0);
         self.meet("free", CallKind::Free);
         let parts = std::mem::take(&mut self.parts);
         self.world.collectively(|job| job.free_region(&parts));

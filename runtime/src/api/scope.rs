@@ -210,8 +210,14 @@ impl<'s> Scope<'s, '_> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&'s self, to: usize, tag: Tag, data: &'s [T]) -> Pending<'s, ()> {
-        let _call = self.team.state.call("send", size_of_val(data));
-        self.pending(self.start_send::<T>(to, tag, Source::of(data)), Kept::NOTHING, |_, _| ())
+        let started = self.team.state.short_call(
+            "send",
+            size_of_val(data),
+            #[inline(always)]
+            move || self.start_send::<T>(to, tag, Source::of(data)),
+            |_| 0,
+        );
+        self.pending(started, Kept::NOTHING, |_, _| ())
     }
 
     /// [`send`](Self::send) of a slice that waiting gives back, to be filled again.
@@ -246,9 +252,15 @@ impl<'s> Scope<'s, '_> {
         tag: impl Into<Option<Tag>>,
         into: &'s mut [T],
     ) -> Pending<'s, (Status, &'s mut [T])> {
-        let _call = self.team.state.call("recv", size_of_val(into));
-        let (kept, into) = Kept::slice(into);
-        self.pending(self.start_receive::<T>(from.into(), tag.into(), into), kept, give_back_with_status)
+        let (from, tag, (kept, into)) = (from.into(), tag.into(), Kept::slice(into));
+        let started = self.team.state.short_call(
+            "recv",
+            into.len(),
+            #[inline(always)]
+            move || self.start_receive::<T>(from, tag, into),
+            |_| 0,
+        );
+        self.pending(started, kept, give_back_with_status)
     }
 
     /// [`recv`](Self::recv) into a view. Many may be pending into one, which then holds a mix of their bytes.

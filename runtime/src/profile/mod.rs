@@ -16,40 +16,53 @@ use crate::error::Site;
 use crate::job;
 use crate::progress::Runtime;
 
+/// The processor's counter where there is one, since a clock takes most of a short call's time to read.
+#[inline(always)]
+fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        static START: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+        START.elapsed().as_nanos() as u64
+    }
+}
+
 /// Finds the peer that has most of the time spent waiting, if one has, in constant memory. This is
 /// Boyer and Moore's majority vote.
 #[derive(Clone, Copy, Debug, Default)]
 struct Vote {
     peer: usize,
-    lead_ns: u64,
+    lead: u64,
 }
 
 impl Vote {
     fn add(&mut self, other: Self) {
         *self = match self.peer == other.peer {
-            true => Self { lead_ns: self.lead_ns + other.lead_ns, ..other },
+            true => Self { lead: self.lead + other.lead, ..other },
             false => {
-                let peer = if self.lead_ns < other.lead_ns { other.peer } else { self.peer };
-                Self { peer, lead_ns: self.lead_ns.abs_diff(other.lead_ns) }
+                let peer = if self.lead < other.lead { other.peer } else { self.peer };
+                Self { peer, lead: self.lead.abs_diff(other.lead) }
             }
         }
     }
 }
 
-/// Calls of one rank.
+/// Calls of one rank. Times are in ticks until the job ends, and then in nanoseconds.
 #[derive(Clone, Copy, Default)]
 struct Tally {
     calls: u64,
     bytes: u64,
-    ns: u64,
+    time: u64,
     awaited: Vote,
 }
 
 impl Tally {
     #[inline]
     fn add(&mut self, other: Self) {
-        (self.calls, self.bytes, self.ns) =
-            (self.calls + other.calls, self.bytes + other.bytes, self.ns + other.ns);
+        (self.calls, self.bytes, self.time) =
+            (self.calls + other.calls, self.bytes + other.bytes, self.time + other.time);
         self.awaited.add(other.awaited);
     }
 }
@@ -67,10 +80,10 @@ pub struct Sample {
 pub struct Profiler {
     /// Only rank 0 writes it.
     file: PathBuf,
-    started: Instant,
+    started: (Instant, u64),
     /// A call that another makes is a part of that.
     depth: Cell<usize>,
-    entered: Cell<Instant>,
+    entered: Cell<u64>,
     /// By addresses, which are quick to hash.
     tallies: RefCell<FxHashMap<[usize; 2], (Sample, Tally)>>,
 }
@@ -96,25 +109,19 @@ impl Profiler {
         if rank == 0 {
             check_writable(&file).map_err(|error| unwritable(&file, error))?;
         }
-        let started = Instant::now();
-        Ok(Self {
-            file,
-            started,
-            depth: Cell::new(0),
-            entered: Cell::new(started),
-            tallies: RefCell::default(),
-        })
+        let started = (Instant::now(), ticks());
+        Ok(Self { file, started, depth: Cell::new(0), entered: Cell::new(0), tallies: RefCell::default() })
     }
 
     /// Leaves the start-up out.
     pub fn restarted(self) -> Self {
-        Self { started: Instant::now(), ..self }
+        Self { started: (Instant::now(), ticks()), ..self }
     }
 
     #[inline]
     pub fn enter(&self) {
         if self.depth.replace(self.depth.get() + 1) == 0 {
-            self.entered.set(Instant::now());
+            self.entered.set(ticks());
         }
     }
 
@@ -123,22 +130,26 @@ impl Profiler {
         if self.depth.replace(self.depth.get() - 1) > 1 {
             return;
         }
-        let ns = self.entered.get().elapsed().as_nanos() as u64;
-        let awaited = awaited_peer().map_or(Vote::default(), |peer| Vote { peer, lead_ns: ns });
-        let tally = Tally { calls: sample.is_first_part.into(), bytes: sample.bytes as u64, ns, awaited };
+        let time = ticks().saturating_sub(self.entered.get());
+        let awaited = awaited_peer().map_or(Vote::default(), |peer| Vote { peer, lead: time });
+        let tally = Tally { calls: sample.is_first_part.into(), bytes: sample.bytes as u64, time, awaited };
         let key = [sample.site.address(), sample.name.as_ptr() as usize];
         self.tallies.borrow_mut().entry(key).or_insert((sample, Tally::default())).1.add(tally);
     }
 
     /// Collective. Tells whether this rank has done its part.
     pub fn finish(&self, runtime: &mut Runtime) -> bool {
-        let (rank, mut outside) = (runtime.engine.transfers.rank, self.started.elapsed().as_nanos() as u64);
+        let (rank, mut outside) = (runtime.engine.transfers.rank, self.started.0.elapsed().as_nanos() as u64);
+        let ns_per_tick = outside as f64 / ticks().saturating_sub(self.started.1).max(1) as f64;
         let mut by_line = BTreeMap::<_, Tally>::new();
-        for (sample, tally) in self.tallies.take().into_values() {
-            outside = outside.saturating_sub(tally.ns);
+        for (sample, mut tally) in self.tallies.take().into_values() {
+            for time in [&mut tally.time, &mut tally.awaited.lead] {
+                *time = (*time as f64 * ns_per_tick) as u64;
+            }
+            outside = outside.saturating_sub(tally.time);
             by_line.entry((sample.site.to_string(), sample.name)).or_default().add(tally);
         }
-        by_line.insert((String::new(), OUTSIDE), Tally { ns: outside, ..Tally::default() });
+        by_line.insert((String::new(), OUTSIDE), Tally { time: outside, ..Tally::default() });
         let totals = by_line.into_iter().map(|((site, call), tally)| Total::of(rank, site, call, tally));
         let Some(totals) = runtime.merge_rows("the profile", totals.collect(), table::condense) else {
             return true;

@@ -46,7 +46,7 @@ impl Total {
         rank: usize,
         site: String,
         call: &str,
-        Tally { calls, bytes, ns, awaited }: Tally,
+        Tally { calls, bytes, time: ns, awaited }: Tally,
     ) -> Self {
         Self {
             site,
@@ -60,7 +60,7 @@ impl Total {
             most_ns: ns,
             rank_of_most: rank,
             awaited_peer: awaited.peer,
-            lead_ns: awaited.lead_ns,
+            lead_ns: awaited.lead,
         }
     }
 
@@ -73,9 +73,9 @@ impl Total {
             (self.least_ns, self.rank_of_least).min((other.least_ns, other.rank_of_least));
         (self.most_ns, self.rank_of_most) =
             (self.most_ns, self.rank_of_most).max((other.most_ns, other.rank_of_most));
-        let mut vote = Vote { peer: self.awaited_peer, lead_ns: self.lead_ns };
-        vote.add(Vote { peer: other.awaited_peer, lead_ns: other.lead_ns });
-        (self.awaited_peer, self.lead_ns) = (vote.peer, vote.lead_ns);
+        let mut vote = Vote { peer: self.awaited_peer, lead: self.lead_ns };
+        vote.add(Vote { peer: other.awaited_peer, lead: other.lead_ns });
+        (self.awaited_peer, self.lead_ns) = (vote.peer, vote.lead);
     }
 
     /// The rank that the others wait for. In a call it comes last, and so spends the least time.
@@ -143,8 +143,8 @@ mod tests {
     /// Each rank gives its time, and the peer that it waited for.
     fn slowest(call: &str, times: &[(usize, u64, Option<usize>)]) -> usize {
         let total = |&(rank, ns, peer): &(usize, u64, Option<usize>)| {
-            let awaited = peer.map_or(Vote::default(), |peer| Vote { peer, lead_ns: ns });
-            Total::of(rank, "a.rs:1".into(), call, Tally { calls: 1, bytes: 0, ns, awaited })
+            let awaited = peer.map_or(Vote::default(), |peer| Vote { peer, lead: ns });
+            Total::of(rank, "a.rs:1".into(), call, Tally { calls: 1, bytes: 0, time: ns, awaited })
         };
         let mut totals = Vec::from_iter(times.iter().map(total));
         condense(&mut totals);

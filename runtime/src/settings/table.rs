@@ -16,7 +16,6 @@ macro_rules! settings {
         pub const VARIABLES: &[&str] = &[$(stringify!($variable)),*];
 
         #[derive(Clone, Debug)]
-        #[cfg_attr(not(feature = "verbs"), allow(dead_code))]
         pub struct Settings {
             $(pub $name: $type,)*
         }

@@ -171,7 +171,6 @@ impl Loan {
 
 /// The operation for which memory is lent, and the scope that keeps it so.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub struct Ticket {
     pub operation: u32,
     pub scope: Option<u32>,
@@ -209,7 +208,6 @@ impl Transfer {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub enum Posted {
     /// Some of it awaits room, or a batch.
     Later,
@@ -238,7 +236,6 @@ pub struct Atomic {
 
 /// What a NIC may do with registered memory. Each allows all that those before it do.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub enum Access {
     LocalRead,
     LocalWrite,

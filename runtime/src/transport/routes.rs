@@ -48,7 +48,6 @@ pub struct Reach {
 }
 
 /// Why a rank got no NIC.
-#[cfg_attr(not(feature = "verbs"), allow(dead_code))]
 pub enum NoNic {
     /// It has none that works. The job can go on without.
     Unusable(String),

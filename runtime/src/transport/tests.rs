@@ -109,11 +109,8 @@ impl Link for InMemory {
             InFlight::Packet(header, payload) => {
                 self.payload = payload;
                 // SAFETY: the bytes stay until the next poll.
-                Some(Event::Packet(Packet {
-                    source,
-                    header,
-                    payload: unsafe { Source::of(&self.payload).lend() },
-                }))
+                let payload = unsafe { Source::of(&self.payload).lend() };
+                Some(Event::Packet(Packet { source, header, payload }))
             }
             InFlight::Write(data, into, operation) => {
                 into.fill_from(data);

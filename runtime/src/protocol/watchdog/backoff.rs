@@ -103,14 +103,17 @@ impl Engine {
             }
         }
         self.links().attend();
-        backoff.waited >= SPIN_FOR + self.watchdog.interval()
+        !backoff.asked.is_zero() && backoff.waited >= SPIN_FOR + self.watchdog.interval()
     }
 
     /// Now and then, finds out whether a wait can still end.
     fn examine(&mut self, backoff: &mut Backoff, awaited: Awaited, now: Instant) {
         if backoff.asked.is_zero() {
-            backoff.asked = backoff.waited;
-            return self.refuse_to_receive_from_itself(awaited);
+            // A scope may have more such receives.
+            if !self.refuse_to_receive_from_itself(awaited) {
+                backoff.asked = backoff.waited;
+            }
+            return;
         }
         let (Self { transfers, watchdog, .. }, waited) = (&mut *self, backoff.waited);
         if waited >= watchdog.report_after && !std::mem::replace(&mut backoff.is_reported, true) {
@@ -132,7 +135,7 @@ impl Engine {
     /// Pings a peer, and has it compare the team's call with this number, or the latest.
     pub fn ask_after(&mut self, peer: usize, team: Context, number: Option<u64>) {
         // Questions would pile up for a peer that is away.
-        if !self.watchdog.has_been_silent(peer, self.watchdog.interval() / 2) {
+        if peer != self.transfers.rank && !self.watchdog.has_been_silent(peer, self.watchdog.interval() / 2) {
             self.journals.compare_calls(&mut self.transfers, peer, team, number);
             self.watchdog.ping(&mut self.transfers, peer);
         }
@@ -148,10 +151,12 @@ impl Engine {
         self.census.is_over()
     }
 
-    fn refuse_to_receive_from_itself(&mut self, awaited: Awaited) {
-        let Some(id) = awaited.op(self.ops()) else { return };
+    /// Tells whether it has refused one.
+    fn refuse_to_receive_from_itself(&mut self, awaited: Awaited) -> bool {
+        let Some(id) = awaited.op(self.ops()) else { return false };
         let is_own = self.ops()[id].peer() == Some(self.transfers.rank) || self.watchdog.hosts.size() == 1;
-        if is_own && self.matching.unpost(&self.transfers.ops, id) {
+        let is_refused = is_own && self.matching.unpost(&self.transfers.ops, id);
+        if is_refused {
             let wait = self.watchdog.describe(&self.transfers, awaited);
             let text = format!(
                 "{wait} waits for a message from this rank itself, which has sent none. Send it first."
@@ -159,6 +164,7 @@ impl Engine {
             self.ops().set_error(id, Error::new(ErrorKind::Deadlock, text));
             self.ops().finish(id);
         }
+        is_refused
     }
 }
 

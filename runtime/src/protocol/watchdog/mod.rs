@@ -131,7 +131,7 @@ impl Watchdog {
         }
         // News ages as it passes along a chain of waiters, so before giving up ask all that are in reach.
         for rank in (0..self.hosts.size()).filter(|_| spent >= 0.5 && silent_peer.is_none()) {
-            if transfers.links.is_connected(rank) {
+            if rank != transfers.rank && transfers.links.is_connected(rank) {
                 self.ping(transfers, rank);
             }
         }

@@ -238,11 +238,8 @@ impl Link for MpiLink {
                 continue;
             };
             // SAFETY: the slot's receive is not started again before the next poll.
-            let packet = Packet {
-                source,
-                header: bytemuck::cast(*header),
-                payload: unsafe { Source::of(payload).lend() },
-            };
+            let payload = unsafe { Source::of(payload).lend() };
+            let packet = Packet { source, header: bytemuck::cast(*header), payload };
             if packet.header != Header::LINKS_OWN {
                 return Some(Event::Packet(packet));
             }

@@ -35,18 +35,20 @@ fn a_timeout_does_not_hide_a_deadlock() {
 
 #[test]
 fn each_kind_of_wait_is_named() {
-    let cases = ["both-send", "no-signal", "crossed-teams", "scope-in-a-ring"];
+    let cases = ["both-send", "no-signal", "crossed-teams", "scope-in-a-ring", "probe-of-itself"];
     let lines = [
         format!("ranks 0-1 at {}, such as rank 0 on ", site("both send")),
         format!("ranks 0-1 at {}: wait_signal\n", site("no signal")),
         format!("ranks 0-1 at {}, such as rank 0 on ", site("crossed")),
         format!("ranks 0-1 at {}, such as rank 0 on ", site("ring")),
+        format!("ranks 0-1 at {}, such as rank 0 on ", site("itself")),
     ];
     let details = [
         ": send of tag 3 to rank 1. Unreceived from rank 1: tag 3, 262144 u32\n",
         "all 2 ranks",
         ": barrier of a team, for rank 1\n",
         ": recv from rank 1\n",
+        ": probe of tag 4 from rank 0\n",
     ];
     for route in [Route::Shm, Route::Mpi] {
         for ((outcome, line), detail) in run_all(route, 2, cases).iter().zip(&lines).zip(details) {

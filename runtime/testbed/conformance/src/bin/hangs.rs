@@ -26,6 +26,7 @@ enum Case {
     NoSignal,
     CrossedTeams,
     ScopeInARing,
+    ProbeOfItself,
     Mismatch,
     PolledMismatch,
     MismatchInWaitAny,
@@ -45,9 +46,12 @@ enum Case {
 fn main() -> ExitCode {
     let Options { case, seconds } = Options::parse();
     spmd::run(|world| match case {
-        Case::WrongTag | Case::BothSend | Case::NoSignal | Case::CrossedTeams | Case::ScopeInARing => {
-            deadlock(world, case)
-        }
+        Case::WrongTag
+        | Case::BothSend
+        | Case::NoSignal
+        | Case::CrossedTeams
+        | Case::ScopeInARing
+        | Case::ProbeOfItself => deadlock(world, case),
         Case::Sleeps | Case::Polls | Case::WaitsUntil | Case::WaitsInMpi => keep_others_waiting(world, case),
         Case::Restless => restless(world, Duration::from_secs(seconds)),
         _ => mismatch(world, case),
@@ -61,6 +65,7 @@ fn deadlock(world: &World, case: Case) -> Result<()> {
         Case::WrongTag if me == 1 => _ = world.recv(0, 8, &mut [0.0f64])?, // wrong tag
         Case::BothSend => world.send(next, 3, &vec![0u32; 1 << 18])?,      // both send
         Case::NoSignal => _ = world.wait_signal(world.region::<u64>(1)?.local(), 1)?, // no signal
+        Case::ProbeOfItself => _ = world.probe(me, 4)?,                    // itself
         Case::CrossedTeams => {
             let teams = [world.split(0, 0)?, world.split(0, 0)?];
             teams[usize::from(me == 0)].barrier()?; // crossed

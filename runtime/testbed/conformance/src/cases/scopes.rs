@@ -21,6 +21,7 @@ pub const CASES: &[Case] = &[
     case!(inner_scope_waits_only_for_its_own),
     case!(outer_scope_is_usable_from_an_inner),
     case!(unclaimed_error_leaves_by_the_scope),
+    case!(every_receive_from_itself_is_refused),
     case!(failed_body_gives_the_memory_back),
     case!(failed_bodies_withdraw_their_sends).only_if(|cx| cx.size > 1),
 ];
@@ -245,5 +246,14 @@ fn failed_bodies_withdraw_their_sends(cx: &Context) -> Result<()> {
         world.recv(cx.previous, None, &mut found)
     })?;
     pattern.of(cx.previous).check(&found, "the message that was not withdrawn");
+    Ok(())
+}
+
+fn every_receive_from_itself_is_refused(cx: &Context) -> Result<()> {
+    let outcome = cx.world.scope(|scope| {
+        (0..3).for_each(|_| _ = scope.recv_vec::<u8>(cx.me, 0));
+        Ok(())
+    });
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Deadlock);
     Ok(())
 }
