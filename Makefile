@@ -4,7 +4,8 @@ PREFIX ?= $(HOME)/.local
 SPMD_MPIRUN ?= mpirun
 SPMD_RESULTS ?= results
 CARGO_TARGET_DIR ?= target
-export TEST_THREADS ?= 4
+# More than there are cores, since a short job mostly waits for its launcher.
+TEST_THREADS ?= 4
 
 # What `make run` runs: every program, briefly.
 BRIEF_RUNS := 'pingpong 1000' 'testalign 100' 'pipebcast --iters 100' 'putget --iters 1000' \
@@ -69,7 +70,7 @@ quick: packages
 
 test: test-packages
 	cargo test --workspace --no-run
-	$(call with_guests,launch/testbeds/run-tests)
+	$(call with_guests,cargo test --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS))
 
 acceptance: test-packages
 	@launch/packages acceptance instructions || true

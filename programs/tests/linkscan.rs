@@ -8,6 +8,8 @@ use spmd_harness::{Job, Outcome};
 use support::*;
 
 fn linkscan(arguments: &str) -> Job {
+    // A job beside it would disturb the scan, and so change its verdict.
+    spmd_harness::alone();
     job(LINKSCAN, arguments)
 }
 
@@ -52,7 +54,6 @@ fn what_was_not_judged_is_no_pass() {
 
 #[test]
 fn a_slow_rank_among_three_fails_without_limits() {
-    spmd_harness::alone();
     let (outcome, _) = recorded(linkscan("--inject-delay 1:50000 --size 64 --samples 1").ranks(3));
     assert_stopped(&outcome, 1, "the scan failed");
     assert!(findings(&outcome).iter().any(|finding| finding.starts_with("rank 1 on")), "{outcome:?}");
@@ -92,7 +93,6 @@ fn the_hosts_to_exclude_have_the_schedulers_names() {
 /// The delay dwarfs the turns that ranks take on a busy CPU. Those may add other findings.
 #[test]
 fn an_injected_slow_rank_is_named_among_eight() {
-    spmd_harness::alone();
     let (outcome, run) = recorded(linkscan("--inject-delay 5:60000 --size 64 --samples 1").ranks(8));
     assert_stopped(&outcome, 1, "the scan failed");
     let culprit = format!("rank 5 on {}", run.rows[0].host);

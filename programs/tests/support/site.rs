@@ -21,6 +21,8 @@ pub struct Site(TempDir);
 
 impl Site {
     pub fn new(settings: &str) -> Self {
+        // A job beside it would disturb its measurements, and so change its verdict.
+        spmd_harness::alone();
         let site = Self(scratch());
         let report = report_program();
         let programs = report.parent().unwrap().display();
@@ -89,7 +91,6 @@ pub fn programs(runs: &[Run]) -> Vec<&str> {
 }
 
 pub fn slurm() -> Option<Command> {
-    spmd_harness::alone();
     let testbed = || Command::new(format!("{LAUNCH}/slurm"));
     let check = testbed().arg("--check").output().unwrap();
     if !check.status.success() {

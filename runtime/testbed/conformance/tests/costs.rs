@@ -96,6 +96,8 @@ fn an_exchange_to_one_slow_rank_stays_in_bounded_memory() {
 
 #[test]
 fn small_operations_do_not_allocate_on_shm() {
+    // On a busy machine one rank runs far ahead, and the other's queues keep growing.
+    spmd_harness::alone();
     let outcome = run(Route::Shm, 2, "auto", "allocations 10000");
     assert_each_has_a_free_batch("allocations", &figures(&outcome));
 }
@@ -341,6 +343,7 @@ mod model {
 
     #[test]
     fn small_operations_do_not_allocate() {
+        spmd_harness::alone();
         let outcome = run(Route::Model, 2, "eager", "allocations 300");
         assert_each_has_a_free_batch("allocations", &figures(&outcome));
     }
