@@ -14,6 +14,7 @@ mod run;
 mod scope;
 mod state;
 mod team;
+mod timing;
 mod world;
 
 pub use buffer::Buffer;

@@ -6,13 +6,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::buffer::Dropped;
-use crate::Result;
 use crate::bootstrap::Started;
 use crate::collective::{Membership, Scratch};
-use crate::error::{Located, Site};
+use crate::error::Site;
 use crate::job::{self, AbortOnUnwind};
 use crate::placement::Placement;
-use crate::profile::{Profiler, Sample};
+use crate::profile::Profiler;
 use crate::progress::Runtime;
 use crate::protocol::ADDS_PER_PACKET;
 use crate::settings::Settings;
@@ -128,71 +127,25 @@ impl State {
     /// Counts a call that may finish without a poll.
     #[inline]
     pub fn count(&self, bytes: usize) {
-        if self.charge(bytes) < self.poll_floor {
+        self.charge(bytes);
+        if self.is_poll_due() {
             self.poll();
         }
     }
 
     #[inline(always)]
-    fn charge(&self, bytes: usize) -> isize {
+    pub(super) fn charge(&self, bytes: usize) -> isize {
         self.until_poll.set(self.until_poll.get() - BYTES_PER_CALL - bytes as isize);
         self.until_poll.get()
     }
 
-    /// Every call of the program's starts here. It is counted, and timed until the result is dropped.
-    #[inline(always)]
-    #[track_caller]
-    pub fn call(&self, name: &'static str, bytes: usize) -> ApiCall<'_> {
-        if self.charge(bytes) < 0 {
-            self.begin_slowly();
-        }
-        ApiCall { state: self, sample: Sample { site: Site::here(), name, bytes, is_first_part: true } }
+    pub(super) fn take_awaited_peer(&self) -> Option<usize> {
+        self.runtime.try_borrow_mut().ok()?.engine.watchdog.awaited_peer.take()
     }
 
-    /// [`Self::call`] for the calls of a few nanoseconds. The work is compiled twice, which spares a test
-    /// at its end. `moved` tells the bytes of its result.
-    #[inline(always)]
-    #[track_caller]
-    pub fn short_call<T>(
-        &self,
-        name: &'static str,
-        bytes: usize,
-        work: impl FnOnce() -> Result<T>,
-        moved: impl FnOnce(&T) -> usize,
-    ) -> Result<T> {
-        #[cold]
-        #[inline(never)]
-        fn slowly<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        if self.charge(bytes) >= 0 {
-            return work().located();
-        }
-        let sample = Sample { site: Site::here(), name, bytes, is_first_part: true };
-        slowly(move || {
-            self.begin_slowly();
-            let mut call = ApiCall { state: self, sample };
-            work().inspect(|value| call.sample.bytes += moved(value))
-        })
-        .located()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn begin_slowly(&self) {
-        self.profiler.as_ref().inspect(|profiler| profiler.enter());
-        if self.until_poll.get() < self.poll_floor {
-            self.poll();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn end_profiled(&self, site: Site, name: &'static str, bytes: usize, is_first_part: bool) {
-        let awaited_peer = || self.runtime.try_borrow_mut().ok()?.engine.watchdog.awaited_peer.take();
-        self.profiler
-            .as_ref()
-            .inspect(|profiler| profiler.leave(Sample { site, name, bytes, is_first_part }, awaited_peer));
+    #[inline]
+    pub(super) fn is_poll_due(&self) -> bool {
+        self.until_poll.get() < self.poll_floor
     }
 
     /// [`Self::enter`] for work that may wait for another rank's program, so that a deadlock names the call.
@@ -212,21 +165,5 @@ impl State {
     /// Counts an atomic that has been queued. Only a poll sends it, and frees its descriptor.
     pub fn count_queued(&self) {
         self.count(BYTES_PER_POLL as usize / ADDS_PER_PACKET - BYTES_PER_CALL as usize + 1);
-    }
-}
-
-pub struct ApiCall<'a> {
-    state: &'a State,
-    pub sample: Sample,
-}
-
-impl Drop for ApiCall<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.state.profiler.is_some() {
-            // One by one, so that the sample need not be in memory.
-            let Sample { site, name, bytes, is_first_part } = self.sample;
-            self.state.end_profiled(site, name, bytes, is_first_part);
-        }
     }
 }

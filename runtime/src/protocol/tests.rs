@@ -160,6 +160,10 @@ fn a_withdrawn_send_is_received_whole_or_not_at_all() {
             );
             job.engines[0].withdraw_scope(scope);
             job.poll(tag as usize * 15);
+            if tag == 7 {
+                job.settle();
+                assert!(job.engines[0].ops().all_finished(scope), "it needs no receive");
+            }
             let receive = job.engines[1].receive(pattern(0, tag), Element::BYTES, into, None);
             job.outcome(0, send).unwrap();
             let expected = if job.engines[1].cancel(receive) { before } else { bytes(data) };
