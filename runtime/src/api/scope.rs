@@ -298,7 +298,7 @@ impl<'s> Scope<'s, '_> {
     #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&'s self, to: Remote<'s, T>, data: &'s [T]) -> Pending<'s, ()> {
-        let started = to.state().short_call(
+        let started = self.team.state.short_call(
             "put",
             size_of_val(data),
             #[inline(always)]

@@ -58,7 +58,9 @@ pub enum Action {
     Other,
 }
 
+/// Two bytes wide, so that one store sets it and the two flags beside it.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u16)]
 pub enum Phase {
     /// A receive, or a send that has been announced, which waits for the other rank's program.
     Unmatched,
