@@ -2,7 +2,8 @@
 
 use crate::memory;
 
-const COUNT: usize = 32;
+/// As many as the collectives by which one rank may be ahead of another.
+const COUNT: usize = 128;
 const LONGEST: usize = 8 << 10;
 
 #[derive(Default)]
