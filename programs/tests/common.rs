@@ -53,6 +53,8 @@ fn ranks_on_one_cpu_are_warned_about() {
 
 #[test]
 fn a_second_job_keeps_off_the_cpus_of_the_first_or_says_so() {
+    // The jobs of other tests would claim the CPUs.
+    spmd_harness::alone();
     let bindings = |run: spmd_record::Run| run.sidecar.unwrap().hosts.remove(0).binding;
     let folder = scratch();
     let mut first = job(PINGPONG, "20000 --sizes 1,64M --csv run.csv").dir(folder.path()).spawn();
