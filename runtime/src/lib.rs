@@ -44,7 +44,7 @@ pub use api::{Buffer, Outbox, Pending, Region, Remote, Scope, Team, World, run, 
 pub use bytemuck::{cast_slice, cast_slice_mut};
 pub use collective::{Number, Reduction};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::Shared;
+pub use memory::{Heap, Shared};
 pub use plain_data::*;
 pub use protocol::{Status, Tag};
 pub use publish::Published;

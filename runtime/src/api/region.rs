@@ -72,7 +72,6 @@ impl World {
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<'_, T>> {
         let _call = self.state.call("region", 0);
         let bytes = self.accepted(CallKind::Region, bytes_of::<T>(len))?;
-        self.free_dropped_buffers();
         let call = Call::new(CallKind::Region, 0, bytes);
         let element = self.state.enter(|runtime| runtime.element::<T>());
         let made = self.collectively(|job| job.make_region(call, element, self.host_ranks().len()));

@@ -13,7 +13,7 @@ use super::state::State;
 use crate::bootstrap::{self, TimeLimit};
 use crate::error::Site;
 use crate::session::Session;
-use crate::{Config, World, job};
+use crate::{Config, World, job, memory};
 
 /// How long the rank at fault has to end the job before the others say the same.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -48,7 +48,7 @@ const HEAD_START: Duration = Duration::from_secs(3);
 ///
 /// [`std::process::Command`] works as usual. A child made by `fork` is not a rank: however it ends,
 /// the job goes on. It inherits no region or buffer, so touching one is a segmentation fault, and
-/// dropping one does nothing. A call that needs the runtime ends the child with a message.
+/// dropping one does nothing. It gets a copy of the [`Heap`](crate::Heap). A call that needs the runtime ends the child with a message.
 #[track_caller]
 pub fn run<T: Termination, E: Display>(body: impl FnOnce(&World) -> Result<T, E>) -> ExitCode {
     run_with(Config::new(), body)
@@ -134,6 +134,7 @@ fn finish(world: World, session: Session, site: Site) -> bool {
     world.state.enter(|runtime| runtime.engine.links().close());
     // No rank gets past this before all are done with each other's memory.
     session.say_once(warning);
+    session.say_once(memory::take_heap_warning());
     world.state.close();
     drop(world);
     session.end();

@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::buffer::Dropped;
 use crate::bootstrap::Started;
 use crate::collective::{Membership, Scratch};
 use crate::error::Site;
@@ -50,7 +49,6 @@ pub struct State {
     /// The program's items and handlers run between the steps of an `exchange`.
     pub is_exchanging: Cell<bool>,
     pub kept_buckets: Cell<Option<Box<dyn Any>>>,
-    pub dropped: Dropped,
     pub regions_made: Cell<usize>,
     /// When every rank last got an error whose cause lay with another rank.
     pub peer_error_at: Cell<Option<Instant>>,
@@ -73,7 +71,6 @@ impl State {
             scratch: RefCell::default(),
             is_exchanging: Cell::new(false),
             kept_buckets: Cell::new(None),
-            dropped: Dropped::default(),
             regions_made: Cell::new(0),
             peer_error_at: Cell::new(None),
         }

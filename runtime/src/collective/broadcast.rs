@@ -7,7 +7,7 @@ use super::group::{Group, doublings};
 use super::select::POSTED_BLOCK;
 use super::{Call, CallKind, Collective};
 use crate::job;
-use crate::memory::Span;
+use crate::memory::{Arena, Block, Purpose, Span};
 use crate::schedule::{Edges, HUB_CHUNK, Merge, Plan, Steps, Tree, WINDOW, legs, relay};
 
 /// A binomial tree from the group's first rank: log n steps of all the data.
@@ -61,8 +61,10 @@ impl Collective<'_> {
         let (links, &[child, _, ..]) = (self.runtime.engine.links(), &edges.children[..]) else {
             return None;
         };
-        let saves_copies = links.abilities(child).shares_memory && links.place_of(data.source()).is_none();
-        let allocate = || links.allocate_untouched(WINDOW * HUB_CHUNK).unwrap_or_else(|why| job::abort(why));
-        (saves_copies && chunk <= HUB_CHUNK).then(|| *self.scratch.stage.get_or_insert_with(allocate))
+        let saves_copies =
+            links.abilities(child).shares_memory && Arena::lock().place_of(data.source()).is_none();
+        let allocate =
+            || Block::new(WINDOW * HUB_CHUNK, Purpose::Rings).unwrap_or_else(|why| job::abort(why));
+        (saves_copies && chunk <= HUB_CHUNK).then(|| self.scratch.stage.get_or_insert_with(allocate).span())
     }
 }

@@ -32,7 +32,7 @@ pub use membership::{Membership, close_team};
 pub use number::{Number, Reduction};
 pub use region::Part;
 
-use crate::memory::Span;
+use crate::memory::Block;
 use crate::progress::Runtime;
 use crate::protocol::{Element, OpId};
 
@@ -40,7 +40,7 @@ use crate::protocol::{Element, OpId};
 #[derive(Default)]
 pub struct Scratch {
     /// For the hub of a broadcast.
-    stage: Option<Span<'static>>,
+    stage: Option<Block>,
     /// For the algorithms.
     blocks: Vec<Vec<u8>>,
     /// For a piece that is to be combined, and for one that would be overwritten before it is sent.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Call, CallKind, Collective, Reduction, broadcast};
-use crate::memory::{Span, check_room};
+use crate::memory::{Arena, Span, check_room};
 use crate::protocol::Element;
-use crate::transport::{Access, RemoteAddress};
+use crate::transport::RemoteAddress;
 use crate::{Error, Result};
 
 /// One rank's part of a region, as it tells the others. A null address says that it has none.
@@ -114,7 +114,7 @@ impl Collective<'_> {
 
     pub fn free_region(&mut self, parts: &[Part]) {
         self.detach(parts);
-        self.runtime.engine.links().free(parts[self.team.rank()].mapped);
+        self.runtime.engine.links().free_region(parts[self.team.rank()].mapped);
     }
 
     /// The steps of the collective that makes a region. If they fail, they leave nothing allocated
@@ -132,10 +132,10 @@ impl Collective<'_> {
         // The ranks of a host must all ask how much is free before any of them takes some.
         let fits = check_room(bytes, sharers);
         self.barrier(call);
-        let own = fits.and_then(|()| self.runtime.engine.links().allocate(bytes, Access::Everything));
+        let own = fits.and_then(|()| self.runtime.engine.links().allocate_region(bytes));
         let info = own.as_ref().map_or(PartInfo::zeroed(), |&(span, key)| PartInfo {
             address: span.start() as u64,
-            place: self.runtime.engine.links().place_of(span.source()).unwrap_or_default(),
+            place: Arena::lock().place_of(span.source()).unwrap_or_default(),
             key,
         });
         let infos = self.allgather_for(CallKind::Region, info);
@@ -153,7 +153,7 @@ impl Collective<'_> {
             }
         };
         if let Ok((span, _)) = own {
-            self.runtime.engine.links().free(span.start());
+            self.runtime.engine.links().free_region(span.start());
         }
         Err(refusal)
     }

@@ -1,140 +1,198 @@
-//! A rank's shareable memory: one anonymous file, which its neighbours map too.
+//! A process's shareable memory: blocks of one file, which its neighbours map too.
 //!
-//! The file has no name, so nothing is left behind however the job ends, no other user can open
-//! it, and the size of /dev/shm does not matter.
+//! Any thread may use it, and [`Heap`](super::Heap) does from inside the allocator. So whatever is allocated
+//! under the lock must be small, as the nodes of a B-tree are.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustc_hash::FxHashMap;
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
-use rustix::process::Resource;
+use rustix::fs::{FallocateFlags, fallocate};
 
 use super::mapping::{Mapping, Pages};
-use super::window::{FreeLog, LARGEST_FILE, Window};
-use super::{ByteCount, Source, Span, explain_descriptor, page_size, resource_limit};
+use super::rooms::Rooms;
+use super::window::Window;
+use super::{Source, Span, page_size};
 
-struct Block {
+/// A block of the heap is registered in parts of at least this size, since the rest may never be touched.
+const SMALLEST_PART: usize = 4 << 20;
+
+static ARENA: Mutex<Arena> = Mutex::new(Arena::new(0));
+
+/// What keeps a NIC's hold on some pages, until it is dropped.
+pub type Registration = Arc<dyn Any + Send + Sync>;
+
+/// What a block is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// A NIC or the program counts on all of it, so its pages are taken from the system at once.
+    Transfers,
+    /// It costs nothing until it is touched.
+    Rings,
+    /// The same, and it leaves half of the file to those who have no other memory to turn to.
+    Heap,
+}
+
+struct Entry {
+    /// By the start and the length of their parts.
+    registrations: BTreeMap<(usize, usize), Registration>,
     mapping: Mapping,
     offset: u64,
-    window: Window,
+    purpose: Purpose,
 }
 
 pub struct Arena {
-    file: File,
-    file_len: u64,
-    /// Where the last room ends.
-    end: u64,
-    /// Offsets of free rooms by their size: a power of two, which costs nothing because the file is
-    /// sparse. Each starts at a multiple of its size.
-    vacant: BTreeMap<u64, Vec<u64>>,
-    by_address: BTreeMap<usize, Block>,
-    blocks_in: FxHashMap<Window, usize>,
-    freed: FreeLog,
+    rooms: Option<Rooms>,
+    by_address: BTreeMap<usize, Entry>,
+    /// How many forks lie between the first process and this one.
+    generation: u32,
 }
 
-fn lengthen(file: &File, len: u64) -> Result<(), String> {
-    // Past this limit the kernel would send a signal, not an error.
-    let limit = resource_limit(Resource::Fsize);
-    let cause = match len {
-        _ if len > limit => format!("files are limited to {}. Raise `ulimit -f`", ByteCount(limit)),
-        _ if len > LARGEST_FILE => "no rank can have so much".into(),
-        _ => match file.set_len(len) {
-            Ok(()) => return Ok(()),
-            Err(cause) => cause.to_string(),
-        },
-    };
-    Err(format!("cannot grow the file of shared memory to {}: {cause}.", ByteCount(len)))
+/// Whole pages of the arena, which begin zeroed.
+pub struct Block {
+    span: Span<'static>,
+    generation: u32,
+}
+
+// SAFETY: it stands for its pages alone, which any thread may use and free.
+unsafe impl Send for Block {}
+
+impl Block {
+    pub fn new(len: usize, purpose: Purpose) -> Result<Self, String> {
+        let (len, mut arena) = (len.max(1).next_multiple_of(page_size()), Arena::lock());
+        let rooms = arena.rooms()?;
+        let offset = rooms.find(len, if purpose == Purpose::Heap { 2 } else { 1 })?;
+        let pages = if purpose == Purpose::Transfers { Pages::Now } else { Pages::OnFirstTouch };
+        let mapping = Mapping::new(&rooms.file, offset, len, pages)?;
+        rooms.occupy(offset, len);
+        let span = mapping.span();
+        let entry = Entry { registrations: BTreeMap::new(), mapping, offset, purpose };
+        arena.by_address.insert(span.start() as usize, entry);
+        Ok(Self { span, generation: arena.generation })
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span<'static> {
+        self.span
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let mut arena = Arena::lock();
+        // A forked child has none of its parent's mappings, and may have its own at the same address.
+        if arena.generation != self.generation {
+            return;
+        }
+        let entry = arena.by_address.remove(&(self.span.start() as usize));
+        let (Some(Entry { registrations, mapping, offset, .. }), Ok(file)) = (entry, arena.file()) else {
+            return;
+        };
+        drop(arena);
+        drop(registrations);
+        // Before the pages, because MPI sees the mapping go but would not see them being replaced.
+        drop(mapping);
+        let (punch, len) = (FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.span.len());
+        let is_empty = fallocate(&*file, punch, offset, len as u64).is_ok();
+        if let Some(rooms) = &mut Arena::lock().rooms {
+            rooms.vacate(offset, len, is_empty);
+        }
+    }
 }
 
 impl Arena {
-    pub fn new() -> Result<Self, String> {
-        let file = memfd_create(c"spmd", MemfdFlags::CLOEXEC)
-            .map(File::from)
-            .map_err(|cause| format!("cannot make shared memory: {}.", explain_descriptor(cause)))?;
-        let end = page_size() as u64;
-        lengthen(&file, end)?;
-        let (freed, (vacant, by_address, blocks_in)) = (FreeLog::map(&file)?, Default::default());
-        Ok(Self { file, file_len: end, end, vacant, by_address, blocks_in, freed })
+    const fn new(generation: u32) -> Self {
+        Self { rooms: None, by_address: BTreeMap::new(), generation }
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    pub fn lock() -> MutexGuard<'static, Self> {
+        ARENA.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Zeroed whole pages, taken from the system now.
-    pub fn allocate(&mut self, len: usize) -> Result<Span<'static>, String> {
-        self.map(len, Pages::Now)
-    }
-
-    /// Zeroed whole pages that cost nothing until they are touched.
-    pub fn allocate_untouched(&mut self, len: usize) -> Result<Span<'static>, String> {
-        self.map(len, Pages::OnFirstTouch)
-    }
-
-    fn map(&mut self, len: usize, pages: Pages) -> Result<Span<'static>, String> {
-        let len = len.max(1).next_multiple_of(page_size());
-        let room = len.next_power_of_two() as u64;
-        let reused = self.vacant.get(&room).and_then(|offsets| offsets.last().copied());
-        let offset = reused.unwrap_or(self.end.next_multiple_of(room));
-        if offset + len as u64 > self.file_len {
-            lengthen(&self.file, offset + len as u64)?;
-            self.file_len = offset + len as u64;
+    fn rooms(&mut self) -> Result<&mut Rooms, String> {
+        match &mut self.rooms {
+            Some(rooms) => Ok(rooms),
+            none => Ok(none.insert(Rooms::new()?)),
         }
-        let mapping = Mapping::new(&self.file, offset, len, pages)?;
-        self.occupy(offset, room);
-        let (span, window) = (mapping.span(), Window::around_block(offset, len));
-        *self.blocks_in.entry(window).or_default() += 1;
-        self.by_address.insert(span.start() as usize, Block { mapping, offset, window });
-        Ok(span)
     }
 
-    fn occupy(&mut self, offset: u64, room: u64) {
-        if offset < self.end {
-            self.vacant.entry(room).or_default().pop();
-            return;
-        }
-        while self.end < offset {
-            let gap = 1 << self.end.trailing_zeros();
-            self.vacant.entry(gap).or_default().push(self.end);
-            self.end += gap;
-        }
-        self.end += room;
-    }
-
-    pub fn free(&mut self, start: *mut u8) {
-        let Some(Block { mapping, offset, window }) = self.by_address.remove(&(start as usize)) else {
-            return;
-        };
-        let len = mapping.span().len() as u64;
-        // First, because MPI sees the mapping go but would not see its pages being replaced.
-        drop(mapping);
-        if fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len).is_ok()
-        {
-            self.vacant.entry(len.next_power_of_two()).or_default().push(offset);
-        }
-        let blocks = self.blocks_in.entry(window).or_default();
-        *blocks -= 1;
-        if *blocks == 0 {
-            self.blocks_in.remove(&window);
-            self.freed.push(window);
-        }
+    pub fn file(&mut self) -> Result<Arc<File>, String> {
+        Ok(self.rooms()?.file.clone())
     }
 
     /// The block that holds all of these bytes, and how far into it they are.
-    fn block_of(&self, address: usize, len: usize) -> Option<(&Block, usize)> {
-        let (start, block) = self.by_address.range(..=address).next_back()?;
-        ((address - start).checked_add(len)? <= block.mapping.span().len())
-            .then_some((block, address - start))
+    fn entry_of(&mut self, data: Source) -> Option<(&mut Entry, usize)> {
+        let (start, entry) = self.by_address.range_mut(..=data.start() as usize).next_back()?;
+        let within = data.start() as usize - start;
+        (within + data.len() <= entry.mapping.span().len()).then_some((entry, within))
     }
 
-    pub fn span_at(&self, address: usize, len: usize) -> Option<Span<'static>> {
-        self.block_of(address, len).map(|(block, within)| block.mapping.span().part(within, len))
+    /// Where these bytes lie in the file, if they do.
+    pub(super) fn offset_of(&mut self, data: Source) -> Option<u64> {
+        self.entry_of(data).map(|(entry, within)| entry.offset + within as u64)
     }
 
     /// Where a neighbour finds these bytes, if they lie in the file. [`Window`] describes a place.
-    pub fn place_of(&self, data: Source) -> Option<u64> {
-        let (block, within) = self.block_of(data.start() as usize, data.len())?;
-        Some(block.window.place(block.offset + within as u64))
+    pub fn place_of(&mut self, data: Source) -> Option<u64> {
+        let (Entry { mapping, offset, .. }, within) = self.entry_of(data)?;
+        Some(Window::around_block(*offset, mapping.span().len()).place(*offset + within as u64))
+    }
+
+    /// The part of a block that a NIC registers for these bytes, and its registration if it has one.
+    pub fn part_around(&mut self, data: Source) -> Option<(Source<'static>, Option<Registration>)> {
+        let (entry, within) = self.entry_of(data)?;
+        let mut part = entry.mapping.span().source();
+        if entry.purpose == Purpose::Heap {
+            let grain = data.len().next_power_of_two().max(SMALLEST_PART);
+            let start = within / grain * grain;
+            part = part.part(start, (within + data.len()).next_multiple_of(grain) - start);
+        }
+        Some((part, entry.registrations.get(&(part.start() as usize, part.len())).cloned()))
+    }
+
+    /// Keeps it until the part's pages go back.
+    pub fn keep_registered(&mut self, part: Source, registration: Registration) {
+        if let Some((entry, _)) = self.entry_of(part) {
+            entry.registrations.insert((part.start() as usize, part.len()), registration);
+        }
+    }
+
+    pub fn deregister(&mut self, purpose: Purpose) {
+        let entries = self.by_address.values_mut().filter(|entry| entry.purpose == purpose);
+        entries.for_each(|entry| entry.registrations.clear());
+    }
+
+    /// For a forked child. Dropping anything would take it from the parent.
+    pub(super) fn start_afresh(&mut self) {
+        let parents = std::mem::replace(self, Self::new(self.generation + 1));
+        if let Some(rooms) = &parents.rooms {
+            // SAFETY: whatever else holds the file is forgotten too, or belongs to a thread that the child lacks.
+            unsafe { libc::close(rooms.file.as_raw_fd()) };
+        }
+        std::mem::forget(parents);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registration_covers_little_more_than_is_used_and_ends_with_its_block() {
+        const MIB: usize = 1 << 20;
+        let block = Block::new(100 * MIB, Purpose::Heap).unwrap();
+        let (all, registration) = (block.span().source(), Arc::new(()));
+        let around = |start, len| {
+            let (part, known) = Arena::lock().part_around(all.part(start, len)).unwrap();
+            ((part.start() as usize - all.start() as usize) / MIB, part.len() / MIB, known.is_some())
+        };
+        Arena::lock().keep_registered(all.part(8 * MIB, 4 * MIB), registration.clone());
+        assert_eq!(around(9 * MIB, 300), (8, 4, true));
+        assert_eq!(around(11 * MIB, 2 * MIB), (8, 8, false));
+        assert_eq!(around(0, 100 * MIB), (0, 100, false));
+        std::thread::spawn(|| drop(block)).join().unwrap();
+        assert_eq!(Arc::strong_count(&registration), 1);
     }
 }

@@ -1,8 +1,9 @@
-//! A range of a shared file in this process's address space, and why there can't be one.
+//! A range of this process's address space, and why there can't be one.
 //!
 //! Every change to the address space goes through libc. MPI libraries patch its functions to learn
 //! that memory has gone, and after a raw system call their NIC would go on using the old pages.
 
+use std::ffi::c_int;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
@@ -17,7 +18,7 @@ use super::{ByteCount, Span, resource_limit};
 const SPARE_MAPPINGS: usize = 2048;
 
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
-static MOST_MAPPINGS: LazyLock<usize> = LazyLock::new(|| {
+pub static MOST_MAPPINGS: LazyLock<usize> = LazyLock::new(|| {
     let setting = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
     setting.and_then(|text| text.trim().parse().ok()).unwrap_or(usize::MAX)
 });
@@ -29,31 +30,59 @@ pub enum Pages {
     OnFirstTouch,
 }
 
-/// A forked child does not inherit it.
 pub struct Mapping(Span<'static>);
 
+// SAFETY: the address space belongs to all threads.
+unsafe impl Send for Mapping {}
+
 impl Mapping {
+    /// A forked child does not inherit it.
     pub fn new(file: &File, offset: u64, len: usize, pages: Pages) -> Result<Self, String> {
         let refuse = |cause| format!("cannot map {} of shared memory: {cause}", ByteCount(len as u64));
         if MAPPINGS.load(Ordering::Relaxed) + SPARE_MAPPINGS > *MOST_MAPPINGS {
             return Err(refuse(too_many_mappings()));
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_SHARED | if pages == Pages::Now { libc::MAP_POPULATE } else { 0 };
-        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
-        let start =
-            unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, file.as_raw_fd(), offset as i64) };
-        if start == libc::MAP_FAILED {
-            return Err(refuse(explain(io::Error::last_os_error())));
-        }
-        MAPPINGS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the bytes are mapped until this is dropped.
-        let mapping = Self(unsafe { Span::from_raw(start.cast(), len) });
+        let mapping = Self::map(len, flags, file.as_raw_fd(), offset).map_err(refuse)?;
         // SAFETY: the range is this mapping's own, and the advice changes nothing in this process.
-        if unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) } != 0 {
+        if unsafe { libc::madvise(mapping.0.start().cast(), len, libc::MADV_DONTFORK) } != 0 {
             return Err(refuse(explain(io::Error::last_os_error())));
         }
         Ok(mapping)
+    }
+
+    /// Ordinary memory.
+    pub fn private(len: usize) -> Result<Self, String> {
+        Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
+    }
+
+    fn map(len: usize, flags: c_int, descriptor: c_int, offset: u64) -> Result<Self, String> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+        let start =
+            unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, descriptor, offset as i64) };
+        if start == libc::MAP_FAILED {
+            return Err(explain(io::Error::last_os_error()));
+        }
+        MAPPINGS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the bytes are mapped until this is dropped.
+        Ok(Self(unsafe { Span::from_raw(start.cast(), len) }))
+    }
+
+    /// For a forked child, which is no concern of MPI's. Some of its patches of `mremap` lose the address.
+    ///
+    /// # Safety
+    /// Nothing is mapped there, or nothing that is still needed.
+    pub unsafe fn move_to(mut self, address: usize) -> io::Result<Self> {
+        let (len, flags) = (self.0.len(), libc::c_long::from(libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED));
+        // SAFETY: the old range is this mapping's own, and the caller vouches for the new.
+        unsafe {
+            if libc::syscall(libc::SYS_mremap, self.0.start(), len, len, flags, address) == -1 {
+                return Err(io::Error::last_os_error());
+            }
+            self.0 = Span::from_raw(address as *mut u8, len);
+        }
+        Ok(self)
     }
 
     pub fn span(&self) -> Span<'static> {

@@ -25,7 +25,8 @@ pub struct PeerArena {
 
 impl PeerArena {
     pub fn new(file: File) -> Result<Self, String> {
-        Ok(Self { freed: FreeLog::map(&file)?, file, seen: 0, views: FxHashMap::default() })
+        let freed = FreeLog::map(&file)?;
+        Ok(Self { seen: freed.count(), freed, file, views: FxHashMap::default() })
     }
 
     /// The bytes stay mapped until the next [`Self::unmap_freed`] or [`Self::detach`].

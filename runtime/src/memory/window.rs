@@ -17,7 +17,7 @@ pub const LARGEST_FILE: u64 = 1 << OFFSET_BITS;
 /// One word, called a place, names both a byte and its window: the byte's offset in the file, above
 /// that the share of its room that the window fills, and above that the room's logarithm. A room is
 /// a power of two and starts at a multiple of itself. A window goes by the place of its first byte.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Window(u64);
 
 impl Window {

@@ -3,7 +3,7 @@
 use super::op::Token;
 use super::*;
 use crate::ErrorKind;
-use crate::transport::{Access, Atomic, AtomicKind, Header, RemoteAddress};
+use crate::transport::{Atomic, AtomicKind, Header, RemoteAddress};
 
 /// In one packet, in several, and by rendezvous.
 const LENGTHS: [usize; 7] = [0, 8, TINY + 1, 256, 1000, 1025, 20_000];
@@ -69,7 +69,7 @@ impl Job {
     }
 
     fn region(&mut self, rank: usize, len: usize) -> (Span<'static>, RemoteAddress) {
-        let (memory, key) = self.engines[rank].links().allocate(len, Access::Everything).unwrap();
+        let (memory, key) = self.engines[rank].links().allocate_region(len).unwrap();
         (memory.part(0, len), RemoteAddress { address: memory.start() as u64, key })
     }
 }

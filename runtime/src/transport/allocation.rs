@@ -1,7 +1,7 @@
 //! Memory that peers can reach: mapped by this host's ranks, and registered with the links.
 
 use super::{Access, Link, Links, Route, on_each};
-use crate::memory::{Source, Span};
+use crate::memory::{Block, Purpose, Span, release_kept_blocks};
 use crate::{Error, ErrorKind, Result};
 
 fn refuse(reason: String) -> Error {
@@ -10,32 +10,30 @@ fn refuse(reason: String) -> Error {
 
 impl Links {
     /// Returns the memory and its key.
-    pub fn allocate(&mut self, bytes: usize, access: Access) -> Result<(Span<'static>, u64)> {
-        let (memory, mut key) = (self.shm.arena.allocate(bytes).map_err(refuse)?, Ok(None));
-        on_each!(self, |link| key = key.and_then(|key| Ok(key.or(link.register(memory, access)?))));
-        key.map(|key| (memory, key.unwrap_or(0))).map_err(refuse).inspect_err(|_| self.free(memory.start()))
+    pub fn allocate(&mut self, bytes: usize, access: Access) -> Result<(Block, u64)> {
+        let attempt = || Block::new(bytes, Purpose::Transfers);
+        let block = attempt().or_else(|reason| if release_kept_blocks() { attempt() } else { Err(reason) });
+        let (block, mut key) = (block.map_err(refuse)?, None);
+        on_each!(self, |link| key = key.or(link.register(block.span(), access).map_err(refuse)?));
+        Ok((block, key.unwrap_or(0)))
     }
 
-    /// Memory for this host's ranks alone, which costs nothing until it is touched.
-    pub fn allocate_untouched(&mut self, bytes: usize) -> Result<Span<'static>> {
-        self.shm.arena.allocate_untouched(bytes).map_err(refuse)
+    /// Returns the memory and its key. Peers may name it until it is freed.
+    pub fn allocate_region(&mut self, bytes: usize) -> Result<(Span<'static>, u64)> {
+        let (block, key) = self.allocate(bytes, Access::Everything)?;
+        let memory = block.span();
+        self.regions.insert(memory.start() as u64, block);
+        Ok((memory, key))
     }
 
-    pub fn free(&mut self, start: *mut u8) {
-        if let Some(memory) = self.allocated(start as u64, 1) {
-            on_each!(self, |link| link.deregister(memory));
-            self.shm.arena.free(start);
-        }
+    pub fn free_region(&mut self, start: *mut u8) {
+        self.regions.remove(&(start as u64));
     }
 
-    /// The bytes at an address, if they lie in one allocation.
-    pub fn allocated(&self, address: u64, len: usize) -> Option<Span<'static>> {
-        self.shm.arena.span_at(address as usize, len)
-    }
-
-    /// Where this host's ranks find these bytes, if they can.
-    pub fn place_of(&self, data: Source) -> Option<u64> {
-        self.shm.arena.place_of(data)
+    /// The bytes at an address, if they lie in one region.
+    pub fn in_region(&self, address: u64, len: usize) -> Option<Span<'static>> {
+        let (start, block) = self.regions.range(..=address).next_back()?;
+        Some(block.span().part((address - start) as usize, len)).filter(|span| span.len() == len)
     }
 
     /// Maps another rank's memory until it is detached, if that rank shares any with this one.

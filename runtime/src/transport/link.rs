@@ -60,11 +60,10 @@ pub trait Link {
         None
     }
 
-    /// Makes a region or a buffer reachable, and returns its key.
+    /// Makes a whole block of the arena reachable until it is freed, and returns its key.
     fn register(&mut self, _memory: Span<'static>, _access: Access) -> Result<Option<u64>, String> {
         Ok(None)
     }
-    fn deregister(&mut self, _memory: Span<'static>) {}
     /// Forgets the memory that was lent to this scope.
     fn end_scope(&mut self, _scope: u32) {}
 
@@ -92,7 +91,7 @@ pub struct Abilities {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fetching {
     Nothing,
-    /// Regions and buffers.
+    /// Regions, buffers and the large blocks of the heap.
     Arena,
     /// And all else through the kernel, which two busy ranks may or may not find faster than packets.
     Process {

@@ -11,6 +11,8 @@ mod tests;
 #[cfg(feature = "verbs")]
 mod verbs;
 
+use std::collections::BTreeMap;
+
 pub use link::*;
 pub use port::{RdmaPort, RdmaSurvey};
 pub use routes::survey;
@@ -19,12 +21,12 @@ use self::mpi::MpiLink;
 use self::routes::Route;
 use self::shm::Shm;
 use crate::Transport;
-use crate::memory::Source;
+use crate::memory::{Block, Source};
 
 /// How many polls may pass before MPI is asked for connection requests, which is slow.
 const POLLS_PER_LISTEN: u32 = 1024;
 
-/// Every link of this rank. Fields drop in order: a NIC lets go of the arena before that is unmapped.
+/// Every link of this rank. Fields drop in order: a NIC lets go of the regions before they are freed.
 pub struct Links {
     routes: Box<[Route]>,
     #[cfg(feature = "verbs")]
@@ -34,6 +36,8 @@ pub struct Links {
     #[cfg(test)]
     in_memory: Option<tests::InMemory>,
     shm: Shm,
+    /// By address.
+    regions: BTreeMap<u64, Block>,
     /// What a watch has found and left for the next poll.
     held: Option<Event>,
     /// The packets sent less those released. Over all ranks, that is the number in flight.

@@ -1,5 +1,6 @@
 //! Opens the links, and decides which joins each pair of ranks.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use bytemuck::{Pod, Zeroable};
@@ -84,6 +85,7 @@ impl Links {
             #[cfg(test)]
             in_memory: None,
             shm,
+            regions: BTreeMap::new(),
             held: None,
             in_flight: 0,
             has_atomics: false,
@@ -192,8 +194,7 @@ impl Links {
         placement: &Placement,
         job: Option<&Session>,
     ) -> Result<(Reach, Option<String>), NoNic> {
-        let (verbs, warning) =
-            super::verbs::open(settings, is_required, placement, job, &mut self.shm.arena)?;
+        let (verbs, warning) = super::verbs::open(settings, is_required, placement, job)?;
         Ok((self.verbs.insert(verbs).reach(), warning))
     }
 

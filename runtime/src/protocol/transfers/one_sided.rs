@@ -129,7 +129,7 @@ impl Transfers {
         is_last: bool,
         payload: Source,
     ) -> Option<()> {
-        self.links.allocated(address, payload.len())?.store_release(payload);
+        self.links.in_region(address, payload.len())?.store_release(payload);
         if is_last {
             self.control(source, Control::PutsDone { count: 1 });
         }
@@ -144,7 +144,7 @@ impl Transfers {
         len: usize,
         from: RemoteAddress,
     ) -> Option<()> {
-        let rest = self.links.allocated(address, len)?;
+        let rest = self.links.in_region(address, len)?;
         let id = self.ops.insert(Op::serving(source, Action::Get { rest }));
         self.accept(source, id, rest, Rendezvous { send: put, len, from: from.if_any()? });
         Some(())
@@ -165,7 +165,7 @@ impl Transfers {
         len: usize,
         to: RemoteAddress,
     ) -> Option<()> {
-        let data = self.links.allocated(address, len)?.source();
+        let data = self.links.in_region(address, len)?.source();
         let id = self.ops.insert(Op::serving(source, Action::Other));
         self.deliver(source, id, data, get, to);
         Some(())
@@ -178,14 +178,14 @@ impl Transfers {
         address: u64,
         atomic: Atomic,
     ) -> Option<()> {
-        let old = run_atomic(atomic, self.links.allocated(address, size_of::<u64>())?.word()?);
+        let old = run_atomic(atomic, self.links.in_region(address, size_of::<u64>())?.word()?);
         self.control(source, Control::Done { op, old });
         Some(())
     }
 
     pub(in crate::protocol) fn on_adds(&mut self, source: usize, payload: Source) -> Option<()> {
         for [address, value] in payload.pieces(size_of::<Add>()).map(Source::read::<Add>) {
-            self.links.allocated(address, size_of::<u64>())?.word()?.fetch_add(value, SeqCst);
+            self.links.in_region(address, size_of::<u64>())?.word()?.fetch_add(value, SeqCst);
         }
         self.control(source, Control::PutsDone { count: payload.len() / size_of::<Add>() });
         Some(())

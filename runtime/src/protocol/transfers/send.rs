@@ -2,7 +2,7 @@
 
 use super::way::{self, DIRECT_FROM, Message};
 use super::{Outgoing, Sender, Transfers, Way};
-use crate::memory::{Owned, Source};
+use crate::memory::{Arena, Owned, Source};
 use crate::protocol::op::Phase;
 use crate::protocol::wire::{Control, Eager, Fragment};
 use crate::protocol::{Action, Envelope, Op, OpId, ScopeId};
@@ -25,7 +25,7 @@ impl Transfers {
 
     /// The way that a message would take now.
     pub fn way(&mut self, to: usize, data: Source, sender: Sender) -> Way {
-        let is_in_arena = data.len() >= DIRECT_FROM && self.links.place_of(data).is_some();
+        let is_in_arena = data.len() >= DIRECT_FROM && Arena::lock().place_of(data).is_some();
         let message = Message {
             len: data.len(),
             is_in_arena,

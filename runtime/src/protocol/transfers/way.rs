@@ -29,7 +29,7 @@ pub enum Sender {
 #[derive(Clone, Copy, Debug)]
 pub struct Message {
     pub len: usize,
-    /// It lies in a region or a buffer.
+    /// It lies in a region, a buffer or a large block of the heap.
     pub is_in_arena: bool,
     /// The receiver has room to keep it.
     pub has_credit: bool,

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Shm;
 use super::inbox::Ring;
 use crate::job;
-use crate::memory::{PeerArena, Process, Source, Span};
+use crate::memory::{Arena, PeerArena, Process, Source, Span};
 use crate::transport::{Header, Link, Posted, RemoteAddress};
 
 /// The key of memory outside the arena. Any other is a place in it.
@@ -48,15 +48,15 @@ fn claim(ring: Ring, number: u64) -> bool {
     ring.claimed().compare_exchange(number - 1, number, Relaxed, Relaxed).is_ok()
 }
 
+pub fn address_of(data: Source) -> RemoteAddress {
+    RemoteAddress { address: data.start() as u64, key: Arena::lock().place_of(data).unwrap_or(UNMAPPED) }
+}
+
+pub fn address_for_delivery(into: Span) -> Option<RemoteAddress> {
+    Some(address_of(into.source())).filter(|at| at.key != UNMAPPED && into.len() >= DELIVERED_FROM)
+}
+
 impl Shm {
-    pub(super) fn address_of(&self, data: Source) -> RemoteAddress {
-        RemoteAddress { address: data.start() as u64, key: self.arena.place_of(data).unwrap_or(UNMAPPED) }
-    }
-
-    pub(super) fn address_for_delivery(&self, into: Span) -> Option<RemoteAddress> {
-        Some(self.address_of(into.source())).filter(|at| at.key != UNMAPPED && into.len() >= DELIVERED_FROM)
-    }
-
     /// `None` if the sender's memory is out of reach.
     pub(super) fn fetch(
         &mut self,
@@ -65,7 +65,7 @@ impl Shm {
         into: Span,
         operation: u32,
     ) -> Option<Posted> {
-        let (ring, to) = (self.neighbour(sender).reader.memory, self.address_of(into.source()));
+        let (ring, to) = (self.neighbour(sender).reader.memory, address_of(into.source()));
         let offer = Offer {
             number: ring.claimed().load(Relaxed) + 1,
             from: from.address,
@@ -143,7 +143,7 @@ impl Shm {
         let has_read = process.is_some();
         if !has_read && from.key == UNMAPPED && self.number == 0 {
             let cause = "this host forbids process_vm_readv, so a scope's send moves only while its sender \
-                         is in the runtime. Send from a Buffer, or call progress.";
+                         is in the runtime. Use spmd::Heap or a Buffer, or call progress.";
             self.warn(peer, cause);
         }
         has_read.then_some(())

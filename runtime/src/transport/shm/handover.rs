@@ -146,15 +146,14 @@ impl Socket {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Arena;
 
     #[test]
     fn only_the_expected_senders_file_is_taken() {
         let [receiver, sender, other] = [(); 3].map(|()| Socket::new().unwrap());
-        let [right, wrong] = [(); 2].map(|()| Arena::new().unwrap());
-        other.send(wrong.file(), &receiver.address).unwrap();
-        sender.send(right.file(), &receiver.address).unwrap();
+        let [right, wrong] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        other.send(&wrong, &receiver.address).unwrap();
+        sender.send(&right, &receiver.address).unwrap();
         let taken = receiver.receive(&sender.address).unwrap();
-        assert_eq!(ProcName::of(&taken).identity, ProcName::of(right.file()).identity);
+        assert_eq!(ProcName::of(&taken).identity, ProcName::of(&right).identity);
     }
 }

@@ -18,7 +18,7 @@ use stores::{LONG_FRAGMENT, Stores};
 use super::{
     Abilities, Event, Fetching, Header, Link, Loan, Packet, Posted, RemoteAddress, Request, Ticket, Transfer,
 };
-use crate::memory::{Arena, IS_AMD, PeerArena, Process, Source, Span};
+use crate::memory::{Block, IS_AMD, PeerArena, Process, Purpose, Source};
 
 /// This many of the latest senders are polled every time; the others take turns.
 const HOT_SENDERS: usize = 8;
@@ -56,26 +56,26 @@ pub struct Shm {
     lenders: Vec<usize>,
     shared_copies: Vec<SharedCopy>,
     has_warned: bool,
-    pub arena: Arena,
+    _inbox_memory: Block,
 }
 
 impl Shm {
-    /// `own` is this rank's inbox, in `arena`. Takes each neighbour's rank and, but for this one, its
+    /// `own` is this rank's inbox. Takes each neighbour's rank and, but for this one, its
     /// arena's file and the place of its inbox.
     fn new(
         (rank, size): (usize, usize),
-        arena: Arena,
-        own: Span<'static>,
+        own: Block,
         others: Vec<(usize, Option<(File, u64)>)>,
     ) -> Result<Self, String> {
         let (ranks, layout) = (Vec::from_iter(others.iter().map(|other| other.0)), Layout::new(others.len()));
-        let (number, own_inbox) = (ranks.partition_point(|&other| other < rank), Inbox::new(own, layout));
+        let (number, own_inbox) =
+            (ranks.partition_point(|&other| other < rank), Inbox::new(own.span(), layout));
         let mut neighbours = Box::from_iter((0..size).map(|_| None));
         for (index, (other, theirs)) in others.into_iter().enumerate() {
             let mut arena = None;
             let memory = match theirs {
                 Some((file, place)) => arena.insert(PeerArena::new(file)?).attach(place, layout.bytes())?,
-                None => own,
+                None => own.span(),
             };
             let inbox = Inbox::new(memory, layout);
             let (writer, reader) = (Writer::new(inbox.ring(number)), Reader::new(own_inbox.ring(index)));
@@ -107,15 +107,13 @@ impl Shm {
             lenders: Vec::new(),
             shared_copies: Vec::new(),
             has_warned: false,
-            arena,
+            _inbox_memory: own,
         })
     }
 
     /// For a rank that shares memory with no other.
     pub fn alone(rank: usize, size: usize) -> Result<Self, String> {
-        let mut arena = Arena::new()?;
-        let inbox = arena.allocate_untouched(Layout::new(1).bytes())?;
-        Self::new((rank, size), arena, inbox, vec![(rank, None)])
+        Self::new((rank, size), Block::new(Layout::new(1).bytes(), Purpose::Rings)?, vec![(rank, None)])
     }
 
     #[inline(always)]
@@ -232,8 +230,8 @@ impl Link for Shm {
 
     fn expose(&mut self, _: usize, loan: Loan, _: Ticket) -> Option<RemoteAddress> {
         match loan {
-            Loan::Outgoing(data) => Some(self.address_of(data)),
-            Loan::Incoming(into) => self.address_for_delivery(into),
+            Loan::Outgoing(data) => Some(direct::address_of(data)),
+            Loan::Incoming(into) => direct::address_for_delivery(into),
         }
     }
 

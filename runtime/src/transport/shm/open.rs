@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::{Layout, Shm, handover};
 use crate::Transport;
-use crate::memory::{Arena, Introduction, Process};
+use crate::memory::{Arena, Block, Introduction, Process, Purpose};
 use crate::placement::Placement;
 use crate::session::Session;
 use crate::settings::Settings;
@@ -50,13 +50,14 @@ pub fn open(
 /// The outer error ends the job. The inner one concerns only this host.
 fn together(session: &Session, ranks: &[usize]) -> Result<Result<Shm, String>, ExitCode> {
     let (me, layout) = (ranks.partition_point(|&rank| rank < session.rank), Layout::new(ranks.len()));
-    let made = Arena::new().and_then(|mut arena| Ok((arena.allocate_untouched(layout.bytes())?, arena)));
-    let (inbox, arena) = session.agree(made, 1)?;
-    let places =
-        session.allgather_on_host(arena.place_of(inbox.source()).expect("the inbox is in the arena"));
-    let shm = handover::exchange(session, me, arena.file()).and_then(|files| {
+    let made =
+        Block::new(layout.bytes(), Purpose::Rings).and_then(|inbox| Ok((inbox, Arena::lock().file()?)));
+    let (inbox, file) = session.agree(made, 1)?;
+    let place = Arena::lock().place_of(inbox.span().source()).expect("the inbox is in the arena");
+    let places = session.allgather_on_host(place);
+    let shm = handover::exchange(session, me, &file).and_then(|files| {
         let files = files.into_iter().zip(places).map(|(file, place)| Some((file?, place)));
-        Shm::new((session.rank, session.size), arena, inbox, ranks.iter().copied().zip(files).collect())
+        Shm::new((session.rank, session.size), inbox, ranks.iter().copied().zip(files).collect())
     });
     let processes = readable_processes(session);
     Ok(shm.map(|mut shm| {

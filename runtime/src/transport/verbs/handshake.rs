@@ -57,7 +57,7 @@ impl Verbs {
         }
         // NICs count a connection's queues as locked memory, which cached memory regions may have used up.
         let made = self.create().or_else(|_| {
-            self.registrations.forget_lent();
+            self.registrations.forget_cached();
             self.create()
         });
         let connection = made.unwrap_or_else(|cause| job::abort(self.explain_creation(peer, &cause)));

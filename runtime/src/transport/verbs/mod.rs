@@ -38,7 +38,7 @@ use super::{
     Abilities, Access, Event, Fetching, Header, Link, Loan, Packet, Posted, RdmaPort, RemoteAddress,
     SHORT_TRANSFER, Ticket, Transfer,
 };
-use crate::memory::{Arena, Source, Span};
+use crate::memory::{Source, Span};
 use crate::settings::Settings;
 
 /// Below this, a delivery saves less than its extra packet costs.
@@ -72,13 +72,7 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    fn new(
-        port: Port,
-        settings: &Settings,
-        rank: usize,
-        size: usize,
-        arena: &mut Arena,
-    ) -> Result<Box<Self>, String> {
+    fn new(port: Port, settings: &Settings, rank: usize, size: usize) -> Result<Box<Self>, String> {
         let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
         let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
         let queues = Domain::new(&port, settings)
@@ -88,7 +82,7 @@ impl Verbs {
             })?;
         let mut verbs = Box::new(Self {
             connections: (0..size).map(|_| None).collect(),
-            slots: Slots::new(&queues.domain, arena, size)?,
+            slots: Slots::new(&queues.domain, size)?,
             queues,
             registrations: Registrations::default(),
             largest_message: port.link.max_msg_sz as usize,
@@ -208,11 +202,7 @@ impl Link for Verbs {
     }
 
     fn register(&mut self, memory: Span<'static>, access: Access) -> Result<Option<u64>, String> {
-        self.register_owned(memory, access).map(|key| Some(key.into()))
-    }
-
-    fn deregister(&mut self, memory: Span<'static>) {
-        self.registrations.forget_owned(memory);
+        self.register_block(memory.source(), access).map(|key| Some(key.into()))
     }
 
     fn end_scope(&mut self, scope: u32) {

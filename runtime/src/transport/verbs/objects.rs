@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 use std::mem::{offset_of, zeroed};
 use std::ptr::null_mut;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rdma_sys::*;
 
@@ -21,6 +21,11 @@ pub struct Owned<T> {
     pub raw: *mut T,
     destroy: unsafe extern "C" fn(*mut T) -> c_int,
 }
+
+// SAFETY: libibverbs lets any thread use and destroy its objects.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
     /// # Safety
@@ -75,14 +80,14 @@ pub fn error_of(code: c_int) -> io::Error {
 /// An open device with its protection domain.
 pub struct Domain {
     pub pd: Owned<ibv_pd>,
-    pub context: Rc<Owned<ibv_context>>,
+    pub context: Arc<Owned<ibv_context>>,
     /// All that peers may do to a region. Asking for atomics fails on a NIC without them.
     pub full_access: ibv_access_flags,
     relaxed_ordering: bool,
 }
 
 impl Domain {
-    pub fn new(port: &Port, settings: &Settings) -> io::Result<Rc<Self>> {
+    pub fn new(port: &Port, settings: &Settings) -> io::Result<Arc<Self>> {
         let context = port.context.clone();
         // SAFETY: the context is open.
         let pd = unsafe { Owned::new(ibv_alloc_pd(context.raw), ibv_dealloc_pd)? };
@@ -92,12 +97,12 @@ impl Domain {
         if port.has_atomics() {
             full_access |= ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC;
         }
-        Ok(Rc::new(Self { pd, context, full_access, relaxed_ordering: settings.relaxed_ordering }))
+        Ok(Arc::new(Self { pd, context, full_access, relaxed_ordering: settings.relaxed_ordering }))
     }
 }
 
 impl Domain {
-    pub fn register(self: &Rc<Self>, span: Source<'static>, access: Access) -> io::Result<MemoryRegion> {
+    pub fn register(self: &Arc<Self>, span: Source<'static>, access: Access) -> io::Result<MemoryRegion> {
         let flags = match access {
             Access::LocalRead => ibv_access_flags(0),
             Access::LocalWrite => ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
@@ -120,7 +125,13 @@ impl Domain {
         // SAFETY: the registration is alive.
         let (lkey, rkey) = unsafe { ((*mr.raw).lkey, (*mr.raw).rkey) };
         // A tuple drops in order, so the domain outlasts the registration.
-        Ok(MemoryRegion { span, access, lkey, rkey, _registration: Box::new((mr, self.clone())) })
+        Ok(MemoryRegion {
+            addresses: span.start() as usize..span.start() as usize + span.len(),
+            access,
+            lkey,
+            rkey,
+            _registration: Box::new((mr, self.clone())),
+        })
     }
 }
 
@@ -128,11 +139,11 @@ impl Domain {
 pub struct Queues {
     pub srq: Owned<ibv_srq>,
     pub cq: Owned<ibv_cq>,
-    pub domain: Rc<Domain>,
+    pub domain: Arc<Domain>,
 }
 
 impl Queues {
-    pub fn new(domain: Rc<Domain>, receives: usize, completions: usize) -> io::Result<Self> {
+    pub fn new(domain: Arc<Domain>, receives: usize, completions: usize) -> io::Result<Self> {
         // SAFETY: the domain is alive, and all zeroes is a valid attribute block.
         unsafe {
             let cq = ibv_create_cq(domain.context.raw, completions as c_int, null_mut(), null_mut(), 0);

@@ -10,7 +10,6 @@ use super::requests::Prefix;
 use super::spread::{Location, spread};
 use super::trial::{self, Trial};
 use super::{Verbs, registration};
-use crate::memory::Arena;
 use crate::placement::{self, CpuMask, Placement};
 use crate::session::Session;
 use crate::settings::Settings;
@@ -34,14 +33,11 @@ fn choose<'a>(ports: impl Iterator<Item = &'a RdmaPort>, ranks: &[CpuMask], me: 
 
 /// Returns the NIC, and a warning if it is not the first choice. `required` says that the user asked for verbs. With a `job` the port is proved,
 /// and the call is collective.
-///
-/// `arena` must outlive the result.
 pub fn open(
     settings: &Settings,
     required: bool,
     placement: &Placement,
     job: Option<&Session>,
-    arena: &mut Arena,
 ) -> Result<(Box<Verbs>, Option<String>), NoNic> {
     let (rank, size) = (placement.rank(), placement.size());
     if size > Prefix::RANKS {
@@ -70,7 +66,7 @@ pub fn open(
     };
     let port = ports.swap_remove(index);
     drop(ports);
-    Ok((Verbs::new(port, settings, rank, size, arena).map_err(NoNic::Unusable)?, warning))
+    Ok((Verbs::new(port, settings, rank, size).map_err(NoNic::Unusable)?, warning))
 }
 
 /// Collective. Keeps the `first` choice if all ranks' are on one network, or else picks among the

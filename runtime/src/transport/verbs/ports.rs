@@ -6,7 +6,7 @@ use std::fs::read_to_string;
 use std::io;
 use std::mem::zeroed;
 use std::net::Ipv6Addr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rdma_sys::*;
 
@@ -18,7 +18,7 @@ const ETHERNET: u8 = 2;
 
 pub struct Port {
     pub facts: RdmaPort,
-    pub context: Rc<Owned<ibv_context>>,
+    pub context: Arc<Owned<ibv_context>>,
     pub device: ibv_device_attr,
     pub link: ibv_port_attr,
 }
@@ -48,7 +48,7 @@ fn list(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
         for &device in std::slice::from_raw_parts(list, count as usize) {
             let name = text(ibv_get_device_name(device));
             let context = Owned::new(ibv_open_device(device), ibv_close_device);
-            match context.and_then(|context| ports_of(&name, &Rc::new(context), gid_index)) {
+            match context.and_then(|context| ports_of(&name, &Arc::new(context), gid_index)) {
                 Ok(found) => ports.extend(found),
                 Err(cause) => complaints.push(format!("{name} cannot be opened ({cause})")),
             }
@@ -69,7 +69,7 @@ fn sysfs(device: &str, file: &str) -> Option<String> {
     Some(read_to_string(format!("/sys/class/infiniband/{device}/{file}")).ok()?.trim().into())
 }
 
-fn ports_of(name: &str, context: &Rc<Owned<ibv_context>>, gid_index: Option<u8>) -> io::Result<Vec<Port>> {
+fn ports_of(name: &str, context: &Arc<Owned<ibv_context>>, gid_index: Option<u8>) -> io::Result<Vec<Port>> {
     // SAFETY: the attributes are plain integers with a C string, and the context is open.
     let (device, firmware) = unsafe {
         let mut device: ibv_device_attr = zeroed();

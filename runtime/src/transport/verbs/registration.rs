@@ -1,15 +1,16 @@
-//! Which memory the NIC can reach: the runtime's own for good, the user's while it is lent.
+//! Which memory the NIC can reach: the arena's until it is freed, any other while it is lent.
 
 use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
-use std::rc::Rc;
+use std::ops::Range;
+use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Verbs;
 use crate::job;
-use crate::memory::{ByteCount, Source, Span, resource_limit};
+use crate::memory::{Arena, ByteCount, Purpose, Source, resource_limit};
 use crate::transport::{Access, SHORT_TRANSFER, Ticket};
 
 const CACHED_REGIONS: usize = 64;
@@ -23,7 +24,7 @@ fn registering_repays(len: usize, is_repeated: bool) -> bool {
     const REGISTRATION: (f64, f64) = (16_000.0, 0.06);
     const WIRE: f64 = 0.04;
     const CACHE: usize = 4 << 20;
-    /// What a slice that a scope lends twice in a row is taken to get.
+    /// What the heap, or a slice that a scope lends twice in a row, is taken to get.
     const USES: f64 = 20.0;
     let (copy, uses) = (if len <= CACHE { 0.1 } else { 0.2 }, if is_repeated { USES } else { 1.0 });
     uses * (copy - WIRE) * len as f64 > REGISTRATION.0 + REGISTRATION.1 * len as f64
@@ -31,28 +32,27 @@ fn registering_repays(len: usize, is_repeated: bool) -> bool {
 
 /// Memory that the NIC can reach until this is dropped.
 pub struct MemoryRegion {
-    pub span: Source<'static>,
+    pub addresses: Range<usize>,
     pub access: Access,
     pub lkey: u32,
     pub rkey: u32,
-    pub _registration: Box<dyn Any>,
+    pub _registration: Box<dyn Any + Send + Sync>,
 }
 
 impl MemoryRegion {
     fn covers(&self, span: Source, access: Access) -> bool {
-        let within = (span.start() as usize).checked_sub(self.span.start() as usize);
-        access <= self.access && within.is_some_and(|within| within + span.len() <= self.span.len())
+        let start = span.start() as usize;
+        access <= self.access && self.addresses.start <= start && start + span.len() <= self.addresses.end
     }
 }
 
 #[derive(Default)]
 pub struct Registrations {
     /// What each operation in flight uses, by its number.
-    pinned: Vec<Option<Rc<MemoryRegion>>>,
-    owned: BTreeMap<usize, Rc<MemoryRegion>>,
+    pinned: Vec<Option<Arc<MemoryRegion>>>,
     /// With the scope that each was lent to. Until that ends the memory can't be unmapped, so an
     /// entry is never stale.
-    lent: VecDeque<(u32, Rc<MemoryRegion>)>,
+    lent: VecDeque<(u32, Arc<MemoryRegion>)>,
     last_lent: (usize, usize),
     /// The registrations still to leave out, and how many the latest refusal cost.
     paused_for: u32,
@@ -60,13 +60,18 @@ pub struct Registrations {
     has_warned: bool,
 }
 
-impl Registrations {
-    pub fn forget_lent(&mut self) {
-        self.lent.clear();
+impl Drop for Registrations {
+    fn drop(&mut self) {
+        self.forget_cached();
+        Arena::lock().deregister(Purpose::Transfers);
     }
+}
 
-    pub fn forget_owned(&mut self, memory: Span) {
-        self.owned.remove(&(memory.start() as usize));
+impl Registrations {
+    /// Makes room under the limit on locked memory. Operations in flight keep what they use.
+    pub fn forget_cached(&mut self) {
+        self.lent.clear();
+        Arena::lock().deregister(Purpose::Heap);
     }
 
     pub fn pinned(&self, operation: u32) -> Option<&MemoryRegion> {
@@ -110,20 +115,27 @@ pub fn explain_registration(bytes: usize, cause: &io::Error) -> String {
 }
 
 impl Verbs {
-    fn register_now(&mut self, span: Source<'static>, access: Access) -> Result<Rc<MemoryRegion>, String> {
+    fn register_now(&mut self, span: Source<'static>, access: Access) -> Result<Arc<MemoryRegion>, String> {
         let domain = &self.queues.domain;
         let mr = domain.register(span, access).or_else(|_| {
-            self.registrations.forget_lent();
+            self.registrations.forget_cached();
             domain.register(span, access)
         });
-        mr.map(Rc::new).map_err(|cause| explain_registration(span.len(), &cause))
+        mr.map(Arc::new).map_err(|cause| explain_registration(span.len(), &cause))
     }
 
-    pub(super) fn register_owned(&mut self, span: Span<'static>, access: Access) -> Result<u32, String> {
-        let mr = self.register_now(span.source(), access)?;
-        let key = mr.rkey;
-        self.registrations.owned.insert(span.start() as usize, mr);
-        Ok(key)
+    pub(super) fn register_block(&mut self, block: Source<'static>, access: Access) -> Result<u32, String> {
+        let mr = self.register_now(block, access)?;
+        Arena::lock().keep_registered(block, mr.clone());
+        Ok(mr.rkey)
+    }
+
+    /// It displaces nothing, or two arrays in turn could each cost a registration.
+    fn register_heap(&mut self, part: Source<'static>) -> Result<Arc<MemoryRegion>, String> {
+        let mr = self.queues.domain.register(part, Access::RemoteWrite);
+        let mr = Arc::new(mr.map_err(|cause| explain_registration(part.len(), &cause))?);
+        Arena::lock().keep_registered(part, mr.clone());
+        Ok(mr)
     }
 
     /// Registers an operation's memory, if that pays. Otherwise it is staged.
@@ -142,11 +154,19 @@ impl Verbs {
         span: Source<'static>,
         access: Access,
         scope: Option<u32>,
-    ) -> Option<Rc<MemoryRegion>> {
+    ) -> Option<Arc<MemoryRegion>> {
+        let in_arena = Arena::lock().part_around(span);
+        match in_arena {
+            Some((_, Some(known))) => return known.downcast().ok(),
+            // Shorter transfers would never repay the pages that this pins.
+            Some((part, None)) if registering_repays(span.len(), true) => {
+                return self.unless_paused(|verbs| verbs.register_heap(part));
+            }
+            Some(_) => return None,
+            None => {}
+        }
         let registrations = &mut self.registrations;
-        let owned = registrations.owned.range(..=span.start() as usize).next_back().map(|(_, mr)| mr);
-        let mut known = owned.into_iter().chain(registrations.lent.iter().map(|(_, mr)| mr));
-        if let Some(mr) = known.find(|mr| mr.covers(span, access)) {
+        if let Some((_, mr)) = registrations.lent.iter().find(|(_, mr)| mr.covers(span, access)) {
             return Some(mr.clone());
         }
         let this = (span.start() as usize, span.len());
@@ -154,29 +174,34 @@ impl Verbs {
         if !registering_repays(span.len(), repeated) {
             return None;
         }
-        if let Some(left) = registrations.paused_for.checked_sub(1) {
-            registrations.paused_for = left;
+        let mr = self.unless_paused(|verbs| verbs.register_now(span, access))?;
+        if let Some(scope) = scope {
+            self.registrations.lent.truncate(CACHED_REGIONS - 1);
+            self.registrations.lent.push_front((scope, mr.clone()));
+        }
+        Some(mr)
+    }
+
+    /// Tries a registration that staging can replace.
+    fn unless_paused(
+        &mut self,
+        register: impl FnOnce(&mut Self) -> Result<Arc<MemoryRegion>, String>,
+    ) -> Option<Arc<MemoryRegion>> {
+        if let Some(left) = self.registrations.paused_for.checked_sub(1) {
+            self.registrations.paused_for = left;
             return None;
         }
-        match self.register_now(span, access) {
-            Ok(mr) => {
-                self.registrations.pause = 0;
-                if let Some(scope) = scope {
-                    self.registrations.lent.truncate(CACHED_REGIONS - 1);
-                    self.registrations.lent.push_front((scope, mr.clone()));
-                }
-                Some(mr)
-            }
-            Err(reason) => {
-                let registrations = &mut self.registrations;
-                registrations.paused_for = registrations.pause;
-                registrations.pause = (2 * registrations.pause).clamp(1, LONGEST_PAUSE);
-                if !std::mem::replace(&mut registrations.has_warned, true) {
-                    job::say(format_args!("warning: large transfers are copied, which is slower: {reason}"));
-                }
-                None
-            }
+        let (outcome, registrations) = (register(self), &mut self.registrations);
+        let Err(reason) = outcome else {
+            registrations.pause = 0;
+            return outcome.ok();
+        };
+        registrations.paused_for = registrations.pause;
+        registrations.pause = (2 * registrations.pause).clamp(1, LONGEST_PAUSE);
+        if !std::mem::replace(&mut registrations.has_warned, true) {
+            job::say(format_args!("warning: large transfers are copied, which is slower: {reason}"));
         }
+        None
     }
 }
 

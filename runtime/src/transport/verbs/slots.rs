@@ -1,10 +1,10 @@
 //! The registered memory that packets arrive in and that ordinary memory is staged through.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::objects::Domain;
 use super::registration::{MemoryRegion, explain_registration};
-use crate::memory::{Arena, Span};
+use crate::memory::{Block, Purpose, Span};
 use crate::transport::Access;
 
 pub const SLOT: usize = 8 << 10;
@@ -18,25 +18,27 @@ const SLOTS: usize = RECEIVE_SLOTS + STAGING_SLOTS;
 // Leaves room for queues and small regions under the usual locked-memory limit of 8 MiB.
 const _: () = assert!(SLOTS * SLOT + CHUNKS * CHUNK <= 4 << 20);
 
+/// Fields drop in order: a registration before its memory.
 pub struct Slots {
-    memory: Span<'static>,
     _mr: MemoryRegion,
+    memory: Block,
     pub key: u32,
     /// The staging slots and the chunks. A chunk is numbered as the first slot that it covers.
     vacant: [Vec<u16>; 2],
-    /// One byte for each peer to write, since a longer word could be seen half written.
-    credit_bytes: Span<'static>,
     credit_mr: MemoryRegion,
+    /// One byte for each peer to write, since a longer word could be seen half written.
+    credit_bytes: Block,
 }
 
 impl Slots {
-    pub fn new(domain: &Rc<Domain>, arena: &mut Arena, ranks: usize) -> Result<Self, String> {
-        let mut registered = |len: usize, access: Access| {
-            let span = arena.allocate(len)?;
+    pub fn new(domain: &Arc<Domain>, ranks: usize) -> Result<Self, String> {
+        let registered = |len: usize, access: Access| {
+            let block = Block::new(len, Purpose::Transfers)?;
+            let span = block.span();
             let mr = domain
                 .register(span.source(), access)
                 .map_err(|cause| explain_registration(span.len(), &cause))?;
-            Ok::<_, String>((span, mr))
+            Ok::<_, String>((block, mr))
         };
         let (memory, mr) = registered(SLOTS * SLOT + CHUNKS * CHUNK, Access::LocalWrite)?;
         // Running totals must land in order, as the writes to a region do.
@@ -49,13 +51,13 @@ impl Slots {
     /// The receive slots come first, then those for staging.
     #[inline]
     pub fn slot(&self, index: u16, len: usize) -> Span<'static> {
-        self.memory.part(usize::from(index) * SLOT, len)
+        self.memory.span().part(usize::from(index) * SLOT, len)
     }
 
     /// The same without the bounds check, for a receive slot that the NIC names.
     #[inline]
     pub fn start_of(&self, index: u16) -> *mut u8 {
-        self.memory.start().wrapping_add(usize::from(index) * SLOT)
+        self.memory.span().start().wrapping_add(usize::from(index) * SLOT)
     }
 
     /// Staging memory for up to a chunk.
@@ -75,7 +77,7 @@ impl Slots {
     }
 
     pub fn credit_byte(&self, peer: usize) -> *mut u8 {
-        self.credit_bytes.start().wrapping_add(peer)
+        self.credit_bytes.span().start().wrapping_add(peer)
     }
 
     pub fn credit_key(&self) -> u32 {
