@@ -113,14 +113,12 @@ impl World {
         let _call = self.state.call("put_signal", size_of_val(data));
         flag.target(size_of::<u64>())?;
         let ((signalled, word), data) = (flag.remote(), Source::of(data));
-        let is_ordered = flag.state().enter(|runtime| runtime.engine.links().has_atomics());
         let has_signalled = put_or(to, data, |state, rank, remote| {
-            let is_ordered = is_ordered && rank == signalled;
-            state.enter(|runtime| match is_ordered {
-                true => runtime.put_then_add(rank, remote, data, word),
+            state.enter(|runtime| match rank == signalled {
+                true => runtime.put_signal(rank, remote, data, word),
                 false => runtime.put(rank, remote, data),
             });
-            is_ordered
+            rank == signalled
         })?;
         if has_signalled == Some(true) { Ok(()) } else { self.fetch_add(flag, 1).map(drop) }
     }

@@ -156,15 +156,12 @@ impl<'s> Scope<'s, '_> {
         &'s self,
         at: Remote<'s, u64>,
         value: u64,
-        is_fetched: bool,
         output: unsafe fn(Kept, Outcome) -> O,
     ) -> Pending<'s, O> {
         let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
-        let start =
-            |runtime: &mut Runtime, rank, remote| match is_fetched || runtime.engine.links().has_atomics() {
-                true => runtime.engine.transfers.atomic(rank, remote, add, Some(self.id)),
-                false => runtime.engine.transfers.queue_add(rank, remote, value, self.id),
-            };
+        let start = |runtime: &mut Runtime, rank, remote| {
+            runtime.engine.transfers.atomic(rank, remote, add, Some(self.id))
+        };
         match run_here_or(at, add, |_, _| (), start) {
             Ok(Ran::Here(old)) => self.pending(Ok(None), Kept::value(old), output),
             Ok(Ran::Remotely(id)) => {
@@ -384,7 +381,7 @@ impl<'s> Scope<'s, '_> {
     #[track_caller]
     pub fn add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, ()> {
         let _call = self.team.state.call("add", 8);
-        self.start_add(at, value, false, |_, _| ())
+        self.start_add(at, value, |_, _| ())
     }
 
     /// Starts a [`World::fetch_add`](crate::World::fetch_add), on the terms of [`add`](Self::add). Waiting gives the old value.
@@ -399,7 +396,7 @@ impl<'s> Scope<'s, '_> {
     #[track_caller]
     pub fn fetch_add(&'s self, at: Remote<'s, u64>, value: u64) -> Pending<'s, u64> {
         let _call = self.team.state.call("fetch_add", 8);
-        self.start_add(at, value, true, |_, outcome| outcome.old)
+        self.start_add(at, value, |_, outcome| outcome.old)
     }
 
     /// Starts a [`Team::barrier`]. All ranks of the team must start it in a scope, in the same order among

@@ -12,7 +12,6 @@ use crate::job::{self, AbortOnUnwind};
 use crate::placement::Placement;
 use crate::profile::Profiler;
 use crate::progress::Runtime;
-use crate::protocol::ADDS_PER_PACKET;
 use crate::settings::Settings;
 
 /// Calls that finish at once never poll. After about this many bytes of them the rank does anyway,
@@ -20,6 +19,7 @@ use crate::settings::Settings;
 const BYTES_PER_POLL: isize = 64 << 20;
 /// What each call counts as, on top of its bytes.
 const BYTES_PER_CALL: isize = 8 << 10;
+const ATOMICS_PER_POLL: usize = 128;
 
 /// An [`AbortOnUnwind`] that takes no instructions to set up.
 struct Inside;
@@ -159,8 +159,8 @@ impl State {
         )
     }
 
-    /// Counts an atomic that has been queued. Only a poll sends it, and frees its descriptor.
+    /// Counts an atomic that has been queued. Only a poll frees its descriptor.
     pub fn count_queued(&self) {
-        self.count(BYTES_PER_POLL as usize / ADDS_PER_PACKET - BYTES_PER_CALL as usize + 1);
+        self.count(BYTES_PER_POLL as usize / ATOMICS_PER_POLL - BYTES_PER_CALL as usize + 1);
     }
 }

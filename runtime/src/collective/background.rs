@@ -18,7 +18,7 @@ enum Gate {
 
 impl Gate {
     fn after_puts(engine: &mut Engine) -> Self {
-        if engine.links().start_flush(Messenger::Anything) { Self::Flushes } else { Self::Open }
+        if engine.transfers.start_flush(Messenger::Anything) { Self::Flushes } else { Self::Open }
     }
 
     fn is_open(&mut self, engine: &mut Engine) -> bool {
@@ -26,7 +26,7 @@ impl Gate {
             Self::Puts(epoch) if engine.ops().puts.finished_through(epoch) => {
                 *self = Self::after_puts(engine)
             }
-            Self::Flushes if engine.links().flushing().is_none() => *self = Self::Open,
+            Self::Flushes if engine.transfers.flushing(Messenger::Anything).is_none() => *self = Self::Open,
             _ => {}
         }
         matches!(self, Self::Open)

@@ -90,13 +90,22 @@ impl Runtime {
         _ = self.complete(id);
     }
 
-    /// A put and then an add, which a link that runs atomics keeps in order.
-    pub fn put_then_add(&mut self, to: usize, remote: RemoteAddress, data: Source, flag: RemoteAddress) {
-        // SAFETY: the put finishes below.
-        let id = self.engine.transfers.put(to, remote, unsafe { data.lend() }, None);
+    /// A put, and then an add of 1 to a flag on the same rank.
+    pub fn put_signal(&mut self, to: usize, remote: RemoteAddress, data: Source, flag: RemoteAddress) {
         self.flush_puts(Messenger::Atomic(to));
+        if self.engine.transfers.try_signal(to, remote, data, flag) {
+            let is_sent = |runtime: &mut Self| !runtime.engine.transfers.has_unsent_requests(to);
+            self.wait_until(Awaited::Other("put_signal", Some(to)), is_sent);
+            return self.send_replies();
+        }
+        // SAFETY: the put finishes below.
+        let put = self.engine.transfers.put(to, remote, unsafe { data.lend() }, None);
+        // A link that runs atomics keeps the two in order.
+        if !self.engine.links().has_atomics() {
+            self.wait_until(Awaited::Op(put), |runtime| runtime.ops().is_finished(put));
+        }
         self.atomic(to, flag, Atomic { kind: AtomicKind::Add, operands: [1, 0] });
-        _ = self.complete(id);
+        _ = self.complete(put);
     }
 
     /// Runs an atomic on a word that this rank's CPU must not touch, and returns the old value.
@@ -134,11 +143,11 @@ impl Runtime {
     #[inline]
     pub fn flush_puts(&mut self, messenger: Messenger) {
         #[cold]
-        fn wait(runtime: &mut Runtime) {
-            runtime.wait_for_each("a put", |engine| engine.links().flushing());
+        fn wait(runtime: &mut Runtime, messenger: Messenger) {
+            runtime.wait_for_each("a put", |engine| engine.transfers.flushing(messenger));
         }
-        if self.engine.links().start_flush(messenger) {
-            wait(self);
+        if self.engine.transfers.start_flush(messenger) {
+            wait(self, messenger);
         }
     }
 

@@ -26,7 +26,7 @@ pub use journal::{CallWords, Journal};
 pub use op::{Action, Op, OpId, ScopeId};
 pub use ops::Ops;
 pub use puts::Epoch;
-pub use transfers::{ADDS_PER_PACKET, Sender, Transfers, Way, run_atomic};
+pub use transfers::{Sender, Transfers, Way, run_atomic};
 pub use watchdog::{Awaited, Backoff};
 pub use wire::Control;
 
@@ -241,7 +241,8 @@ impl Engine {
             Some(Fragment::Put { address, is_last }) => {
                 transfers.on_put(source, address, is_last, payload)?
             }
-            Some(Fragment::Adds) => transfers.on_adds(source, payload)?,
+            Some(Fragment::Requests) => transfers.on_requests(source, payload)?,
+            Some(Fragment::Answers) => transfers.on_answers(source, payload)?,
             Some(Fragment::Name(element)) => transfers.elements.on_name(element, payload),
             None => {
                 let control = Control::decode(header, payload)?;
@@ -265,14 +266,13 @@ impl Engine {
                 transfers.on_clear(source, send, receive, len, to)?
             }
             Control::Withdraw { context, send } => matching.on_withdraw(transfers, source, context, send),
-            Control::Done { op, old } => transfers.on_done(source, op, old)?,
+            Control::Done { op } => transfers.on_done(source, op)?,
             Control::Credit { bytes, tiny } => transfers.on_credit(source, bytes, tiny),
             Control::PutFrom { put, address, len, from } => {
                 transfers.on_put_from(source, put, address, len, from)?
             }
-            Control::PutsDone { count } => transfers.on_puts_done(source, count)?,
+            Control::PutDone {} => transfers.on_put_done(source)?,
             Control::Get { get, address, len, to } => transfers.on_get(source, get, address, len, to)?,
-            Control::Atomic { op, address, atomic } => transfers.on_atomic(source, op, address, atomic)?,
             Control::Fence { op } => transfers.answer(source, op),
             Control::Published { .. } | Control::Taken { .. } => notices.push_back(control),
             Control::Called { team, sequence, entry } => {

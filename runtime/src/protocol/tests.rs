@@ -3,7 +3,7 @@
 use super::op::Token;
 use super::*;
 use crate::ErrorKind;
-use crate::transport::{Atomic, AtomicKind, Header, RemoteAddress};
+use crate::transport::{Atomic, AtomicKind, Header, Messenger, RemoteAddress};
 
 /// In one packet, in several, and by rendezvous.
 const LENGTHS: [usize; 7] = [0, 8, TINY + 1, 256, 1000, 1025, 20_000];
@@ -189,10 +189,44 @@ fn puts_and_gets_reach_their_place_in_a_region() {
 }
 
 #[test]
+fn short_gets_of_a_scope_each_bring_their_own_bytes() {
+    on_many_seeds(|job| {
+        let ((region, remote), data) = (job.region(2, 4000), job.random_bytes(4000));
+        region.fill_from(data.source());
+        let (into, scope) = (job.random_bytes(4000), job.engines[0].ops().open_scope());
+        let mut start = 0;
+        for len in [8, 8, 8, 1, 96, 13, 97, 4].repeat(10) {
+            job.engines[0].transfers.get(2, remote.advanced(start), into.part(start, len), Some(scope));
+            start += len;
+        }
+        job.settle();
+        assert!(job.engines[0].ops().all_finished(scope) && bytes(into)[..start] == bytes(data)[..start]);
+    });
+}
+
+#[test]
+fn a_signal_is_flushed_before_any_other_rank_is_told() {
+    on_many_seeds(|job| {
+        let ((region, remote), data) = (job.region(2, 24), job.random_bytes(13));
+        let transfers = &mut job.engines[0].transfers;
+        let is_packed = transfers.try_signal(2, remote.advanced(8), data.source(), remote);
+        assert_eq!(is_packed, !transfers.links.abilities(2).reaches_regions);
+        assert_eq!([1, 2].map(|to| transfers.start_flush(Messenger::Packet(to))), [is_packed, false]);
+        while job.engines[0].transfers.flushing(Messenger::Anything).is_some() {
+            job.poll(1);
+        }
+        assert!(!is_packed || region.source().read::<u64>() == 1 && bytes(region.part(8, 13)) == bytes(data));
+    });
+}
+
+#[test]
 fn a_target_runs_every_atomic_once() {
     on_many_seeds(|job| {
         let ((word, remote), scope) = (job.region(2, 8), job.engines[0].ops().open_scope());
-        (1..=300).for_each(|value| _ = job.engines[0].transfers.queue_add(2, remote, value, scope));
+        for value in 1..=300 {
+            let add = Atomic { kind: AtomicKind::Add, operands: [value, 0] };
+            job.engines[0].transfers.atomic(2, remote, add, Some(scope));
+        }
         job.settle();
         for (kind, operands, old) in [
             (AtomicKind::Swap, [5, 0], 45_150),
@@ -233,19 +267,18 @@ fn a_packet_that_names_nothing_is_refused() {
     on_many_seeds(|job| {
         let (nobody, none, (_, region)) =
             (Token { id: 0, serial: 1 }, RemoteAddress::default(), job.region(0, 4096));
-        let (address, add) = (region.address, Atomic { kind: AtomicKind::Add, operands: [1, 0] });
+        let address = region.address;
         let mut handle = |header: Header, payload: Source| {
             // SAFETY: the handler is done with the payload when it returns.
             job.engines[0].handle(&Packet { source: 1, header, payload: unsafe { payload.lend() } })
         };
         for control in [
-            Control::Done { op: nobody, old: 0 },
+            Control::Done { op: nobody },
             Control::Clear { send: nobody, receive: nobody, len: 1, to: none },
-            Control::PutsDone { count: 1 },
+            Control::PutDone {},
             Control::Get { get: nobody, address, len: 4097, to: none },
             Control::Get { get: nobody, address: address + 1, len: usize::MAX, to: none },
             Control::PutFrom { put: nobody, address: 8, len: 1, from: region },
-            Control::Atomic { op: nobody, address: address + 4, atomic: add },
         ] {
             assert_eq!(control.encode(&mut handle), None, "{control:?}");
         }
@@ -253,9 +286,14 @@ fn a_packet_that_names_nothing_is_refused() {
             Fragment::More,
             Fragment::Data(nobody),
             Fragment::Put { address: address + 4090, is_last: true },
-            Fragment::Adds,
+            Fragment::Requests,
+            Fragment::Answers,
         ] {
-            assert_eq!(handle(fragment.header(), Source::of(&[8u64, 1])), None, "{fragment:?}");
+            assert_eq!(handle(fragment.header(), Source::of(&[8u64, 1 << 32])), None, "{fragment:?}");
+        }
+        // An add to half of two words, a request of no kind, and a put that is cut short.
+        for request in [[address + 4, 8 << 32 | 2, 1], [address, 8 << 32 | 9, 1], [address, 16 << 32, 1]] {
+            assert_eq!(handle(Fragment::Requests.header(), Source::of(&request)), None, "{request:?}");
         }
     });
 }

@@ -7,16 +7,17 @@ use super::journal::Entry;
 use super::op::Token;
 use super::{Context, Element, Envelope};
 use crate::memory::{Source, Span};
-use crate::transport::{Atomic, Header, RemoteAddress};
+use crate::transport::{Header, RemoteAddress};
 
 /// The lowest byte of a header's kind. An eager packet has its length in the other three.
 const EAGER: u32 = 0;
 const MORE: u32 = 1;
 const DATA: u32 = 2;
 const PUT: u32 = 3;
-const ADDS: u32 = 4;
-const NAME: u32 = 5;
-const FIRST_CONTROL: u32 = 6;
+const REQUESTS: u32 = 4;
+const ANSWERS: u32 = 5;
+const NAME: u32 = 6;
+const FIRST_CONTROL: u32 = 7;
 const LONGEST_CONTROL: usize = 64;
 
 /// The start of an eager message. The payload is its first bytes.
@@ -57,10 +58,14 @@ pub enum Fragment {
     More,
     /// The next bytes for a receive or a get.
     Data(Token),
-    /// The last one of a put is answered with `PutsDone`.
-    Put { address: u64, is_last: bool },
-    /// Pairs of an address and a value. Answered with `PutsDone`.
-    Adds,
+    /// The last one of a put is answered with `PutDone`.
+    Put {
+        address: u64,
+        is_last: bool,
+    },
+    /// Short puts, gets and atomics.
+    Requests,
+    Answers,
     /// The name of an element type.
     Name(Element),
 }
@@ -71,7 +76,8 @@ impl Fragment {
             Self::More => (MORE, 0, 0),
             Self::Data(token) => (DATA, 0, bytemuck::cast(token)),
             Self::Put { address, is_last } => (PUT, is_last.into(), address),
-            Self::Adds => (ADDS, 0, 0),
+            Self::Requests => (REQUESTS, 0, 0),
+            Self::Answers => (ANSWERS, 0, 0),
             Self::Name(element) => (NAME, element.0, 0),
         };
         Header { kind, id, word }
@@ -82,7 +88,8 @@ impl Fragment {
             MORE => Some(Self::More),
             DATA => Some(Self::Data(bytemuck::cast(header.word))),
             PUT => Some(Self::Put { address: header.word, is_last: header.id != 0 }),
-            ADDS => Some(Self::Adds),
+            REQUESTS => Some(Self::Requests),
+            ANSWERS => Some(Self::Answers),
             NAME => Some(Self::Name(Element(header.id))),
             _ => None,
         }
@@ -140,17 +147,16 @@ controls! {
     Clear { send: Token, receive: Token, len: usize, to: RemoteAddress },
     /// Asks to drop a message that waits for its receive. `Done` answers it either way.
     Withdraw { context: Context, send: Token },
-    /// The other end of the operation has finished. An atomic gets the word's old value.
-    Done { op: Token, old: u64 },
+    /// The other end of the operation has finished.
+    Done { op: Token },
     /// So many bytes of eager messages, and so many tiny ones, have been received.
     Credit { bytes: usize, tiny: usize },
     /// A put that its target is to fetch.
     PutFrom { put: Token, address: u64, len: usize, from: RemoteAddress },
-    /// The oldest puts and adds that came as packets have landed.
-    PutsDone { count: usize },
+    /// The oldest long put that came as packets has landed.
+    PutDone {},
     /// Answered as `Clear` is.
     Get { get: Token, address: u64, len: usize, to: RemoteAddress },
-    Atomic { op: Token, address: u64, atomic: Atomic },
     /// Its `Done` shows that all packets before it have been handled.
     Fence { op: Token },
     /// Runs down the tree of a published message, ahead of its data.

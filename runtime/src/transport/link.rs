@@ -1,6 +1,6 @@
 //! What every link offers. A fabric is a folder that implements [`Link`], and a route of [`Links`](super::Links).
 
-use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
+use bytemuck::{Pod, Zeroable};
 
 use crate::memory::{Source, Span};
 
@@ -84,6 +84,8 @@ pub struct Abilities {
     pub eager_limit: usize,
     /// Both ends can work on a packet where it lies, and neither has a NIC to do its copying.
     pub shares_memory: bool,
+    /// It puts and gets with no help from the peer.
+    pub reaches_regions: bool,
     pub fetching: Fetching,
 }
 
@@ -217,16 +219,14 @@ pub enum Posted {
     Impossible,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, NoUninit, CheckedBitPattern)]
-#[repr(u64)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AtomicKind {
     Add,
     Swap,
     CompareSwap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, NoUninit, CheckedBitPattern)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Atomic {
     pub kind: AtomicKind,
     /// Only a compare-and-swap has a second one: the new value.

@@ -98,6 +98,13 @@ pub enum Messenger {
     Anything,
 }
 
+impl Messenger {
+    #[inline]
+    pub fn goes_to(self, peer: usize) -> bool {
+        matches!(self, Self::Packet(to) | Self::Atomic(to) if to == peer)
+    }
+}
+
 #[inline(always)]
 fn poll_for<L: Link>(link: &mut L, source: usize, looks: usize) -> Option<Event> {
     let mut looked = 0;

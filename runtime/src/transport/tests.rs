@@ -82,7 +82,12 @@ impl Link for InMemory {
     const POLL_COST: usize = 1000;
 
     fn abilities(&self, _: usize) -> Abilities {
-        Abilities { eager_limit: 4 * FRAGMENT, shares_memory: false, fetching: self.fetching }
+        Abilities {
+            eager_limit: 4 * FRAGMENT,
+            shares_memory: false,
+            reaches_regions: self.is_one_sided,
+            fetching: self.fetching,
+        }
     }
 
     fn fragment(&self, _: usize) -> usize {

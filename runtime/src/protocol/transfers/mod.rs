@@ -2,17 +2,19 @@
 
 mod credit;
 mod one_sided;
+mod packing;
 mod rendezvous;
 mod send;
 mod way;
 
 use std::collections::VecDeque;
 
-pub use one_sided::{ADDS_PER_PACKET, run_atomic};
+pub use packing::run_atomic;
 pub use rendezvous::Rendezvous;
 pub use way::{Sender, Way};
 
 use self::credit::Credits;
+use self::packing::{LONGEST_PACKED, Packing};
 use super::Ops;
 use super::element::Elements;
 use super::op::{Action, OpId, Token};
@@ -46,15 +48,14 @@ struct Peer {
     credits: Credits,
     /// How many names of element types it has been sent.
     names_sent: usize,
-    /// Puts and adds that went as packets, oldest first, until the peer says that they have landed.
+    /// Long puts that went as packets, oldest first, until the peer says that they have landed.
     puts: VecDeque<OpId>,
     /// These go first, since a peer may be waiting for one before it makes room.
     controls: VecDeque<Control>,
     packets: VecDeque<Outgoing>,
     /// Apart from the packets, so that put and get never wait for the target's credits.
     transfers: VecDeque<(Transfer, Partner)>,
-    /// Each with its address and value. They wait for the next poll, to share a packet.
-    adds: VecDeque<(OpId, [u64; 2])>,
+    packing: Packing,
     /// Packets and transfers share a NIC's send queue, so they take turns at going first.
     packets_go_first: bool,
     is_backlogged: bool,
@@ -85,6 +86,8 @@ pub struct Transfers {
     backlog: Vec<usize>,
     /// Queued packets that a peer's operation waits for.
     replies_queued: usize,
+    /// The target and the operation of a signal that has not been answered. All such have one target.
+    latest_signal: Option<(usize, OpId)>,
 }
 
 impl Transfers {
@@ -98,6 +101,7 @@ impl Transfers {
             peers: Peers((0..size).map(|peer| (peer == rank).then(Box::default)).collect()),
             backlog: Vec::new(),
             replies_queued: 0,
+            latest_signal: None,
         }
     }
 
@@ -136,7 +140,7 @@ impl Transfers {
 
     /// Tells a peer that this end of its operation has finished.
     pub(super) fn answer(&mut self, to: usize, op: Token) {
-        self.control(to, Control::Done { op, old: 0 });
+        self.control(to, Control::Done { op });
     }
 
     /// Sends an operation's packets, now or when there is room.
@@ -208,6 +212,14 @@ impl Transfers {
     ) -> bool {
         match self.links.try_transfer(to, transfer, is_batched) {
             Posted::Later => return false,
+            Posted::Impossible if partner.is_none() && transfer.rest().len() <= LONGEST_PACKED => {
+                return self.try_pack(
+                    to,
+                    transfer.ticket.operation,
+                    transfer.remote.address,
+                    transfer.request,
+                );
+            }
             Posted::Impossible => self.transfer_by_packets(to, *transfer, partner),
             posted => {
                 partner.inspect(|&partner| self.answer(to, partner));
@@ -230,15 +242,13 @@ impl Transfers {
         match (request, partner) {
             (Request::Put(data), _) => self.put_by_packets(to, remote.address, data, ticket),
             (Request::Get(into), _) => self.get_by_packets(to, remote.address, into, ticket),
-            (Request::Atomic(atomic), _) => {
-                let op = self.ops.token(ticket.operation);
-                self.control(to, Control::Atomic { op, address: remote.address, atomic })
-            }
             (Request::Fetch(into), Some(send)) => self.ask_for(to, send, into, ticket),
             (Request::Deliver(data), Some(receive)) => {
                 self.stream(to, ticket.operation, data, Fragment::Data(receive))
             }
-            (_, None) => unreachable!("what a peer has exposed belongs to an operation of its"),
+            _ => {
+                unreachable!("atomics are packed, and what a peer has exposed belongs to an operation of its")
+            }
         }
     }
 
@@ -260,9 +270,9 @@ impl Transfers {
         let (mut has_worked, mut index) = (false, 0);
         while let Some(&to) = self.backlog.get(index) {
             has_worked |= self.drain_peer(to);
-            let Peer { controls, packets, transfers, adds, is_backlogged, .. } = self.peers.get(to);
+            let Peer { controls, packets, transfers, packing, is_backlogged, .. } = self.peers.get(to);
             *is_backlogged =
-                !(controls.is_empty() && packets.is_empty() && transfers.is_empty() && adds.is_empty());
+                !(controls.is_empty() && packets.is_empty() && transfers.is_empty()) || packing.has_unsent();
             if *is_backlogged {
                 index += 1;
             } else {
@@ -290,7 +300,7 @@ impl Transfers {
     fn drain_packets(&mut self, to: usize) -> bool {
         let left =
             |outgoing| if let Outgoing::Stream { rest, .. } = outgoing { Some(rest.len()) } else { None };
-        let mut has_worked = self.post_adds(to);
+        let mut has_worked = self.post_answers(to) | self.post_requests(to);
         while let Some(before) = self.peers.get(to).packets.pop_front() {
             let mut outgoing = before;
             if !self.post_packets(to, &mut outgoing) {

@@ -1,33 +1,11 @@
 //! Put, get and atomics on a region that is not mapped here: by the link, or else served by the target.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
-
-use smallvec::SmallVec;
-
 use super::{Rendezvous, Transfers};
 use crate::memory::{Source, Span};
 use crate::protocol::op::Token;
 use crate::protocol::wire::{Control, Fragment};
 use crate::protocol::{Action, Op, OpId, ScopeId};
-use crate::transport::{Atomic, AtomicKind, Loan, RemoteAddress, Request, Ticket};
-
-/// An address and a value.
-type Add = [u64; 2];
-/// Also how many atomics a rank starts between two polls.
-pub const ADDS_PER_PACKET: usize = 128;
-
-/// Returns the word's old value.
-#[inline]
-pub fn run_atomic(Atomic { kind, operands: [first, second] }: Atomic, word: &AtomicU64) -> u64 {
-    match kind {
-        AtomicKind::Add => word.fetch_add(first, SeqCst),
-        AtomicKind::Swap => word.swap(first, SeqCst),
-        AtomicKind::CompareSwap => {
-            word.compare_exchange(first, second, SeqCst, SeqCst).unwrap_or_else(|old| old)
-        }
-    }
-}
+use crate::transport::{Atomic, Loan, Messenger, RemoteAddress, Request, Ticket};
 
 impl Transfers {
     /// This and a get move at least a byte, and fit the region at `remote`.
@@ -73,12 +51,18 @@ impl Transfers {
         id
     }
 
-    /// An add whose old value nobody wants, for a target's CPU to run. It shares a packet with others.
-    pub fn queue_add(&mut self, to: usize, remote: RemoteAddress, value: u64, scope: ScopeId) -> OpId {
-        let action = Action::Atomic { epoch: self.ops.puts.start(), old: 0 };
-        let id = self.ops.insert(Op::new(action, Some(to), Some(scope)));
-        self.backlogged(to).adds.push_back((id, [remote.address, value]));
-        id
+    /// Starts to push finished puts into their targets' memory, unless the messenger follows them there.
+    /// Tells whether there may be any.
+    #[inline]
+    pub fn start_flush(&mut self, messenger: Messenger) -> bool {
+        self.links.start_flush(messenger)
+            | self.latest_signal.is_some_and(|(peer, _)| !messenger.goes_to(peer))
+    }
+
+    /// A peer whose flush is under way.
+    pub fn flushing(&mut self, messenger: Messenger) -> Option<usize> {
+        let signalled = self.latest_signal.map(|(peer, _)| peer).filter(|&peer| !messenger.goes_to(peer));
+        self.links.flushing().or(signalled)
     }
 
     /// Returns an operation that finishes once the peer has handled all that this rank has sent it.
@@ -102,22 +86,6 @@ impl Transfers {
             (self.ops.token(ticket.operation), self.links.expose(from, Loan::Incoming(into), ticket));
         self.control(from, Control::Get { get, address, len: into.len(), to });
     }
-
-    /// Sends a packet of queued adds, if there are any and the link has room.
-    pub(super) fn post_adds(&mut self, to: usize) -> bool {
-        let peer = self.peers.get(to);
-        if peer.adds.is_empty() {
-            return false;
-        }
-        let room = ADDS_PER_PACKET.min(self.links.fragment(to, 0) / size_of::<Add>());
-        let adds: SmallVec<[Add; ADDS_PER_PACKET]> =
-            peer.adds.iter().take(room).map(|&(_, add)| add).collect();
-        let is_sent = self.links.try_send(to, Fragment::Adds.header(), Source::of(&adds));
-        if is_sent {
-            peer.puts.extend(peer.adds.drain(..adds.len()).map(|(id, _)| id));
-        }
-        is_sent
-    }
 }
 
 /// A region is freed only when no rank uses it, so what these find outlasts the peer's operation.
@@ -131,7 +99,7 @@ impl Transfers {
     ) -> Option<()> {
         self.links.in_region(address, payload.len())?.store_release(payload);
         if is_last {
-            self.control(source, Control::PutsDone { count: 1 });
+            self.control(source, Control::PutDone {});
         }
         Some(())
     }
@@ -150,11 +118,8 @@ impl Transfers {
         Some(())
     }
 
-    pub(in crate::protocol) fn on_puts_done(&mut self, source: usize, count: usize) -> Option<()> {
-        for _ in 0..count {
-            self.ops.finish(self.peers.get(source).puts.pop_front()?);
-        }
-        Some(())
+    pub(in crate::protocol) fn on_put_done(&mut self, source: usize) -> Option<()> {
+        self.peers.get(source).puts.pop_front().map(|put| self.ops.finish(put))
     }
 
     pub(in crate::protocol) fn on_get(
@@ -168,26 +133,6 @@ impl Transfers {
         let data = self.links.in_region(address, len)?.source();
         let id = self.ops.insert(Op::serving(source, Action::Other));
         self.deliver(source, id, data, get, to);
-        Some(())
-    }
-
-    pub(in crate::protocol) fn on_atomic(
-        &mut self,
-        source: usize,
-        op: Token,
-        address: u64,
-        atomic: Atomic,
-    ) -> Option<()> {
-        let old = run_atomic(atomic, self.links.in_region(address, size_of::<u64>())?.word()?);
-        self.control(source, Control::Done { op, old });
-        Some(())
-    }
-
-    pub(in crate::protocol) fn on_adds(&mut self, source: usize, payload: Source) -> Option<()> {
-        for [address, value] in payload.pieces(size_of::<Add>()).map(Source::read::<Add>) {
-            self.links.in_region(address, size_of::<u64>())?.word()?.fetch_add(value, SeqCst);
-        }
-        self.control(source, Control::PutsDone { count: payload.len() / size_of::<Add>() });
         Some(())
     }
 }

@@ -79,15 +79,15 @@ impl Transfers {
         let left = rest.len().checked_sub(payload.len())?;
         rest.fill_from(payload);
         *rest = rest.after(payload.len());
-        if left == 0 { self.on_done(source, token, 0) } else { Some(()) }
+        if left == 0 { self.on_done(source, token) } else { Some(()) }
     }
 
-    pub(in crate::protocol) fn on_done(&mut self, source: usize, token: Token, old: u64) -> Option<()> {
+    pub(in crate::protocol) fn on_done(&mut self, source: usize, token: Token) -> Option<()> {
         self.ops.named(token, source)?.phase = Phase::Moving;
         // From here no packet may name it.
         self.ops[token.id].serial = 0;
         if self.links.conceal(source, token.id) {
-            self.on_completed(token.id, old);
+            self.ops.finish(token.id);
         }
         Some(())
     }

@@ -60,7 +60,12 @@ mod tests {
 
     #[test]
     fn each_message_takes_its_way() {
-        let link = |eager_limit, fetching| Abilities { eager_limit, shares_memory: false, fetching };
+        let link = |eager_limit, fetching| Abilities {
+            eager_limit,
+            shares_memory: false,
+            reaches_regions: false,
+            fetching,
+        };
         let kernel = |beats_packets| link(128 << 10, Fetching::Process { beats_packets });
         let links = [
             kernel(false),

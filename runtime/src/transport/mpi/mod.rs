@@ -205,7 +205,12 @@ impl Link for MpiLink {
     const POLL_COST: usize = 8;
 
     fn abilities(&self, _: usize) -> Abilities {
-        Abilities { eager_limit: LARGEST_PAYLOAD, shares_memory: false, fetching: Fetching::Anything }
+        Abilities {
+            eager_limit: LARGEST_PAYLOAD,
+            shares_memory: false,
+            reaches_regions: false,
+            fetching: Fetching::Anything,
+        }
     }
 
     fn fragment(&self, _: usize) -> usize {

@@ -149,7 +149,7 @@ impl Link for Shm {
             Some(_) => Fetching::Process { beats_packets: !*IS_AMD },
             None => Fetching::Arena,
         };
-        Abilities { eager_limit: 128 << 10, shares_memory: true, fetching }
+        Abilities { eager_limit: 128 << 10, shares_memory: true, reaches_regions: true, fetching }
     }
 
     /// Short streams go in short pieces, so that the reader starts while the writer still copies.

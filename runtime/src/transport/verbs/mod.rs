@@ -138,7 +138,12 @@ impl Link for Verbs {
     const POLL_COST: usize = 8;
 
     fn abilities(&self, _: usize) -> Abilities {
-        Abilities { eager_limit: 128 << 10, shares_memory: false, fetching: Fetching::Nothing }
+        Abilities {
+            eager_limit: 128 << 10,
+            shares_memory: false,
+            reaches_regions: true,
+            fetching: Fetching::Nothing,
+        }
     }
 
     fn fragment(&self, _: usize) -> usize {
