@@ -1,14 +1,11 @@
 //! The library's examples and a histogram, with the clock around their communication.
 //! applications.h has the same on MPI. Change both together.
 
-#[allow(dead_code)]
-#[path = "../../runtime/examples/breadth_first.rs"]
+#[path = "../../runtime/examples/breadth_first/search.rs"]
 mod breadth_first;
-#[allow(dead_code)]
-#[path = "../../runtime/examples/jacobi.rs"]
+#[path = "../../runtime/examples/jacobi/solver.rs"]
 mod jacobi;
-#[allow(dead_code)]
-#[path = "../../runtime/examples/sample_sort.rs"]
+#[path = "../../runtime/examples/sample_sort/sort.rs"]
 mod sample_sort;
 
 use std::hint::black_box;

@@ -1,13 +1,14 @@
 //! The loops of loops.c on spmd. Change both together.
 //!
 //! `make compare` builds this as a user's crate, on this checkout and on any other, so it keeps to
-//! the calls of the latest release. Usage: loops heap|buffer LOOP:BYTES...
+//! the calls of the latest release. Usage: loops vec|buffer LOOP:BYTES...
 
 mod applications;
 mod steps;
 mod timing;
 
 use std::error::Error;
+use std::hint::black_box;
 use std::process::ExitCode;
 
 use spmd::Reduction::{Max, Sum};
@@ -15,16 +16,21 @@ use spmd::{Result, World};
 
 use crate::timing::Timer;
 
+#[cfg(feature = "heap")]
+#[global_allocator]
+static HEAP: spmd::Heap = spmd::Heap::new();
+
 const WINDOW: usize = 64;
+const ONE_SIDED_WINDOW: usize = 1024;
 
 fn main() -> ExitCode {
     spmd::run(|world| -> std::result::Result<(), Box<dyn Error>> {
-        let line =
-            std::env::var_os("COMPARE_LINE").map(|path| timing::map_line(path.as_ref())).transpose()?;
+        let page =
+            std::env::var_os("COMPARE_PAGE").map(|path| timing::map_page(path.as_ref())).transpose()?;
         let is_buffer = std::env::args().nth(1).is_some_and(|memory| memory == "buffer");
         for word in std::env::args().skip(2) {
             let (name, bytes) = word.split_once(':').ok_or("expected a loop, a colon and bytes")?;
-            let timer = Timer { world, line, name, bytes: bytes.parse()? };
+            let timer = Timer { world, page, name, bytes: bytes.parse()? };
             let len = timer.bytes / size_of::<f64>()
                 * if name == "step_halo" { steps::FACES } else { world.size() };
             let outcome = if is_buffer {
@@ -72,6 +78,12 @@ fn time(timer: &Timer, all: &mut [f64], into: &mut [f64]) -> Option<Result<()>> 
                 if is_first { world.put(region.at(1), one).and_then(|()| world.quiet()) } else { Ok(()) }
             })
         }),
+        "signal" | "gets" | "adds" => time_one_sided(timer, one),
+        "allocate" => timer.time(|| {
+            let mut block = Vec::with_capacity(black_box(count));
+            block.resize(count, black_box(1.0));
+            Ok(black_box(block))
+        }),
         _ => return steps::time(timer, all, into).or_else(|| applications::time(timer)),
     })
 }
@@ -107,5 +119,33 @@ fn time_windows(timer: &Timer, data: &[f64], sends: bool, receives: bool) -> Res
             (_, false) => world.recv::<f64>(peer, 1, &mut []).map(drop),
             _ => Ok(()),
         }
+    })
+}
+
+/// A ping-pong of signals, or scopes in which rank 0 gets or adds word after word.
+fn time_one_sided(timer: &Timer, data: &[f64]) -> Result<()> {
+    let (world, mut signals, mut copies) = (timer.world, 0, [0; ONE_SIDED_WINDOW]);
+    let (inbox, words) = (world.region::<f64>(data.len())?, world.region::<u64>(ONE_SIDED_WINDOW)?);
+    let (rank, peer) = (world.rank(), world.rank() ^ 1);
+    if timer.name == "signal" {
+        return timer.time_each(2, || {
+            signals += 1;
+            if rank == 1 {
+                world.wait_signal(words.local(), signals)?;
+            }
+            world.put_signal(inbox.at(peer), data, words.at(peer))?;
+            world.wait_signal(words.local(), signals)
+        });
+    }
+    let is_get = timer.name == "gets";
+    timer.time_each(ONE_SIDED_WINDOW, || {
+        world.scope(|scope| {
+            for (index, copy) in copies.chunks_mut(1).enumerate().filter(|_| rank == 0) {
+                let word = words.at(peer).slice(index..);
+                if is_get { _ = scope.get(word, copy) } else { _ = scope.add(word, 1) }
+            }
+            Ok(())
+        })?;
+        world.barrier()
     })
 }

@@ -12,7 +12,7 @@
 
 #define WORLD MPI_COMM_WORLD
 #define SAMPLE_NS 2e6
-enum { SAMPLES = 5, PROBE_BLOCKS = 3, PROBE_ROUND_TRIPS = 100, FILLER = 1 };
+enum { SAMPLES = 5, PROBE_BLOCKS = 3, PROBE_ROUND_TRIPS = 30, PROBE_WORDS = 512, WORDS_PER_LINE = 8, FILLER = 1 };
 
 /* Makes so many calls, and returns the nanoseconds of each. */
 typedef double Loop(long calls);
@@ -30,7 +30,7 @@ typedef double Loop(long calls);
 
 static int rank, ranks;
 /* Null where ranks share cores. */
-static _Atomic uint64_t *line;
+static _Atomic uint64_t *probe;
 
 /* MPICH's MPI_STATUSES_IGNORE is a pointer that GCC takes for an array of no elements. */
 static MPI_Status *volatile __attribute__((unused)) no_statuses = MPI_STATUSES_IGNORE;
@@ -55,9 +55,9 @@ static inline void start(int *argc, char ***argv) {
         fail("needs two or more ranks on one host. Is the launcher this MPI's own?");
     MPI_Get_library_version(version, &length);
     if (rank == 0) printf("version %.*s\n", (int)strcspn(version, ",\n"), version);
-    if (getenv("COMPARE_LINE")) {
-        line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED, open(getenv("COMPARE_LINE"), O_RDWR), 0);
-        if (line == MAP_FAILED) fail("cannot map the file that COMPARE_LINE names");
+    if (getenv("COMPARE_PAGE")) {
+        probe = mmap(NULL, PROBE_WORDS * sizeof *probe, PROT_READ | PROT_WRITE, MAP_SHARED, open(getenv("COMPARE_PAGE"), O_RDWR), 0);
+        if (probe == MAP_FAILED) fail("cannot map the file that COMPARE_PAGE names");
     }
 }
 
@@ -77,16 +77,18 @@ static inline double now_ns(void) {
     return (time.tv_sec - epoch) * 1e9 + time.tv_nsec;
 }
 
-/* Collective: the nanoseconds that a bare cache line takes from one rank to the other. */
+/* Collective: the nanoseconds in which one rank takes 64 bare cache lines from the other. */
 static inline double distance(void) {
     double least = 1e300;
     MPI_Barrier(WORLD);
-    if (!line) return 0;
+    if (!probe) return 0;
     for (int block = 0; block < PROBE_BLOCKS; block++) {
         double started = now_ns();
         for (int trip = 0; trip < PROBE_ROUND_TRIPS; trip++) {
-            while (atomic_load_explicit(line, memory_order_acquire) != (uint64_t)rank) {}
-            atomic_store_explicit(line, 1 - rank, memory_order_release);
+            while (atomic_load_explicit(probe, memory_order_acquire) != (uint64_t)rank) {}
+            for (int word = WORDS_PER_LINE; word < PROBE_WORDS; word += WORDS_PER_LINE)
+                atomic_store_explicit(probe + word, rank, memory_order_relaxed);
+            atomic_store_explicit(probe, 1 - rank, memory_order_release);
         }
         double ns = (now_ns() - started) / (2 * PROBE_ROUND_TRIPS);
         if (ns < least) least = ns;

@@ -10,40 +10,50 @@ use spmd::{Reduction, Result, World};
 const SAMPLE_TIME: Duration = Duration::from_millis(2);
 const SAMPLES: usize = 5;
 const PROBE_BLOCKS: usize = 3;
-const PROBE_ROUND_TRIPS: u64 = 100;
+const PROBE_ROUND_TRIPS: u64 = 30;
+const WORDS_PER_LINE: usize = 8;
+
+pub type Page = [AtomicU64; 512];
 
 /// Times one loop at one size.
 pub struct Timer<'a> {
     pub world: &'a World,
     /// `None` where ranks share cores.
-    pub line: Option<&'static AtomicU64>,
+    pub page: Option<&'static Page>,
     pub name: &'a str,
     pub bytes: usize,
 }
 
-/// The first word of a file, which the other rank maps too.
-pub fn map_line(path: &std::path::Path) -> std::io::Result<&'static AtomicU64> {
+/// The first page of a file, which the other rank maps too.
+pub fn map_page(path: &std::path::Path) -> std::io::Result<&'static Page> {
     let file = File::options().read(true).write(true).open(path)?;
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the kernel picks the address, and the mapping is never removed.
-    match unsafe { libc::mmap(std::ptr::null_mut(), 8, access, libc::MAP_SHARED, file.as_raw_fd(), 0) } {
+    match unsafe {
+        libc::mmap(std::ptr::null_mut(), size_of::<Page>(), access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+    } {
         libc::MAP_FAILED => Err(std::io::Error::last_os_error()),
-        // SAFETY: a page is aligned, and both ranks use the word only as an atomic.
-        start => Ok(unsafe { AtomicU64::from_ptr(start.cast()) }),
+        // SAFETY: a page is aligned, and both ranks use its words only as atomics.
+        start => Ok(unsafe { &*start.cast() }),
     }
 }
 
 impl Timer<'_> {
-    /// Collective: the nanoseconds that a bare cache line takes from one rank to the other.
+    /// Collective: the nanoseconds in which one rank takes 64 bare cache lines from the other.
+    /// One line takes as long between the threads of a core as between cores, though data does not.
     fn distance(&self) -> Result<f64> {
         self.world.barrier()?;
-        let Some(line) = self.line else { return Ok(0.0) };
+        let Some(page) = self.page else { return Ok(0.0) };
         let (rank, mut least) = (self.world.rank() as u64, f64::INFINITY);
         for _ in 0..PROBE_BLOCKS {
             let started = Instant::now();
             for _ in 0..PROBE_ROUND_TRIPS {
-                while line.load(Ordering::Acquire) != rank {}
-                line.store(1 - rank, Ordering::Release);
+                while page[0].load(Ordering::Acquire) != rank {}
+                page.iter()
+                    .step_by(WORDS_PER_LINE)
+                    .skip(1)
+                    .for_each(|line| line.store(rank, Ordering::Relaxed));
+                page[0].store(1 - rank, Ordering::Release);
             }
             least = least.min(started.elapsed().as_nanos() as f64 / (2 * PROBE_ROUND_TRIPS) as f64);
         }

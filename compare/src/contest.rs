@@ -1,6 +1,8 @@
 //! Runs the heats, and keeps the figures and what went wrong with the peers.
 
 use std::collections::BTreeSet;
+use std::iter::repeat;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use spmd_record::Sidecar;
@@ -10,7 +12,7 @@ use crate::figures::{Figure, Reading, Role};
 use crate::launcher::{Failure, LONG_LIMIT};
 use crate::ours::{self, Ours};
 use crate::peers::Peer;
-use crate::plan::{Heat, Layout, Memory, Program};
+use crate::plan::{Case, Heat, Layout, Memory, Program};
 use crate::{Result, perftest};
 
 /// With more ranks than cores, a peer gets this many times our own launch's time. One that spins
@@ -20,7 +22,7 @@ const LEAST_PEER_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy)]
 enum Entrant<'a> {
-    Loops(Memory, Role, &'a Checkout),
+    Loops(Memory, Role, &'a Path),
     Program(Memory, u64),
     Peer(&'a Peer),
     Perftest(u64),
@@ -40,10 +42,14 @@ impl Field {
         let (memories, mut entrants) = (heat.distinct(|row| row.memory), Vec::new());
         match heat.program {
             Program::Loops => {
-                for memory in memories {
-                    entrants.extend(
-                        self.checkouts.iter().map(|(role, checkout)| Entrant::Loops(memory, *role, checkout)),
-                    );
+                for (memory, (role, checkout)) in
+                    memories.iter().flat_map(|&it| repeat(it).zip(&self.checkouts))
+                {
+                    entrants.extend(checkout.loops(memory).map(|loops| Entrant::Loops(memory, *role, loops)));
+                }
+                if heat.rows[0].case == Case::Allocator {
+                    let system = self.checkouts[0].1.loops(Memory::Vec);
+                    entrants.extend(system.map(|loops| Entrant::Loops(Memory::Heap, Role::Peer, loops)));
                 }
             }
             Program::Testalign(rounds) | Program::Putget(rounds) | Program::Packets(rounds) => {
@@ -78,6 +84,7 @@ impl Contest {
         entrants.rotate_left(turn);
         for entrant in entrants {
             let (name, role) = match entrant {
+                Entrant::Loops(_, Role::Peer, _) => ("the system's allocator".into(), Role::Peer),
                 Entrant::Loops(memory, role, _) => (ours::name(memory), role),
                 Entrant::Program(memory, _) => (ours::name(memory), Role::Ours),
                 Entrant::Peer(peer) => (peer.name.into(), peer.role()),
@@ -86,7 +93,7 @@ impl Contest {
             if self.retired.contains(&(heat.name, name.clone())) {
                 continue;
             }
-            let (what, details) = match self.launch(heat, entrant, &field.ours) {
+            let (what, details) = match self.launch(heat, entrant, &name, &field.ours) {
                 Ok(readings) => {
                     let figure = |reading| Figure { heat: heat.name, launch, role, reading };
                     self.figures.extend(readings.into_iter().map(figure));
@@ -109,11 +116,17 @@ impl Contest {
         Ok(())
     }
 
-    fn launch(&mut self, heat: &Heat, entrant: Entrant, ours: &Ours) -> Result<Vec<Reading>, Failure> {
+    fn launch(
+        &mut self,
+        heat: &Heat,
+        entrant: Entrant,
+        name: &str,
+        ours: &Ours,
+    ) -> Result<Vec<Reading>, Failure> {
         match entrant {
-            Entrant::Loops(memory, _, checkout) => {
+            Entrant::Loops(memory, _, loops) => {
                 let started = Instant::now();
-                let readings = ours.run_loops(heat, memory, checkout)?;
+                let readings = ours.run_loops(heat, memory, loops, name)?;
                 if heat.layout == Layout::Oversubscribed {
                     self.oversubscribed_time = self.oversubscribed_time.max(started.elapsed());
                 }

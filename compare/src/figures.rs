@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-/// Two times of a cache line that differ by less than this factor are one distance.
+/// Two times of the probe that differ by less than this factor are one distance.
 const SAME_DISTANCE: f64 = 1.4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -37,7 +37,7 @@ pub struct Reading {
     pub alignment: Option<u64>,
     pub value: f64,
     pub unit: Unit,
-    /// The nanoseconds of a bare cache line between the ranks, just before and just after.
+    /// The nanoseconds of 64 bare cache lines between the ranks, just before and just after.
     pub distances: Option<[f64; 2]>,
 }
 

@@ -30,7 +30,7 @@ pub struct Launcher {
     /// The script that runs a command on the Soft-RoCE guests.
     guests: Option<PathBuf>,
     /// The file in which a pair of ranks times a cache line.
-    line: PathBuf,
+    page: PathBuf,
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,7 +68,7 @@ impl Launcher {
             ("slurm", Kind::Slurm),
         ];
         let kind = marks.iter().find(|(mark, _)| version.contains(mark)).map_or(Kind::Other, |found| found.1);
-        Ok(Self { words, kind, guests, line: scratch.join("line") })
+        Ok(Self { words, kind, guests, page: scratch.join("page") })
     }
 
     /// Runs `command` on every rank, and returns the job's standard output.
@@ -84,11 +84,11 @@ impl Launcher {
         job.arg(this).args(["bind", &format!("{layout:?}").to_lowercase()]).args(command);
         job.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
         if layout == Layout::Pair {
-            // In place, so that all contestants time the same line of memory.
-            let file = File::options().create(true).write(true).truncate(false).open(&self.line);
-            file.and_then(|mut file| file.write_all(&[0; 8]))
-                .map_err(|cause| format!("cannot write {:?}: {cause}", self.line))?;
-            job.env("COMPARE_LINE", &self.line);
+            // In place, so that all contestants time the same page of memory.
+            let file = File::options().create(true).write(true).truncate(false).open(&self.page);
+            file.and_then(|mut file| file.write_all(&[0; 4096]))
+                .map_err(|cause| format!("cannot write {:?}: {cause}", self.page))?;
+            job.env("COMPARE_PAGE", &self.page);
         }
         let output = job.stdin(Stdio::null()).output();
         let output = output.map_err(|cause| format!("cannot start {job:?}: {cause}"))?;

@@ -1,12 +1,11 @@
 //! Launches our own programs and reads their records.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use spmd_record::{Row, Sidecar};
 
 use crate::Result;
-use crate::checkout::Checkout;
 use crate::figures::{Reading, Unit};
 use crate::launcher::{Failure, LONG_LIMIT, Launcher, text_of, words};
 use crate::peers::{OB1, SPIN};
@@ -35,16 +34,18 @@ fn environment(heat: &Heat) -> Vec<String> {
 }
 
 impl Ours {
+    /// Runs the rows of `memory` on a build of the loops.
     pub fn run_loops(
         &self,
         heat: &Heat,
         memory: Memory,
-        checkout: &Checkout,
+        loops: &Path,
+        name: &str,
     ) -> Result<Vec<Reading>, Failure> {
-        let program = vec![text_of(&checkout.loops), memory.name().into()];
+        let program = vec![text_of(loops), memory.name().into()];
         let command = [environment(heat), program, heat.loop_words(|row| row.memory == memory)].concat();
         let output = self.launcher.run(heat.layout, &command, LONG_LIMIT)?;
-        Ok(output.lines().filter_map(|line| Reading::parse(&name(memory), line)).collect())
+        Ok(output.lines().filter_map(|line| Reading::parse(name, line)).collect())
     }
 
     pub fn run_program(
@@ -70,7 +71,8 @@ impl Ours {
         rounds: u64,
     ) -> Result<(String, Vec<Row>, Sidecar), Failure> {
         let sizes = heat.distinct(|row| row.bytes.to_string()).join(",");
-        let data = format!("--sizes {sizes} --memory {}", memory.name());
+        let data =
+            format!("--sizes {sizes} --memory {}", if memory == Memory::Buffer { "buffer" } else { "heap" });
         let (program, arguments) = match heat.program {
             Program::Putget(_) => ("putget", format!("--iters {rounds} {data} --one-place")),
             Program::Testalign(_) => ("testalign", format!("{rounds} {sizes}")),

@@ -145,7 +145,7 @@ impl Peer {
 
     pub fn enters(&self, heat: &Heat) -> bool {
         match self.kind {
-            Kind::Mpi => heat.program == Program::Loops && (self.is_our_mpi || !heat.is_over_mpi()),
+            Kind::Mpi => heat.has_mpi_peers() && (self.is_our_mpi || !heat.is_over_mpi()),
             Kind::Bare => heat.rows.iter().any(has_limit) && !heat.is_over_mpi(),
             Kind::Memcpy => matches!(heat.program, Program::Testalign(_)),
         }

@@ -11,6 +11,8 @@ pub enum Case {
     /// Steps that write what they send and read what they get.
     Touch,
     Applications,
+    /// Allocating, touching and freeing under `spmd::Heap`, beside the system's allocator.
+    Allocator,
     Latency,
     Pingpong,
     Buffer,
@@ -25,6 +27,8 @@ pub enum Case {
     Crowded,
     CrowdedCollectives,
     MpiRoute,
+    /// Signals, gets and adds on the MPI route, beside our own messages.
+    MpiOneSided,
     VerbsLatency,
     VerbsPackets,
     VerbsBandwidth,
@@ -52,9 +56,12 @@ pub enum Layout {
     Hosts,
 }
 
-/// The value of `--memory`.
+/// Where our data lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Memory {
+    /// From the system's allocator.
+    Vec,
+    /// The same program under `spmd::Heap`.
     Heap,
     Buffer,
 }
@@ -62,7 +69,8 @@ pub enum Memory {
 impl Memory {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Heap => "heap",
+            Self::Vec => "vec",
+            Self::Heap => "Heap",
             Self::Buffer => "buffer",
         }
     }
@@ -99,12 +107,18 @@ impl Heat {
     }
 
     fn rows(self, case: Case, operations: &[&'static str], sizes: &[u64]) -> Self {
-        self.rows_in(Memory::Heap, case, operations, sizes)
+        self.rows_in(Memory::Vec, case, operations, sizes)
     }
 
     /// Whether we run on the MPI route, and so meet only the MPI beneath it.
     pub fn is_over_mpi(&self) -> bool {
-        self.rows.iter().any(|row| row.case == Case::MpiRoute)
+        self.rows.iter().any(|row| matches!(row.case, Case::MpiRoute | Case::MpiOneSided))
+    }
+
+    /// Whether `loops.c` has its loops.
+    pub fn has_mpi_peers(&self) -> bool {
+        let is_ours_alone = |row: &Row| matches!(row.case, Case::Allocator | Case::MpiOneSided);
+        self.program == Program::Loops && !self.rows.iter().any(is_ours_alone)
     }
 
     /// The words that select the loops of some rows.
@@ -147,11 +161,18 @@ fn one_host() -> Vec<Heat> {
     vec![
         Heat::new("steps", Program::Loops, Layout::Pair)
             .rows(Touch, &steps, &sizes)
-            .rows_in(Memory::Buffer, Touch, &steps, &sizes[2..])
+            .rows_in(Memory::Heap, Touch, &steps, &sizes)
             .rows(Applications, &["jacobi"], &[512])
             .rows(Applications, &["sample_sort"], &[MIB])
+            .rows_in(Memory::Heap, Applications, &["sample_sort"], &[MIB])
             .rows(Applications, &["breadth_first"], &[2 * MIB])
             .rows(Applications, &["histogram"], &[8 * MIB]),
+        Heat::new("allocator", Program::Loops, Layout::Pair).rows_in(
+            Memory::Heap,
+            Allocator,
+            &["allocate"],
+            &[16, KIB, 32 * KIB, 100_000, MIB, 16 * MIB, 64 * MIB, 256 * MIB],
+        ),
         Heat::new("calls", Program::Loops, Layout::Pair)
             .rows(Latency, &["pingpong"], &[8])
             .rows(Pingpong, &["pingpong"], &[256, 4 * KIB, 32 * KIB, MIB, 16 * MIB])
@@ -169,6 +190,11 @@ fn one_host() -> Vec<Heat> {
             .rows(MpiRoute, &["pingpong", "allreduce", "window"], &[8])
             .rows(MpiRoute, &["step_pingpong", "step_sendrecv", "step_allreduce"], &[12_000, 48_000, MIB])
             .rows(MpiRoute, &["histogram"], &[8 * MIB]),
+        Heat::new("MPI route, one-sided", Program::Loops, Layout::Pair).rows(
+            MpiOneSided,
+            &["pingpong", "signal", "gets", "adds"],
+            &[8],
+        ),
         Heat::new("8 ranks on 2 cores", Program::Loops, Layout::Oversubscribed)
             .rows(Crowded, &["barrier"], &[0])
             .rows(Crowded, &["broadcast_barrier"], &[MIB])

@@ -24,7 +24,7 @@ pub fn report(heats: &[Heat], contest: &Contest, launches: usize) -> String {
         let (kept, all) =
             (probed().filter(|figure| figure.reading.is_at(distance)).count(), probed().count());
         text += &format!(
-            "The loops of two ranks use the {kept} of {all} samples in which a cache line took about {ns:.0} ns.\n\n"
+            "The loops of two ranks use the {kept} of {all} samples in which 64 cache lines passed between them in about {ns:.0} ns.\n\n"
         );
     }
     text += &tables(heats, &contest.figures, distance);
@@ -53,7 +53,7 @@ pub fn write(folder: &Path, report: &str, contest: &Contest) -> Result<()> {
 fn figures(contest: &Contest) -> csv::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(
-        "heat,launch,role,contestant,operation,bytes,alignment,value,unit,line_before_ns,line_after_ns"
+        "heat,launch,role,contestant,operation,bytes,alignment,value,unit,page_before_ns,page_after_ns"
             .split(','),
     )?;
     for figure in &contest.figures {

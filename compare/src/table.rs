@@ -49,7 +49,7 @@ fn geometric_mean(ratios: impl Iterator<Item = f64>) -> Option<f64> {
 fn title(row: &Row) -> String {
     let name =
         row.operation.replace("step_", "step: ").replace("_barrier", ", then barrier").replace('_', " ");
-    if row.memory == Memory::Buffer { name + ", buffer" } else { name }
+    if row.memory == Memory::Vec { name } else { format!("{name}, {}", row.memory.name()) }
 }
 
 /// The median and the worst of testalign's rows.
@@ -121,8 +121,8 @@ mod tests {
     fn a_row_shows_its_ratios_and_who_is_missing() {
         let line = |ours, theirs| {
             let put = |role, name, ns, distances| series(role, name, "put_quiet", &[(ns, distances)]);
-            let before = put(Checkout, "spmd heap", 5.0, NEAR);
-            lines(Case::Put, &[put(Ours, "spmd heap", 6.0, ours), put(Peer, "MPI", 50.0, theirs), before])
+            let before = put(Checkout, "spmd vec", 5.0, NEAR);
+            lines(Case::Put, &[put(Ours, "spmd vec", 6.0, ours), put(Peer, "MPI", 50.0, theirs), before])
                 .remove(0)
         };
         assert_eq!(line(NEAR, NEAR), "| put quiet | 8 B | 6.00 ns | MPI | 50.0 ns | 0.12 | 1.20 |  |");
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn testalign_shows_its_median_and_worst_row() {
         let pair = |(name, ns)| {
-            [series(Ours, "spmd heap", name, &[(ns, NEAR)]), series(Peer, "memcpy", name, &[(100.0, NEAR)])]
+            [series(Ours, "spmd vec", name, &[(ns, NEAR)]), series(Peer, "memcpy", name, &[(100.0, NEAR)])]
         };
         let rows = lines(Case::Testalign, &[("a", 101.0), ("b", 150.0), ("c", 90.0)].map(pair).concat());
         assert!(rows[0].contains("median of 3 rows") && rows[0].contains("| 1.01 |"), "{rows:?}");

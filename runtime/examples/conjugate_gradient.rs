@@ -5,6 +5,9 @@
 
 use spmd::{Result, Team, World};
 
+#[global_allocator]
+static HEAP: spmd::Heap = spmd::Heap::new();
+
 const UNKNOWNS: usize = 300;
 const TOLERANCE: f64 = 1e-10;
 

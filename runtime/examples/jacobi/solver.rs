@@ -1,25 +1,19 @@
-//! Heat in a square plate with one hot edge, by Jacobi iteration. Each rank has a band of rows and
-//! swaps its outermost ones with its neighbours. Rank 0 checks the result against a serial solve.
+//! The iteration, and what the ranks tell each other in it.
 
-#![forbid(unsafe_code)]
-
-use std::error::Error;
 use std::ops::Range;
 
 use spmd::{Reduction, World};
 
-/// Inner points along each side. A row has two more, on the boundary.
-const SIDE: usize = 61;
 const TOLERANCE: f64 = 1e-4;
 
 /// The inner rows that this rank owns.
-pub(crate) fn band(world: &World, side: usize) -> Range<usize> {
+pub fn band(world: &World, side: usize) -> Range<usize> {
     world.rank() * side / world.size()..(world.rank() + 1) * side / world.size()
 }
 
 /// Iterates on `rows` and a halo row either side. `settle` refreshes the halos, and tells how far
 /// any point of the whole plate has moved. Returns the rows and the iterations.
-pub(crate) fn solve(
+pub fn solve(
     rows: Range<usize>,
     width: usize,
     mut settle: impl FnMut(&mut [f64], f64) -> spmd::Result<f64>,
@@ -41,7 +35,7 @@ pub(crate) fn solve(
     Ok((grid[width..grid.len() - width].to_vec(), iterations))
 }
 
-pub(crate) fn settle(world: &World, grid: &mut [f64], width: usize, change: f64) -> spmd::Result<f64> {
+pub fn settle(world: &World, grid: &mut [f64], width: usize, change: f64) -> spmd::Result<f64> {
     let me = world.rank();
     let (top_halo, rest) = grid.split_at_mut(width);
     let (rows, bottom_halo) = rest.split_at_mut(rest.len() - width);
@@ -57,33 +51,4 @@ pub(crate) fn settle(world: &World, grid: &mut [f64], width: usize, change: f64)
         // The halos travel meanwhile.
         world.allreduce_one(Reduction::Max, change)
     })
-}
-
-fn jacobi(world: &World) -> Result<(), Box<dyn Error>> {
-    if world.size() > SIDE {
-        return Err(format!("there are only {SIDE} rows to share out").into());
-    }
-    let (width, mut plate) = (SIDE + 2, Vec::new());
-    let (rows, iterations) =
-        solve(band(world, SIDE), width, |grid, change| settle(world, grid, width, change))?;
-    world.gatherv(0, &rows, &mut plate)?;
-    if world.rank() == 0 {
-        let centre = plate[SIDE / 2 * width + width / 2];
-        assert!(
-            (plate, iterations) == solve(0..SIDE, width, |_, change| Ok(change))?,
-            "the serial result differs"
-        );
-        assert!((0.15..0.25).contains(&centre), "by symmetry the centre tends to a quarter, from below");
-        println!("{iterations} iterations, centre {centre:.9}, the same as the serial result");
-    }
-    Ok(())
-}
-
-fn main() -> std::process::ExitCode {
-    spmd::run(jacobi)
-}
-
-#[test]
-fn gives_the_serial_result() {
-    spmd::test(&[1, 2, 4], jacobi);
 }
