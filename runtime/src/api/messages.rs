@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use crate::error::{Located, Site};
 use crate::memory::{self, Source, Span};
 use crate::progress::Runtime;
-use crate::protocol::{Awaited, Envelope, Pattern, Status, Tag};
+use crate::protocol::{Awaited, Envelope, Pattern, Sender, Status, Tag};
 use crate::{Error, ErrorKind, Result, Team};
 
 impl Team<'_> {
@@ -33,7 +33,7 @@ impl Team<'_> {
                     #[inline(always)]
                     |runtime| {
                         let envelope = self.envelope::<T>(runtime, tag);
-                        runtime.send(to, envelope, Source::of(data), site, |_| Ok(()))
+                        runtime.send(to, envelope, Source::of(data), Sender::Waits, site, |_| Ok(()))
                     },
                 )
             },
@@ -140,7 +140,7 @@ impl Team<'_> {
         let (to, pattern) = (self.member(to)?, self.pattern(Some(from), Some(tag))?);
         let status = self.state.enter_to_wait(|runtime| {
             let envelope = self.envelope::<T>(runtime, tag);
-            runtime.send(to, envelope, Source::of(data), site, |runtime| {
+            runtime.send(to, envelope, Source::of(data), Sender::Swaps, site, |runtime| {
                 let into = Span::of_mut(into);
                 runtime
                     .try_receive(pattern, envelope.element, into)

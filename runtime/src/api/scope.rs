@@ -94,6 +94,7 @@ impl<'env> Scope<'_, 'env> {
             job::say(format_args!("a scope has failed, and waits for its operations in flight: {error}"));
         }
         let finished = team.state.enter_to_wait(|runtime| {
+            runtime.engine.links().await_scope(id);
             runtime.finish_scope(id);
             runtime.engine.close_scope(id)
         });

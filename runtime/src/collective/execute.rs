@@ -83,6 +83,7 @@ struct Cut {
     piece: usize,
     /// The most that one packet holds.
     packet: usize,
+    sender: Sender,
 }
 
 fn grown<'a>(block: &mut Vec<u8>, len: usize) -> Span<'a> {
@@ -148,17 +149,17 @@ impl<'a> Executor<'a> {
         Envelope::of_collective(self.tag, self.scratch.element)
     }
 
-    fn cut(&mut self, to: usize, data: Source) -> Cut {
+    fn cut(&mut self, to: usize, data: Source, sender: Sender) -> Cut {
         let transfers = &mut self.runtime.engine.transfers;
         let packet = transfers.links.fragment(to, data.len());
         let piece = match (self.combiner, transfers.links.abilities(to).shares_memory) {
             _ if data.len() <= packet => data.len(),
             (Some(Combiner { element, .. }), true) => whole_elements(packet, element),
             (Some(Combiner { element, .. }), false) => whole_elements(NETWORK_SEGMENT, element),
-            (None, true) if transfers.way(to, data, Sender::Waits) != Way::Fetched => packet,
+            (None, true) if transfers.way(to, data, sender) == Way::Eager => packet,
             (None, _) => data.len(),
         };
-        Cut { piece, packet }
+        Cut { piece, packet, sender }
     }
 
     /// Sends data that is one packet of a stream of `total` bytes, if it can go now.
@@ -247,7 +248,7 @@ impl<'a> Executor<'a> {
             from.op = Some(self.start_receive(from.peer, self.incoming));
         }
         if out.is_ready() {
-            out.op = self.start_send(out.peer, out.rest.part(0, cut.piece), Sender::Waits);
+            out.op = self.start_send(out.peer, out.rest.part(0, cut.piece), cut.sender);
             out.rest = out.rest.after(cut.piece);
             if out.is_ready() {
                 return;
@@ -273,20 +274,12 @@ impl<'a> Executor<'a> {
 
     #[inline(never)]
     fn stream(&mut self, mut out: Outflow<'a>, mut from: Inflow<'a>, merge: Merge) {
-        let cut = self.cut(out.peer, out.rest);
+        let sender = if from.rest.len() > out.rest.len() / 2 { Sender::Swaps } else { Sender::Waits };
+        let cut = self.cut(out.peer, out.rest, sender);
         if out.rest.overlaps(from.rest) {
             while out.is_ready() && self.push(&mut out, cut) {}
             let aside = grown(&mut self.scratch.aside, out.rest.len());
             self.copy(std::mem::replace(&mut out.rest, aside.source()), aside);
-        }
-        let transfers = &mut self.runtime.engine.transfers;
-        let swapped = out.rest.part(0, from.rest.len());
-        if self.combiner.is_none()
-            && !swapped.is_empty()
-            && transfers.way(out.peer, swapped, Sender::Swaps) == Way::Fetched
-        {
-            out.op =
-                self.start_send(out.peer, std::mem::replace(&mut out.rest, Source::EMPTY), Sender::Swaps);
         }
         let mut watches = 0;
         while !(out.is_done() && from.is_done()) {
@@ -363,6 +356,9 @@ impl<'a> Steps<'a> for Executor<'a> {
 
     #[inline]
     fn merge(&mut self, from: Source<'a>, into: Span<'a>, merge: Merge) {
+        if merge == Merge::Replace && from.len() >= memory::UNCACHED_FROM {
+            return memory::copy_streaming(from, into.part(0, from.len()));
+        }
         merge_with(self.combiner, from, into, merge)
     }
 

@@ -15,6 +15,9 @@ type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c
 
 static MEMMOVE: Memmove = libc::memmove;
 
+/// A longer copy has left the caches before it is read, so it may as well bypass them.
+pub const UNCACHED_FROM: usize = 8 << 20;
+
 /// Which way of copying is fastest depends on the maker.
 pub static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
     let cpus = std::fs::File::open("/proc/cpuinfo").map(std::io::BufReader::new);
@@ -106,9 +109,11 @@ unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
 /// Copies with stores that bypass the caches. They are ordered before any later store, like others.
 pub fn copy_streaming(from: Source, to: Span) {
     assert!(from.len() == to.len() && !from.overlaps(to));
+    let head = to.part(0, to.start().align_offset(64));
+    head.fill_from(from);
+    let (from, to) = (from.after(head.len()), to.after(head.len()));
     let (from, to, len) = (from.start(), to.start(), to.len());
-    let streams = cfg!(target_arch = "x86_64") && (to as usize).is_multiple_of(64);
-    let end = if streams { len / 64 * 64 } else { 0 };
+    let end = if cfg!(target_arch = "x86_64") { len / 64 * 64 } else { 0 };
     #[cfg(target_arch = "x86_64")]
     if end > 0 {
         // SAFETY: the whole lines lie inside both ranges, and `to` is aligned as the stores require.

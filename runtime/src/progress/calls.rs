@@ -36,11 +36,12 @@ impl Runtime {
         to: usize,
         envelope: Envelope,
         data: Source,
+        sender: Sender,
         site: Site,
         meanwhile: impl FnOnce(&mut Self) -> R,
     ) -> R {
         // SAFETY: the send finishes below.
-        let send = self.start_send(to, envelope, unsafe { data.lend() }, Sender::Waits);
+        let send = self.start_send(to, envelope, unsafe { data.lend() }, sender);
         let result = meanwhile(self);
         if let Some(send) = send {
             self.engine.watchdog.site = site;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::Runtime;
 use crate::job;
 use crate::memory::{Source, Span};
-use crate::protocol::{Awaited, Context, Element, Envelope, Pattern, census};
+use crate::protocol::{Awaited, Context, Element, Envelope, Pattern, Sender, census};
 
 fn encode<Row: Serialize>(rows: &[Row]) -> csv::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -39,7 +39,7 @@ impl Runtime {
         }
         let Some(parent) = census::parent(rank) else { return Some(rows) };
         let text = encode(&rows).unwrap_or_else(|error| fail(error));
-        self.send(parent, envelope, Source::of(&text), self.engine.watchdog.site, |_| ());
+        self.send(parent, envelope, Source::of(&text), Sender::Waits, self.engine.watchdog.site, |_| ());
         None
     }
 }

@@ -64,6 +64,8 @@ pub trait Link {
     fn register(&mut self, _memory: Span<'static>, _access: Access) -> Result<Option<u64>, String> {
         Ok(None)
     }
+    /// This rank stays in the runtime until the scope ends.
+    fn await_scope(&mut self, _scope: u32) {}
     /// Forgets the memory that was lent to this scope.
     fn end_scope(&mut self, _scope: u32) {}
 
@@ -84,6 +86,8 @@ pub struct Abilities {
     pub eager_limit: usize,
     /// Both ends can work on a packet where it lies, and neither has a NIC to do its copying.
     pub shares_memory: bool,
+    /// Two ranks that swap data do better to write each other's than to read it.
+    pub senders_copy_faster: bool,
     /// It puts and gets with no help from the peer.
     pub reaches_regions: bool,
     pub fetching: Fetching,
@@ -95,10 +99,8 @@ pub enum Fetching {
     Nothing,
     /// Regions, buffers and the large blocks of the heap.
     Arena,
-    /// And all else through the kernel, which two busy ranks may or may not find faster than packets.
-    Process {
-        beats_packets: bool,
-    },
+    /// And all else through the kernel.
+    Process,
     Anything,
 }
 

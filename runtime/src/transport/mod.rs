@@ -295,6 +295,11 @@ impl Links {
     }
 
     #[inline]
+    pub fn await_scope(&mut self, scope: u32) {
+        on_each!(self, |link| link.await_scope(scope));
+    }
+
+    #[inline]
     pub fn end_scope(&mut self, scope: u32) {
         on_each!(self, |link| link.end_scope(scope));
     }

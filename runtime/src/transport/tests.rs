@@ -85,6 +85,7 @@ impl Link for InMemory {
         Abilities {
             eager_limit: 4 * FRAGMENT,
             shares_memory: false,
+            senders_copy_faster: false,
             reaches_regions: self.is_one_sided,
             fetching: self.fetching,
         }

@@ -37,14 +37,19 @@ pub struct Message {
 }
 
 pub fn choose(Message { len, is_in_arena, has_credit, sender }: Message, link: Abilities) -> Way {
-    let (is_long, is_direct) = (len > link.eager_limit, len >= DIRECT_FROM);
+    let (is_long, is_direct) = (len > link.eager_limit, is_in_arena && len >= DIRECT_FROM);
     let is_fetched = match (link.fetching, sender) {
         (Fetching::Nothing, _) => false,
         (Fetching::Anything, _) => is_long,
-        (_, Sender::InScope(_)) | (Fetching::Process { beats_packets: true }, Sender::Swaps) => is_direct,
-        _ => is_direct && is_in_arena,
+        (_, Sender::Waits) => is_direct,
+        (_, Sender::InScope(_)) => len >= DIRECT_FROM,
+        (fetching, Sender::Swaps) => {
+            !link.senders_copy_faster && (is_direct || is_long && fetching == Fetching::Process)
+        }
     };
-    if has_credit && !is_long && !(is_direct && is_in_arena) {
+    // Data that fits a cache moves faster through a ring, unless an idle sender shares the one copy.
+    let skips_packets = is_direct && (sender == Sender::Waits || !link.shares_memory);
+    if has_credit && !is_long && !skips_packets {
         Way::Eager
     } else if is_fetched {
         Way::Fetched
@@ -62,17 +67,18 @@ mod tests {
     fn each_message_takes_its_way() {
         let link = |eager_limit, fetching| Abilities {
             eager_limit,
-            shares_memory: false,
+            shares_memory: fetching == Fetching::Process,
+            senders_copy_faster: false,
             reaches_regions: false,
             fetching,
         };
-        let kernel = |beats_packets| link(128 << 10, Fetching::Process { beats_packets });
         let links = [
-            kernel(false),
-            kernel(true),
+            Abilities { senders_copy_faster: true, ..link(128 << 10, Fetching::Process) },
+            link(128 << 10, Fetching::Process),
             link(128 << 10, Fetching::Nothing),
             link(8 << 10, Fetching::Anything),
         ];
+        let swapped = |len| Message { len, is_in_arena: true, has_credit: true, sender: Sender::Swaps };
         let plain = |len| Message { len, is_in_arena: false, has_credit: true, sender: Sender::Waits };
         for (message, ways) in [
             (plain(8 << 10), [Eager; 4]),
@@ -80,6 +86,8 @@ mod tests {
             (Message { is_in_arena: true, ..plain(8 << 10) }, [Eager; 4]),
             (plain(128 << 10), [Eager, Eager, Eager, Fetched]),
             (Message { is_in_arena: true, ..plain(16 << 10) }, [Fetched, Fetched, Requested, Fetched]),
+            (swapped(16 << 10), [Eager, Eager, Requested, Fetched]),
+            (swapped(1 << 20), [Requested, Fetched, Requested, Fetched]),
             (plain(1 << 20), [Requested, Requested, Requested, Fetched]),
             (Message { sender: Sender::Swaps, ..plain(1 << 20) }, [Requested, Fetched, Requested, Fetched]),
             (

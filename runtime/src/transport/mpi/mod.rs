@@ -208,6 +208,7 @@ impl Link for MpiLink {
         Abilities {
             eager_limit: LARGEST_PAYLOAD,
             shares_memory: false,
+            senders_copy_faster: false,
             reaches_regions: false,
             fetching: Fetching::Anything,
         }

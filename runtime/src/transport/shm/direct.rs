@@ -11,12 +11,12 @@ use bytemuck::{Pod, Zeroable};
 use super::Shm;
 use super::inbox::Ring;
 use crate::job;
-use crate::memory::{Arena, PeerArena, Process, Source, Span};
+use crate::memory::{Arena, IS_AMD, PeerArena, Process, Source, Span, UNCACHED_FROM, copy_streaming};
 use crate::transport::{Header, Link, Posted, RemoteAddress};
 
 /// The key of memory outside the arena. Any other is a place in it.
 const UNMAPPED: u64 = u64::MAX;
-/// A shorter message from ordinary memory is faster through the ring, in which both cores copy at once.
+/// Less fits a core's own cache, and is then faster through the ring, whose lines have left the reader's.
 const DELIVERED_FROM: usize = 1 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -52,11 +52,35 @@ pub fn address_of(data: Source) -> RemoteAddress {
     RemoteAddress { address: data.start() as u64, key: Arena::lock().place_of(data).unwrap_or(UNMAPPED) }
 }
 
-pub fn address_for_delivery(into: Span) -> Option<RemoteAddress> {
-    Some(address_of(into.source())).filter(|at| at.key != UNMAPPED && into.len() >= DELIVERED_FROM)
-}
-
 impl Shm {
+    /// What passes through the caches together with a message of `len` bytes.
+    fn working_set(&self, len: usize) -> usize {
+        if self.inbox.awaits_its_sends() { len.max(self.lent_to_scopes) } else { len }
+    }
+
+    pub(super) fn address_for_delivery(&self, into: Span) -> Option<RemoteAddress> {
+        let pays = self.working_set(into.len()) >= DELIVERED_FROM;
+        pays.then(|| address_of(into.source())).filter(|at| at.key != UNMAPPED)
+    }
+
+    /// Two ranks that both wait for their scopes' sends are swapping, and neither will leave to compute.
+    pub(super) fn is_better_requested(&mut self, sender: usize) -> bool {
+        *IS_AMD && self.inbox.awaits_its_sends() && self.neighbour(sender).inbox.awaits_its_sends()
+    }
+
+    /// `None` if the message is to take the ring.
+    pub(super) fn deliver(&mut self, receiver: usize, to: RemoteAddress, data: Source) -> Option<()> {
+        let is_uncached = self.working_set(data.len()) >= UNCACHED_FROM;
+        let is_streamed = is_uncached || self.neighbour(receiver).stores.streams_delivery(data.len())?;
+        let mapped = self.map(receiver, to, data.len())?;
+        if is_streamed {
+            copy_streaming(data, mapped)
+        } else {
+            mapped.fill_from(data)
+        }
+        Some(())
+    }
+
     /// `None` if the sender's memory is out of reach.
     pub(super) fn fetch(
         &mut self,
@@ -149,13 +173,7 @@ impl Shm {
         has_read.then_some(())
     }
 
-    pub(super) fn write(
-        &mut self,
-        peer: usize,
-        to: RemoteAddress,
-        offset: usize,
-        data: Source,
-    ) -> Option<()> {
+    fn write(&mut self, peer: usize, to: RemoteAddress, offset: usize, data: Source) -> Option<()> {
         if let Some(mapped) = self.map(peer, to, offset + data.len()) {
             mapped.after(offset).fill_from(data);
             return Some(());

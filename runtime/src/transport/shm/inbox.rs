@@ -1,4 +1,4 @@
-//! The layout of a rank's inbox: a list of the neighbours that have written, then a ring for each.
+//! The layout of a rank's inbox: a flag and a list of the neighbours that have written, then a ring for each.
 //!
 //! ```text
 //! ring:  0 released position (reader writes) | 128 halves claimed, and copied | 256 cells ... | spare cells
@@ -12,6 +12,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use super::ring::RingMemory;
 use crate::memory::Span;
 use crate::transport::Header;
+
+/// The first words of an inbox. Each contact is a writer's index plus one, or still zero.
+const AWAITS_ITS_SENDS_AT: usize = 0;
+const CONTACT_COUNT_AT: usize = 1;
+const CONTACTS_AT: usize = 2;
 
 const CELL: usize = 64;
 const HEADER_AT: usize = 8;
@@ -43,7 +48,7 @@ impl Layout {
     }
 
     fn ring_offset(self, writer: usize) -> usize {
-        let contacts = ((2 + self.neighbours) * size_of::<u32>()).next_multiple_of(CELLS_AT);
+        let contacts = ((CONTACTS_AT + 1 + self.neighbours) * size_of::<u32>()).next_multiple_of(CELLS_AT);
         contacts + writer * (CELLS_AT + self.ring_bytes + self.largest_payload())
     }
 
@@ -65,23 +70,32 @@ impl Inbox {
         Self { start: memory.start(), layout }
     }
 
-    /// Word 0 counts the contacts. Each later one is a writer's index plus one, or still zero.
     #[inline]
     fn word(&self, index: usize) -> &AtomicU32 {
-        assert!(index < 2 + self.layout.neighbours);
+        assert!(index < CONTACTS_AT + 1 + self.layout.neighbours);
         // SAFETY: the layout has room for these words, and all access to them is atomic.
         unsafe { AtomicU32::from_ptr(self.start.cast::<u32>().add(index)) }
     }
 
     /// Tells the owner to start polling this writer's ring. Untouched rings cost no memory.
     pub fn introduce(&self, writer: usize) {
-        let place = self.word(0).fetch_add(1, Ordering::Relaxed) as usize;
-        self.word(1 + place).store(writer as u32 + 1, Ordering::Release);
+        let place = self.word(CONTACT_COUNT_AT).fetch_add(1, Ordering::Relaxed) as usize;
+        self.word(CONTACTS_AT + place).store(writer as u32 + 1, Ordering::Release);
     }
 
     #[inline]
     pub fn contact(&self, place: usize) -> Option<usize> {
-        (self.word(1 + place).load(Ordering::Acquire) as usize).checked_sub(1)
+        (self.word(CONTACTS_AT + place).load(Ordering::Acquire) as usize).checked_sub(1)
+    }
+
+    /// Whether the owner stays in the runtime until the messages that it has exposed have moved.
+    pub fn awaits_its_sends(&self) -> bool {
+        self.word(AWAITS_ITS_SENDS_AT).load(Ordering::Relaxed) != 0
+    }
+
+    /// The packet that announces a later message orders the clearing.
+    pub fn set_awaits_its_sends(&self, awaits: bool) {
+        self.word(AWAITS_ITS_SENDS_AT).store(awaits.into(), Ordering::Relaxed);
     }
 
     pub fn ring(&self, writer: usize) -> Ring {

@@ -55,6 +55,8 @@ pub struct Shm {
     /// The neighbours whose memory has been mapped for a message.
     lenders: Vec<usize>,
     shared_copies: Vec<SharedCopy>,
+    /// The bytes that the open scopes have exposed.
+    lent_to_scopes: usize,
     has_warned: bool,
     _inbox_memory: Block,
 }
@@ -106,6 +108,7 @@ impl Shm {
             released: 0,
             lenders: Vec::new(),
             shared_copies: Vec::new(),
+            lent_to_scopes: 0,
             has_warned: false,
             _inbox_memory: own,
         })
@@ -144,18 +147,21 @@ impl Link for Shm {
     const POLL_COST: usize = 1;
 
     fn abilities(&self, peer: usize) -> Abilities {
-        let fetching = match self.neighbours[peer].as_ref().and_then(|neighbour| neighbour.process) {
-            // That is one copy for a core and not two, but AMD's cores are faster through a ring all the same.
-            Some(_) => Fetching::Process { beats_packets: !*IS_AMD },
-            None => Fetching::Arena,
-        };
-        Abilities { eager_limit: 128 << 10, shares_memory: true, reaches_regions: true, fetching }
+        let is_readable = self.neighbours[peer].as_ref().is_some_and(|neighbour| neighbour.process.is_some());
+        Abilities {
+            eager_limit: 128 << 10,
+            shares_memory: true,
+            // Only a sender can store past the caches, which AMD's cores need where they share none.
+            senders_copy_faster: *IS_AMD,
+            reaches_regions: true,
+            fetching: if is_readable { Fetching::Process } else { Fetching::Arena },
+        }
     }
 
     /// Short streams go in short pieces, so that the reader starts while the writer still copies.
     #[inline]
     fn fragment(&self, total: usize) -> usize {
-        (total / 4).next_multiple_of(64).max(4 << 10).min(self.layout.largest_payload())
+        (total / 4).next_multiple_of(64).max(16 << 10).min(self.layout.largest_payload())
     }
 
     #[inline(always)]
@@ -228,21 +234,41 @@ impl Link for Shm {
         }
     }
 
-    fn expose(&mut self, _: usize, loan: Loan, _: Ticket) -> Option<RemoteAddress> {
+    fn expose(&mut self, _: usize, loan: Loan, ticket: Ticket) -> Option<RemoteAddress> {
         match loan {
-            Loan::Outgoing(data) => Some(direct::address_of(data)),
-            Loan::Incoming(into) => direct::address_for_delivery(into),
+            Loan::Outgoing(data) => {
+                self.lent_to_scopes += if ticket.scope.is_some() { data.len() } else { 0 };
+                Some(direct::address_of(data))
+            }
+            Loan::Incoming(into) => self.address_for_delivery(into),
         }
     }
 
     /// Regions are mapped, so puts and gets never come here.
     fn try_transfer(&mut self, peer: usize, transfer: &mut Transfer, _: bool) -> Posted {
         let posted = match transfer.request {
+            Request::Fetch(_) if self.is_better_requested(peer) => None,
             Request::Fetch(into) => self.fetch(peer, transfer.remote, into, transfer.ticket.operation),
-            Request::Deliver(data) => self.write(peer, transfer.remote, 0, data).map(|()| Posted::Finished),
+            Request::Deliver(data) => self.deliver(peer, transfer.remote, data).map(|()| Posted::Finished),
             _ => None,
         };
         posted.unwrap_or(Posted::Impossible)
+    }
+
+    /// The outermost scope covers all that this rank has lent.
+    #[inline]
+    fn await_scope(&mut self, scope: u32) {
+        if self.lent_to_scopes > 0 && scope == 0 {
+            self.inbox.set_awaits_its_sends(true);
+        }
+    }
+
+    #[inline]
+    fn end_scope(&mut self, scope: u32) {
+        if self.lent_to_scopes > 0 && scope == 0 {
+            self.lent_to_scopes = 0;
+            self.inbox.set_awaits_its_sends(false);
+        }
     }
 
     fn is_connected(&self, _: usize) -> bool {

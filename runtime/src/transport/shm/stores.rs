@@ -20,6 +20,8 @@ const SECOND_LOOK: usize = 3;
 /// Streaming also slows the reader, which the sender's clock doesn't see. On Zen it looks up to
 /// three times as cheap where it loses, and more than that where it wins.
 const STREAMING_HANDICAP: f32 = 3.0;
+/// A delivery shows nothing, since most of its cost falls on the reader. So the ring gets a round after so many bytes.
+const DELIVERED_PER_ROUND: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Stores {
@@ -31,6 +33,8 @@ pub struct Stores {
     samples: [f32; TIMED],
     cached_cost: f32,
     streaming_cost: f32,
+    /// The bytes that may be delivered before the next round.
+    deliverable: usize,
 }
 
 impl Stores {
@@ -43,6 +47,12 @@ impl Stores {
             to.fill_from(from);
         }
         self.count(started.map_or(0.0, |started| started.elapsed().as_nanos() as f32 / to.len() as f32));
+    }
+
+    /// Whether a copy straight into the reader's memory should stream. `None` while the ring is needed to find out.
+    pub fn streams_delivery(&mut self, len: usize) -> Option<bool> {
+        self.deliverable = self.deliverable.checked_sub(len)?;
+        Some(self.streaming_wins)
     }
 
     fn sample_index(&self) -> Option<usize> {
@@ -62,6 +72,7 @@ impl Stores {
             if streaming_wins != self.streaming_wins {
                 (self.streaming_wins, self.fragments) = (streaming_wins, 0);
             }
+            self.deliverable = if self.streaming_cost > 0.0 { DELIVERED_PER_ROUND } else { 0 };
             let round = self.fragments / ROUND;
             let is_trial = round % TRIAL_EVERY == TRIAL_EVERY - 1 || (streaming_wins && round == SECOND_LOOK);
             self.streaming = streaming_wins != is_trial;
@@ -95,6 +106,18 @@ mod tests {
             assert_eq!(run(&mut Stores::default(), 300, costs), [1, 129, 257]);
         }
         assert_eq!(run(&mut Stores::default(), 300, FAR).len(), 300 - 4);
+    }
+
+    #[test]
+    fn deliveries_follow_the_ring_and_leave_it_a_round_now_and_then() {
+        for (costs, streams) in [(NEAR, false), (FAR, true)] {
+            let mut stores = Stores::default();
+            run(&mut stores, 1, costs);
+            assert_eq!(stores.streams_delivery(1), None);
+            run(&mut stores, 1, costs);
+            let answers = [(); 3].map(|()| stores.streams_delivery(DELIVERED_PER_ROUND / 2));
+            assert_eq!(answers, [Some(streams), Some(streams), None]);
+        }
     }
 
     #[test]

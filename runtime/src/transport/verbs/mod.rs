@@ -141,6 +141,7 @@ impl Link for Verbs {
         Abilities {
             eager_limit: 128 << 10,
             shares_memory: false,
+            senders_copy_faster: false,
             reaches_regions: true,
             fetching: Fetching::Nothing,
         }
