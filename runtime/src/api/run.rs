@@ -12,8 +12,9 @@ use std::time::Duration;
 use super::state::State;
 use crate::bootstrap::{self, TimeLimit};
 use crate::error::Site;
+use crate::memory::{self, Arena, Purpose};
 use crate::session::Session;
-use crate::{Config, World, job, memory};
+use crate::{Config, World, job};
 
 /// How long the rank at fault has to end the job before the others say the same.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -137,6 +138,8 @@ fn finish(world: World, session: Session, site: Site) -> bool {
     session.say_once(memory::take_heap_warning());
     world.state.close();
     drop(world);
+    // The keys mean nothing to a later job, and a team that the program has kept may keep the links.
+    [Purpose::Transfers, Purpose::Heap].into_iter().for_each(|purpose| Arena::lock().deregister(purpose));
     session.end();
     is_written
 }

@@ -9,7 +9,7 @@ use crate::transport::Messenger;
 
 /// What a collective waits for before its first step. Puts that start later don't count.
 enum Gate {
-    /// A barrier's, which waits for the puts so far to finish.
+    /// For the puts so far to finish, as a barrier does.
     Puts(Epoch),
     /// For finished puts to be in their targets' memory.
     Flushes,
@@ -18,7 +18,7 @@ enum Gate {
 
 impl Gate {
     fn after_puts(engine: &mut Engine) -> Self {
-        if engine.transfers.start_flush(Messenger::Anything) { Self::Flushes } else { Self::Open }
+        if engine.links().start_flush(Messenger::Anything) { Self::Flushes } else { Self::Open }
     }
 
     fn is_open(&mut self, engine: &mut Engine) -> bool {
@@ -26,7 +26,7 @@ impl Gate {
             Self::Puts(epoch) if engine.ops().puts.finished_through(epoch) => {
                 *self = Self::after_puts(engine)
             }
-            Self::Flushes if engine.transfers.flushing(Messenger::Anything).is_none() => *self = Self::Open,
+            Self::Flushes if engine.links().flushing().is_none() => *self = Self::Open,
             _ => {}
         }
         matches!(self, Self::Open)
@@ -89,7 +89,11 @@ impl Collective<'_> {
             agreement::barrier(&mut schedule, self.team.group(), message);
         }
         let call = Call::new(CallKind::ScopeAllreduce, 0, data.len()).reducing::<T>(reduction);
-        let gate = Gate::after_puts(&mut self.runtime.engine);
+        let gate = match self.runtime.engine.transfers.latest_signal {
+            // To the program it has finished, but here it is a put that has yet to.
+            Some(_) => Gate::Puts(self.runtime.ops().puts.end_epoch()),
+            None => Gate::after_puts(&mut self.runtime.engine),
+        };
         self.start(call, gate, schedule, kernel::<T>(reduction), scope)
     }
 

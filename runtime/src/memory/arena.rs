@@ -111,6 +111,11 @@ impl Arena {
         ARENA.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// If it is, this thread does not hold the lock.
+    pub(super) fn is_unlocked() -> bool {
+        ARENA.try_lock().is_ok()
+    }
+
     fn rooms(&mut self) -> Result<&mut Rooms, String> {
         match &mut self.rooms {
             Some(rooms) => Ok(rooms),

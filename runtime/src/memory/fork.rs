@@ -9,14 +9,14 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::MutexGuard;
+use std::sync::{LazyLock, MutexGuard};
 
 use rustix::fs::{SeekFrom, seek};
 
 use super::arena::Arena;
 use super::heap::Store;
-use super::mapping::Mapping;
-use super::{Span, check_room};
+use super::mapping::{MOST_MAPPINGS, Mapping};
+use super::{ByteCount, Span, available_memory};
 use crate::job;
 
 /// What is copied at a time, from the next page that has been touched.
@@ -45,8 +45,13 @@ static INSTALL: extern "C" fn() = {
 };
 
 extern "C" fn prepare() {
+    // The child would wait for ever for a thread that was in the middle of this.
+    LazyLock::force(&MOST_MAPPINGS);
+    // Asking allocates, so it comes before the locks.
+    let has_blocks = !Store::lock().in_use.is_empty();
+    let room = if has_blocks { available_memory() } else { u64::MAX };
     let (store, mut arena) = (Store::lock(), Arena::lock());
-    FORK.set(Some(ManuallyDrop::new(Fork { copies: copy_heap(&store, &mut arena), store, arena })));
+    FORK.set(Some(ManuallyDrop::new(Fork { copies: copy_heap(&store, &mut arena, room), store, arena })));
 }
 
 extern "C" fn in_parent() {
@@ -59,28 +64,35 @@ extern "C" fn in_child() {
     };
     arena.start_afresh();
     store.start_afresh();
-    let inherit = |(address, copy): (usize, Mapping)| {
-        // SAFETY: the block was as long, and a child does not inherit its mapping.
-        let moved = unsafe { copy.move_to(address) }.map_err(|cause| format!("{cause}."))?;
-        store.inherited.insert(address, moved);
-        Ok(())
-    };
-    if let Err(cause) = copies.and_then(|copies| copies.into_iter().try_for_each(inherit)) {
+    let moved = copies.and_then(|mut copies| {
+        // Nothing is allocated meanwhile, which could take an address that awaits its copy.
+        for (&address, copy) in &mut copies {
+            // SAFETY: the block was as long, and a child does not inherit its mapping.
+            unsafe { copy.move_to(address) }.map_err(|cause| format!("{cause}."))?;
+        }
+        Ok(copies)
+    });
+    store.inherited.extend(moved.unwrap_or_else(|cause| {
         let line = format!("a forked child on {} gets no copy of spmd::Heap: {cause}\n", job::host_name());
         // Another thread may have held the lock of Rust's stderr.
         _ = rustix::io::write(io::stderr(), line.as_bytes());
-        job::exit_at_once();
-    }
+        job::exit_at_once()
+    }));
 }
 
-fn copy_heap(store: &Store, arena: &mut Arena) -> Result<BTreeMap<usize, Mapping>, String> {
+fn copy_heap(store: &Store, arena: &mut Arena, room: u64) -> Result<BTreeMap<usize, Mapping>, String> {
     let mut copies = BTreeMap::new();
     if store.in_use.is_empty() {
         return Ok(copies);
     }
     let (file, bytes) = (arena.file()?, store.in_use.values().map(|block| block.span().len()).sum::<usize>());
-    let touched = file.metadata().map_or(bytes, |facts| facts.blocks() as usize * 512);
-    check_room(bytes.min(touched), 1).map_err(|error| error.message().to_owned())?;
+    let touched = file.metadata().map_or(u64::MAX, |facts| facts.blocks() * 512).min(bytes as u64);
+    if touched > room {
+        let [touched, room] = [touched, room].map(ByteCount);
+        return Err(format!(
+            "it takes {touched}, and {room} of memory are available. Start the child sooner."
+        ));
+    }
     for (&address, block) in &store.in_use {
         let (offset, copy) = (arena.offset_of(block.span().source()), Mapping::private(block.span().len())?);
         copy_touched(&file, offset.unwrap_or_default(), copy.span()).map_err(|cause| format!("{cause}."))?;

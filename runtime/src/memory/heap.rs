@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::arena::{Block, Purpose};
+use super::arena::{Arena, Block, Purpose};
 use super::mapping::{MOST_MAPPINGS, Mapping};
 use super::page_size;
 
@@ -31,8 +31,9 @@ static STORE: Mutex<Store> = Mutex::new(Store::new());
 /// others come from the system, as do those for which a limit leaves no room; a job then ends with a warning.
 /// Up to 128 MiB of freed blocks are kept for reuse. It works on any thread, inside [`run`](crate::run) or not.
 ///
-/// A forked child gets a private copy, which is made as the fork begins. [`std::process::Command`] seldom
-/// forks: with `pre_exec`, a change of user, or a new `PATH`.
+/// A forked child gets a private copy, which is made as the fork begins: it needs the memory for that, and may
+/// miss what other threads write meanwhile. [`std::process::Command`] forks only with `pre_exec`, a change of
+/// user, or a new `PATH`.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Heap;
@@ -62,6 +63,11 @@ impl Store {
 
     pub fn lock() -> MutexGuard<'static, Self> {
         STORE.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether an allocation is a block, and whether it is an inherited copy.
+    fn holds(&self, start: *mut u8) -> (bool, bool) {
+        (self.in_use.contains_key(&(start as usize)), self.inherited.contains_key(&(start as usize)))
     }
 
     fn hand_out(&mut self, block: Block) -> *mut u8 {
@@ -108,6 +114,19 @@ pub fn release_kept_blocks() -> bool {
     let has_any = store.kept_bytes > 0;
     Store::trim(store, 0);
     has_any
+}
+
+/// Asks the system, and once more if the freed blocks may have been in the way.
+#[inline]
+fn from_system(attempt: impl Fn() -> *mut u8) -> *mut u8 {
+    #[cold]
+    fn make_room() -> bool {
+        // The heap and the arena allocate under their own locks.
+        let is_unlocked = STORE.try_lock().is_ok() && Arena::is_unlocked();
+        is_unlocked && release_kept_blocks()
+    }
+    let start = attempt();
+    if start.is_null() && make_room() { attempt() } else { start }
 }
 
 /// Says once that the heap has had to turn to the system.
@@ -200,7 +219,7 @@ unsafe impl GlobalAlloc for Heap {
         match block_len(layout.size(), layout.align()) {
             Some(len) => allocate_large(layout, len, false),
             // SAFETY: the caller's promise.
-            None => unsafe { System.alloc(layout) },
+            None => from_system(|| unsafe { System.alloc(layout) }),
         }
     }
 
@@ -209,7 +228,7 @@ unsafe impl GlobalAlloc for Heap {
         match block_len(layout.size(), layout.align()) {
             Some(len) => allocate_large(layout, len, true),
             // SAFETY: the caller's promise.
-            None => unsafe { System.alloc_zeroed(layout) },
+            None => from_system(|| unsafe { System.alloc_zeroed(layout) }),
         }
     }
 
@@ -224,21 +243,25 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         let [old, new] = [layout.size(), size].map(|size| block_len(size, layout.align()));
-        if old.is_none() && new.is_none() {
-            // SAFETY: the caller's promise, and no such allocation is the heap's own.
-            return unsafe { System.realloc(start, layout, size) };
+        let (is_block, is_copy) = if old.is_some() { Store::lock().holds(start) } else { (false, false) };
+        if !(is_block || is_copy) && (old.is_some() || new.is_none()) {
+            // SAFETY: the caller's promise, and the allocation is the system's.
+            return from_system(|| unsafe { System.realloc(start, layout, size) });
         }
-        if old == new && Store::lock().in_use.contains_key(&(start as usize)) {
+        if is_block && old == new {
             return start;
         }
-        // SAFETY: the caller promises a valid new layout. The two allocations are apart, and hold the bytes copied.
-        unsafe {
-            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(start, size.min(layout.size()));
-                self.dealloc(start, layout);
-            }
-            moved
+        // SAFETY: the caller promises a valid new layout.
+        let moved = unsafe { self.alloc(Layout::from_size_align_unchecked(size, layout.align())) };
+        if moved.is_null() {
+            // A block that is too long serves as well.
+            return if new.is_some() && size < layout.size() { start } else { moved };
         }
+        // SAFETY: the two allocations are apart, and both hold so many bytes.
+        unsafe {
+            moved.copy_from_nonoverlapping(start, size.min(layout.size()));
+            self.dealloc(start, layout);
+        }
+        moved
     }
 }

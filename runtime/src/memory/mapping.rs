@@ -73,7 +73,7 @@ impl Mapping {
     ///
     /// # Safety
     /// Nothing is mapped there, or nothing that is still needed.
-    pub unsafe fn move_to(mut self, address: usize) -> io::Result<Self> {
+    pub unsafe fn move_to(&mut self, address: usize) -> io::Result<()> {
         let (len, flags) = (self.0.len(), libc::c_long::from(libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED));
         // SAFETY: the old range is this mapping's own, and the caller vouches for the new.
         unsafe {
@@ -82,7 +82,7 @@ impl Mapping {
             }
             self.0 = Span::from_raw(address as *mut u8, len);
         }
-        Ok(self)
+        Ok(())
     }
 
     pub fn span(&self) -> Span<'static> {

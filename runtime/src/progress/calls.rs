@@ -95,7 +95,7 @@ impl Runtime {
     pub fn put_signal(&mut self, to: usize, remote: RemoteAddress, data: Source, flag: RemoteAddress) {
         self.flush_puts(Messenger::Atomic(to));
         if self.engine.transfers.try_signal(to, remote, data, flag) {
-            let is_sent = |runtime: &mut Self| !runtime.engine.transfers.has_unsent_requests(to);
+            let is_sent = |runtime: &mut Self| runtime.engine.transfers.has_signalled(to);
             self.wait_until(Awaited::Other("put_signal", Some(to)), is_sent);
             return self.send_replies();
         }

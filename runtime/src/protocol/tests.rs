@@ -205,6 +205,20 @@ fn short_gets_of_a_scope_each_bring_their_own_bytes() {
 }
 
 #[test]
+fn short_gets_of_a_scope_share_packets() {
+    on_many_seeds(|job| {
+        let ((_, remote), into, engine) = (job.region(2, 8), job.random_bytes(8), &mut job.engines[0]);
+        let scope = engine.ops().open_scope();
+        (0..5).for_each(|_| _ = engine.transfers.get(2, remote, into, Some(scope)));
+        // The first two go at once, and the others wait for company.
+        let expected = if engine.links().abilities(2).reaches_regions { 0 } else { 2 };
+        assert_eq!(engine.links().in_flight, expected);
+        job.settle();
+        assert!(job.engines[0].ops().all_finished(scope));
+    });
+}
+
+#[test]
 fn a_signal_is_flushed_before_any_other_rank_is_told() {
     on_many_seeds(|job| {
         let ((region, remote), data) = (job.region(2, 24), job.random_bytes(13));

@@ -87,7 +87,7 @@ pub struct Transfers {
     /// Queued packets that a peer's operation waits for.
     replies_queued: usize,
     /// The target and the operation of a signal that has not been answered. All such have one target.
-    latest_signal: Option<(usize, OpId)>,
+    pub latest_signal: Option<(usize, OpId)>,
 }
 
 impl Transfers {

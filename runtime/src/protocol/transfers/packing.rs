@@ -22,6 +22,8 @@ pub const LONGEST_PACKED: usize = 96;
 const LONGEST_PACKET: usize = 3 << 10;
 /// Behind so many unanswered requests, a scope's further ones wait for the next poll or a full packet.
 const UNPACKED: usize = 2;
+/// The target's answers to so many fit a link that this rank does not poll.
+const UNANSWERED_SIGNALS: usize = 16;
 const WORD: usize = size_of::<u64>();
 
 const PUT: u32 = 0;
@@ -134,8 +136,10 @@ impl Transfers {
         true
     }
 
-    pub fn has_unsent_requests(&mut self, to: usize) -> bool {
-        !self.peers.get(to).packing.requests.is_empty()
+    /// Whether the latest signal has left, and its target can answer all without this rank's help.
+    pub fn has_signalled(&mut self, to: usize) -> bool {
+        let Packing { requests, unanswered, .. } = &self.peers.get(to).packing;
+        requests.is_empty() && unanswered.len() <= 2 * UNANSWERED_SIGNALS
     }
 
     /// Tells whether it sent any.

@@ -47,8 +47,13 @@ pub fn choose(Message { len, is_in_arena, has_credit, sender }: Message, link: A
             !link.senders_copy_faster && (is_direct || is_long && fetching == Fetching::Process)
         }
     };
-    // Data that fits a cache moves faster through a ring, unless an idle sender shares the one copy.
-    let skips_packets = is_direct && (sender == Sender::Waits || !link.shares_memory);
+    let skips_packets = match sender {
+        Sender::Waits => is_direct,
+        // Data that fits a cache is faster through a ring, unless an idle sender shares the one copy.
+        Sender::Swaps => is_direct && !link.shares_memory,
+        // Packets move while the sender computes.
+        Sender::InScope(_) => false,
+    };
     if has_credit && !is_long && !skips_packets {
         Way::Eager
     } else if is_fetched {
@@ -87,6 +92,7 @@ mod tests {
             (plain(128 << 10), [Eager, Eager, Eager, Fetched]),
             (Message { is_in_arena: true, ..plain(16 << 10) }, [Fetched, Fetched, Requested, Fetched]),
             (swapped(16 << 10), [Eager, Eager, Requested, Fetched]),
+            (Message { sender: Sender::InScope(0), ..swapped(16 << 10) }, [Eager, Eager, Eager, Fetched]),
             (swapped(1 << 20), [Requested, Fetched, Requested, Fetched]),
             (plain(1 << 20), [Requested, Requested, Requested, Fetched]),
             (Message { sender: Sender::Swaps, ..plain(1 << 20) }, [Requested, Fetched, Requested, Fetched]),

@@ -60,13 +60,6 @@ pub struct Registrations {
     has_warned: bool,
 }
 
-impl Drop for Registrations {
-    fn drop(&mut self) {
-        self.forget_cached();
-        Arena::lock().deregister(Purpose::Transfers);
-    }
-}
-
 impl Registrations {
     /// Makes room under the limit on locked memory. Operations in flight keep what they use.
     pub fn forget_cached(&mut self) {
