@@ -21,6 +21,9 @@ pub struct Options {
     /// The hosts all have one name
     #[arg(long)]
     pub(crate) one_name: bool,
+    /// The allocator must turn out to be spmd::Heap
+    #[arg(long)]
+    pub(crate) heap: bool,
     /// An empty folder that every rank can write, for signals that bypass the runtime
     #[arg(long)]
     pub(crate) scratch: PathBuf,

@@ -259,9 +259,10 @@ mod model {
     }
 
     /// What both ranks' NICs count for each of eight more rounds.
-    fn steady(traffic: &str, bytes: usize) -> (impl Fn(&str) -> f64, Figures) {
-        let [few, many] = [2, 10].map(|count| {
-            counts(&run(Route::Model, 2, "eager", &format!("network {traffic} {bytes} {count}")))
+    fn steady(program: &str, traffic: &str, bytes: usize) -> (impl Fn(&str) -> f64 + use<>, Figures) {
+        let [few, many] = ["2", "10"].map(|count| {
+            let command = [program, "network", traffic, &bytes.to_string(), count];
+            counts(&run_in(scratch().path(), Route::Model, 2, "eager", &command))
         });
         let all = many.clone();
         (move |name: &str| (many[name].iter().sum::<f64>() - few[name].iter().sum::<f64>()) / 8.0, all)
@@ -276,7 +277,7 @@ mod model {
             ("scopes", 4 << 20),
             ("get", 4 << 20),
         ] {
-            let (each, all) = steady(traffic, bytes);
+            let (each, all) = steady(COSTS, traffic, bytes);
             let (requests, posted) = (each("send") + each("write") + each("read"), most(&all["most_posted"]));
             println!(
                 "{traffic} of {bytes}: {requests} requests, {} signalled, {posted} bytes posted at once",
@@ -288,8 +289,21 @@ mod model {
     }
 
     #[test]
+    fn a_mebibyte_of_the_heap_moves_in_one_request_and_is_registered_once() {
+        const BYTES: usize = 1 << 20;
+        for traffic in ["send", "put", "scopes", "get"] {
+            let (each, all) = steady(common::UNDER_HEAP, traffic, BYTES);
+            let requests = each("send") + each("write") + each("read");
+            println!("{traffic}: {requests} requests, {} signalled", each("signalled"));
+            assert!(requests <= 4.0 && each("registrations") == 0.0, "{traffic}");
+            // The link's own memory holds no such request, so none was copied there.
+            assert!(most(&all["most_posted"]) >= BYTES as f64, "{traffic}");
+        }
+    }
+
+    #[test]
     fn a_window_of_64_small_puts_takes_few_completions_and_doorbells() {
-        let (each, _) = steady("window", 8);
+        let (each, _) = steady(COSTS, "window", 8);
         println!("64 puts: {} signalled, {} doorbells", each("signalled"), each("doorbells"));
         assert!(each("write") == 64.0 && each("signalled") <= 4.0 && each("doorbells") <= 8.0);
     }

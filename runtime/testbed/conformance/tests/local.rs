@@ -40,6 +40,9 @@ unconnected_suites! {
     shm_3: Shm, 3, "--effort medium";
     shm_5: Shm, 5, "--effort medium";
     shm_8: Shm, 8, "--effort brief";
+    shm_2_under_heap: Shm, 2, "--effort medium --heap";
+    shm_5_under_heap: Shm, 5, "--effort brief --heap";
+    mpi_3_under_heap: Mpi, 3, "--effort brief --heap";
     mpi_1: Mpi, 1, "--effort brief";
     mpi_2: Mpi, 2, "--effort full limit";
     mpi_3: Mpi, 3, "--effort medium";
@@ -66,6 +69,9 @@ mod model {
         verbs_8: Model, 8,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_MAX_SRQ_WR=4096",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536";
+        mixed_3_under_heap: MixedModel(2), 3,
+            eager "--effort brief --heap STRICT_VERBS_MAX_MSG_SZ=65536",
+            lazy "--effort brief --heap STRICT_VERBS_MAX_MSG_SZ=16384 STRICT_VERBS_ATOMICS=0";
         mixed_4_on_2_hosts: MixedModel(2), 4,
             eager "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536",
             lazy "--effort brief STRICT_VERBS_MAX_MSG_SZ=65536 STRICT_VERBS_ATOMICS=0";

@@ -51,8 +51,8 @@ fn verbs_3_lazy() {
 }
 
 #[test]
-fn mixed_4_lazy() {
-    brief(Route::Mixed, 4, "lazy");
+fn mixed_4_lazy_under_heap() {
+    with_receivers_always_ready(|| _ = suite(Route::Mixed, 4, "lazy", "--effort brief --heap"));
 }
 
 #[test]
@@ -90,6 +90,12 @@ fn mpi_over_verbs() {
         assert_passed(&outcome, "regions::buffers_are_replaced");
         assert_passed(&outcome, "regions::are_replaced");
     });
+}
+
+#[test]
+#[ignore = "slow under emulation"]
+fn mpi_over_verbs_under_heap() {
+    on_guests(|| _ = suite(Route::MpiOverVerbs, 2, "auto", "--effort brief --heap"));
 }
 
 #[test]

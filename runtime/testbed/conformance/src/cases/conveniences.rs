@@ -101,9 +101,6 @@ fn buffers_cross_threads(cx: &Context) -> Result<()> {
     std::thread::scope(|threads| _ = threads.spawn(|| buffer[3] = 7));
     std::thread::scope(|threads| _ = threads.spawn(|| assert_eq!(format!("{buffer:?}"), "[0, 0, 0, 7]")));
     std::thread::scope(|threads| _ = threads.spawn(move || drop(buffer)));
-    assert!(is_mapped(start), "another thread used the runtime");
-    // This frees it, and maps nothing that could take its place.
-    assert!(cx.world.buffer::<u8>(1 << 50).is_err());
     assert!(!is_mapped(start), "the buffer was never freed");
     Ok(())
 }

@@ -137,6 +137,11 @@ fn buffers_are_replaced(cx: &Context) -> Result<()> {
     rounds
         .clone()
         .try_for_each(|_| exchange(&mut cx.world.buffer(REGISTERED)?, &mut cx.world.buffer(REGISTERED)?))?;
+    for _ in rounds.clone().filter(|_| cx.options.heap) {
+        exchange(&mut vec![0; REGISTERED], &mut vec![0; REGISTERED])?;
+        // This takes the place of all freed blocks.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(128 << 20)));
+    }
     let map = || memmap2::MmapMut::map_anon(REGISTERED).unwrap();
     rounds.into_iter().try_for_each(|_| exchange(&mut map(), &mut map()))
 }

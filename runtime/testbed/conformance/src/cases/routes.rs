@@ -6,11 +6,13 @@ use spmd::{Result, Transport};
 
 use super::{Case, case};
 use crate::context::{Context, Routes};
+use crate::memory::is_mapped;
 
 pub const CASES: &[Case] = &[case!(are_those_expected), case!(hosts_are_known)];
 
 fn are_those_expected(cx: &Context) -> Result<()> {
     let world = cx.world;
+    assert_eq!(is_mapped(vec![1u8; 1 << 16].as_ptr()), cx.options.heap);
     assert_eq!(world.transport_to(cx.me), Some(Transport::Shm));
     assert_eq!(world.transport_to(cx.size), None);
     for peer in cx.others() {

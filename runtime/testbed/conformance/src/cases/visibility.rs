@@ -11,6 +11,7 @@ pub const CASES: &[Case] = &[
     case!(barrier_waits_for_all),
     case!(target_sees_a_put_after_a_message).only_if(|cx| cx.size >= 2),
     case!(third_rank_sees_a_put_after_a_message).only_if(|cx| cx.size >= 3),
+    case!(third_rank_sees_a_signal_after_a_message).only_if(|cx| cx.size >= 3),
     case!(third_rank_sees_a_put_after_a_barrier),
     case!(third_rank_sees_a_put_after_a_publish).only_if(|cx| cx.size >= 3),
     case!(third_rank_sees_a_put_after_its_signal).only_if(|cx| cx.size >= 3),
@@ -70,6 +71,28 @@ fn put_then_tell(cx: &Context, [writer, owner, reader]: [usize; 3]) -> Result<()
         }
     }
     region.free()
+}
+
+/// The target has much to take in first, so a get that did not wait for the signal could pass it.
+fn third_rank_sees_a_signal_after_a_message(cx: &Context) -> Result<()> {
+    let (world, words) = (cx.world, cx.world.region::<u64>(2)?);
+    for round in 1..=cx.by_effort(3, 5, 20) {
+        if cx.me == 0 {
+            (0..round * 20).try_for_each(|_| {
+                world.put_signal(words.at(cx.last), &[round], words.at(cx.last).slice(1..))
+            })?;
+            world.send::<u8>(1, 0, &[])?;
+        } else if cx.me == 1 {
+            let mut found = [0; 2];
+            world.recv::<u8>(0, 0, &mut [])?;
+            world.get(words.at(cx.last), &mut found)?;
+            assert_eq!(found, [round, 10 * round * (round + 1)]);
+        } else {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        world.barrier()?;
+    }
+    words.free()
 }
 
 fn third_rank_sees_a_put_after_a_barrier(cx: &Context) -> Result<()> {

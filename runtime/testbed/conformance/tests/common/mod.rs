@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use spmd_harness::{Job, Outcome, Testbed, scratch};
 
+pub const UNDER_HEAP: &str = env!("CARGO_BIN_EXE_under_heap");
+
 /// Where a job runs and how its ranks reach each other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -92,10 +94,15 @@ impl Route {
 }
 
 /// Runs `conformance` with the variables (`NAME=VALUE`) and arguments in `words`. Cases must pass.
+/// With `--heap` among them they run under `spmd::Heap`.
 #[track_caller]
 pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
     let sockets = scratch();
-    conform_in(route.job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path()), route, ranks, words)
+    let job = match words.contains("--heap") {
+        true => route.job(UNDER_HEAP, ranks, sockets.path()).args(["conform"]),
+        false => route.job(env!("CARGO_BIN_EXE_conformance"), ranks, sockets.path()),
+    };
+    conform_in(job, route, ranks, words)
 }
 
 /// [`conform`], in a job from [`Route::job`] that starts `conformance` in a way of its own.
