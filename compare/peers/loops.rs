@@ -79,6 +79,15 @@ fn time(timer: &Timer, all: &mut [f64], into: &mut [f64]) -> Option<Result<()>> 
             })
         }),
         "signal" | "gets" | "adds" => time_one_sided(timer, one),
+        "lookup" => {
+            let mut random = 1u64;
+            timer.time(|| {
+                // Each address depends on the value before, so no two reads overlap.
+                random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+                random = random.wrapping_add(one[(random >> 32) as usize % count].to_bits());
+                Ok(black_box(random))
+            })
+        }
         "allocate" => timer.time(|| {
             let mut block = Vec::with_capacity(black_box(count));
             block.resize(count, black_box(1.0));

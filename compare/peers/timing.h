@@ -45,7 +45,9 @@ static inline void start(int *argc, char ***argv) {
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
     int length, neighbours;
     MPI_Comm host;
-    MPI_Init(argc, argv);
+    int level;
+    if (getenv("COMPARE_FUNNELED")) MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &level);
+    else MPI_Init(argc, argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);

@@ -29,7 +29,7 @@ pub struct Launcher {
     kind: Kind,
     /// The script that runs a command on the Soft-RoCE guests.
     guests: Option<PathBuf>,
-    /// The file in which a pair of ranks times a cache line.
+    /// The file in which a pair of ranks times cache lines.
     page: PathBuf,
 }
 

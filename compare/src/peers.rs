@@ -39,6 +39,8 @@ const USUAL_MPIS: [(&str, &str); 4] = [
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Mpi,
+    /// The same, told as the runtime tells it that a rank may have other threads.
+    Funneled,
     Bare,
     Memcpy,
 }
@@ -105,7 +107,8 @@ pub fn find(
             Result::<()>::Ok(())
         };
         let variants = missing.remove(family).2;
-        add("loops", &Vec::from_iter(variants.iter().map(|&(name, settings)| (name, settings, Kind::Mpi))))?;
+        let entries = variants.iter().map(|&(name, settings)| (name, settings, Kind::Mpi));
+        add("loops", &Vec::from_iter(entries.chain([("funneled", variants[0].1, Kind::Funneled)])))?;
         // The bare loops are the same under any MPI, so the first builds them.
         if missing.len() + 1 == families.len() {
             add("bare", &[("bare", OB1, Kind::Bare), ("memcpy", OB1, Kind::Memcpy)])?;
@@ -140,12 +143,13 @@ fn has_limit(row: &Row) -> bool {
 
 impl Peer {
     pub fn role(&self) -> Role {
-        if self.kind == Kind::Bare { Role::Limit } else { Role::Peer }
+        if matches!(self.kind, Kind::Bare | Kind::Funneled) { Role::Limit } else { Role::Peer }
     }
 
     pub fn enters(&self, heat: &Heat) -> bool {
         match self.kind {
             Kind::Mpi => heat.has_mpi_peers() && (self.is_our_mpi || !heat.is_over_mpi()),
+            Kind::Funneled => heat.has_mpi_peers() && self.is_our_mpi && heat.is_over_mpi(),
             Kind::Bare => heat.rows.iter().any(has_limit) && !heat.is_over_mpi(),
             Kind::Memcpy => matches!(heat.program, Program::Testalign(_)),
         }
@@ -155,10 +159,11 @@ impl Peer {
     pub fn run(&self, heat: &Heat, limit: Duration) -> Result<(Vec<Reading>, Option<String>), Failure> {
         let arguments = match heat.program {
             Program::Testalign(rounds) => words(&format!("memcpy {rounds} {}", heat.rows[0].bytes)),
-            _ => heat.loop_words(|row| self.kind == Kind::Mpi || has_limit(row)),
+            _ => heat.loop_words(|row| self.kind != Kind::Bare || has_limit(row)),
         };
         let waiting = if heat.layout == Layout::Oversubscribed { YIELD } else { SPIN };
-        let environment = words(&format!("env {} {waiting}", self.settings));
+        let level = if self.kind == Kind::Funneled { "COMPARE_FUNNELED=1" } else { "" };
+        let environment = words(&format!("env {} {waiting} {level}", self.settings));
         let command = [environment, vec![text_of(&self.executable)], arguments].concat();
         let output = self.launcher.run(heat.layout, &command, limit)?;
         let readings = Vec::from_iter(output.lines().filter_map(|line| Reading::parse(self.name, line)));

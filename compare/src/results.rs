@@ -17,7 +17,8 @@ pub fn report(heats: &[Heat], contest: &Contest, launches: usize) -> String {
     let distance = usual_distance(&contest.figures);
     let mut text = format!(
         "Launches of each contestant: {launches}. A figure is the median of their samples, one way for pingpong. The ratio is \
-         ours over the best peer's.\n\n"
+         ours over the best peer's. The limit is two bare processes, and on the MPI route the same MPI with \
+         `MPI_THREAD_FUNNELED`.\n\n"
     );
     if let Some(ns) = distance {
         let probed = || contest.figures.iter().filter(|figure| figure.reading.distances.is_some());

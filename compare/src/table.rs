@@ -7,7 +7,7 @@ use crate::ours;
 use crate::plan::{Case, Heat, Memory, Row};
 
 const HEADING: &str = "\
-| Loop | Size | spmd | Best peer | Its median | Ratio | Over the other checkout | Bare limit |
+| Loop | Size | spmd | Best peer | Its median | Ratio | Over the other checkout | Limit |
 |---|--:|--:|---|--:|--:|--:|--:|
 ";
 
