@@ -1,7 +1,10 @@
 //! Which ranks run on which host.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 /// Room for 4,096 CPUs. rustix's set ends at 1,024.
 pub type CpuMask = [u64; 64];
@@ -14,21 +17,46 @@ pub fn allowed_cpus() -> CpuMask {
     mask
 }
 
+/// The makers of CPUs whose hosts want settings of their own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Maker {
+    Amd,
+    Fujitsu,
+    Other,
+}
+
+pub static MAKER: LazyLock<Maker> = LazyLock::new(|| {
+    // The kernel is slow to describe each further CPU.
+    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
+    maker_in(lines.map_while(Result::ok).take_while(|line| !line.is_empty()))
+});
+
+fn maker_in(mut lines: impl Iterator<Item = impl AsRef<str>>) -> Maker {
+    let maker = lines.find_map(|line| {
+        match line.as_ref().split_once(':').map(|(key, value)| (key.trim(), value.trim()))? {
+            ("vendor_id", "AuthenticAMD") => Some(Maker::Amd),
+            ("CPU implementer", "0x46") => Some(Maker::Fujitsu),
+            _ => None,
+        }
+    });
+    maker.unwrap_or(Maker::Other)
+}
+
 /// This rank's place in the job.
 pub struct Placement {
     rank: usize,
     hosts: Rc<Hosts>,
-    oversubscribed: bool,
+    /// A waiter gives up its CPU at once. By default it does where this host has more ranks than CPUs for them.
+    pub yields: bool,
     /// Of each rank of this host.
     pub host_cpus: Vec<CpuMask>,
 }
 
 impl Placement {
-    pub fn new(rank: usize, mut hosts: Hosts, host_cpus: Vec<CpuMask>) -> Self {
+    pub fn new(rank: usize, hosts: Hosts, host_cpus: Vec<CpuMask>) -> Self {
         let in_use = |word: usize| host_cpus.iter().fold(0, |all, cpus| all | cpus[word]).count_ones();
-        let oversubscribed = host_cpus.len() > (0..host_cpus[0].len()).map(in_use).sum::<u32>() as usize;
-        hosts.one_oversubscribed = oversubscribed && hosts.count() == 1;
-        Self { rank, hosts: hosts.into(), oversubscribed, host_cpus }
+        let yields = host_cpus.len() > (0..host_cpus[0].len()).map(in_use).sum::<u32>() as usize;
+        Self { rank, hosts: hosts.into(), yields, host_cpus }
     }
 
     pub fn rank(&self) -> usize {
@@ -46,11 +74,6 @@ impl Placement {
     pub fn host_ranks(&self) -> &[usize] {
         self.hosts.ranks(self.hosts.index_of(self.rank))
     }
-
-    /// Whether this host has more ranks than CPUs for them.
-    pub fn is_oversubscribed(&self) -> bool {
-        self.oversubscribed
-    }
 }
 
 /// Hosts are numbered in the order of their lowest ranks.
@@ -58,8 +81,8 @@ impl Placement {
 pub struct Hosts {
     index_of: Vec<usize>,
     hosts: Vec<(String, Vec<usize>)>,
-    /// All ranks share one host, which has too few CPUs for them.
-    pub one_oversubscribed: bool,
+    /// For each host, and for their end.
+    ranks_before: Vec<usize>,
 }
 
 impl Hosts {
@@ -74,7 +97,11 @@ impl Hosts {
             hosts[index].1.push(rank);
             index_of.push(index);
         }
-        Self { index_of, hosts, one_oversubscribed: false }
+        let mut ranks_before = vec![0];
+        hosts
+            .iter()
+            .for_each(|(_, ranks)| ranks_before.push(ranks_before[ranks_before.len() - 1] + ranks.len()));
+        Self { index_of, hosts, ranks_before }
     }
 
     /// The hosts of some of these ranks, which are numbered anew.
@@ -100,6 +127,11 @@ impl Hosts {
         &self.hosts[host].1
     }
 
+    /// How many ranks the earlier hosts have. In blocks, that is this host's first rank.
+    pub fn ranks_before(&self, host: usize) -> usize {
+        self.ranks_before[host]
+    }
+
     pub fn name_of(&self, rank: usize) -> Option<&str> {
         Some(&self.hosts[*self.index_of.get(rank)?].0)
     }
@@ -108,6 +140,16 @@ impl Hosts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_maker_is_read_on_both_architectures() {
+        let texts = [
+            "processor\t: 0\nvendor_id\t: AuthenticAMD",
+            "CPU implementer\t: 0x46",
+            "vendor_id\t: GenuineIntel",
+        ];
+        assert_eq!(texts.map(|text| maker_in(text.lines())), [Maker::Amd, Maker::Fujitsu, Maker::Other]);
+    }
 
     impl Placement {
         pub fn on_hosts_of_their_own(rank: usize, size: usize) -> Self {

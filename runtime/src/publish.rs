@@ -220,7 +220,7 @@ impl Publisher {
     fn start(&mut self, engine: &mut Engine, key: Key, bytes: Vec<u8>, element: Element, plan: Plan) {
         let (len, mut message) =
             (bytes.len(), Published { key, bytes, element, element_name: Arc::default() });
-        let tree = Tree::new(&self.hosts, origin_of(key), len, plan);
+        let tree = Tree::unstaged(&self.hosts, origin_of(key), len, plan);
         // SAFETY: the bytes stay on the heap beside the schedule, untouched until it is done.
         let rest = unsafe { Span::of_mut(&mut message.bytes).lend() };
         let edges = tree.edges(engine.transfers.rank);

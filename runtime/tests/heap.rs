@@ -100,7 +100,10 @@ fn threads_resize_and_free_each_others_blocks() {
 #[test]
 fn freed_blocks_are_reused_and_few_are_kept() {
     in_a_process(|| {
-        let starts = [MIB, MIB - 5000].map(|len| black_box(vec![1u8; len]).as_ptr().addr());
+        let starts = [MIB, MIB - 5000].map(|len| {
+            let block = black_box(vec![1u8; len]);
+            block.as_ptr().addr()
+        });
         assert_eq!(starts[0], starts[1]);
         drop(black_box(Vec::from_iter((1..60).map(|mib| Vec::<u8>::with_capacity(mib * MIB)))));
         let kept: usize = shared().iter().map(|range| range.len()).sum();

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::state::State;
 use crate::bootstrap::{self, TimeLimit};
 use crate::error::Site;
-use crate::memory::{self, Arena, Purpose};
+use crate::memory::{self, Arena};
 use crate::session::Session;
 use crate::{Config, World, job};
 
@@ -132,14 +132,16 @@ fn finish(world: World, session: Session, site: Site) -> bool {
         .is_none_or(|profiler| world.state.enter(|runtime| profiler.finish(runtime)));
     let _limit = TimeLimit::new(Some(world.rank()), world.state.settings.timeout, "end");
     let warning = world.state.enter(|runtime| runtime.engine.account_for_leftovers());
+    let fallback = world.state.enter(|runtime| runtime.engine.links().warning());
     world.state.enter(|runtime| runtime.engine.links().close());
     // No rank gets past this before all are done with each other's memory.
-    session.say_once(warning);
-    session.say_once(memory::take_heap_warning());
+    for warning in [warning, fallback, memory::take_heap_warning()] {
+        session.say_once(warning);
+    }
     world.state.close();
     drop(world);
     // The keys mean nothing to a later job, and a team that the program has kept may keep the links.
-    [Purpose::Transfers, Purpose::Heap].into_iter().for_each(|purpose| Arena::lock().deregister(purpose));
+    Arena::lock().deregister(|_| true);
     session.end();
     is_written
 }

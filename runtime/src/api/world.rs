@@ -58,7 +58,8 @@ impl World {
         self.team.host_team()
     }
 
-    /// How this rank reaches `rank`, if there is one. It reaches itself through memory.
+    /// How this rank reaches `rank`, if there is one. It reaches itself through memory. A pair that
+    /// finds no queue pair at its first contact changes from verbs to MPI.
     ///
     /// ```no_run
     /// # fn example(world: &spmd::World) -> spmd::Result<()> {

@@ -46,7 +46,8 @@ pub fn start(session: &Session, config: Config, own_limit: TimeLimit) -> Result<
     drop(own_limit);
     let limit = TimeLimit::new(Some(session.rank), settings.timeout, "start");
 
-    let placement = discovery::discover(session);
+    let mut placement = discovery::discover(session);
+    placement.yields = settings.yield_when_idle.unwrap_or(placement.yields);
     let links = Links::open(session, &settings, &placement)?;
     drop(limit);
 

@@ -9,34 +9,36 @@ use std::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 
 use super::execute::{Combine, Combiner, Executor};
-use super::group::Group;
+use super::group::{Group, doublings};
+use super::host::HostTree;
 use super::region::DroppedRegions;
-use super::{Call, CallKind, Collective, close_team};
+use super::{Call, CallKind, Collective, Membership, close_team};
 use crate::error::Site;
 use crate::memory::{Source, Span};
 use crate::protocol::{CallWords, Context, Journal};
 use crate::schedule::{Merge, Steps};
 use crate::transport::Messenger;
 
-const OVERSUBSCRIBED_RADIX: usize = 8;
 /// No rank runs further ahead of another, so both still remember the call in which they differ.
 const LONGEST_LEAD: usize = Journal::LEN / 2;
 
-/// Dissemination: each round tells the ranks so far ahead, and hears from those as far behind.
 #[inline]
-pub fn barrier<'a>(steps: &mut impl Steps<'a>, group: Group, message: Span<'a>) {
-    let (radix, mut reached) = (if group.shape.oversubscribed { OVERSUBSCRIBED_RADIX } else { 2 }, 1);
-    while reached < group.size() {
-        let (end, mut far) = (group.size().min(reached * radix), reached);
-        while far < end {
-            steps.post(group.rank_ahead(far), message.source());
-            far += reached;
-        }
-        while far > reached {
-            far -= reached;
-            steps.receive(group.rank_behind(far), message, Merge::After);
-        }
-        reached *= radix;
+pub fn barrier<'a>(steps: &mut impl Steps<'a>, team: &Membership, message: Span<'a>) {
+    if !team.group().shape.goes_by_host() {
+        return disseminate(steps, team.group(), message);
+    }
+    let tree = HostTree::new(team.neighbours(), message.len());
+    tree.fan_in(steps, message);
+    team.leaders().inspect(|&leaders| disseminate(steps, leaders, message));
+    tree.fan_out(steps, message, Merge::After);
+}
+
+/// Each round tells the rank so far ahead, and hears from the one as far behind.
+#[inline(always)]
+fn disseminate<'a>(steps: &mut impl Steps<'a>, group: Group, message: Span<'a>) {
+    for distance in doublings(group.size()) {
+        steps.post(group.rank_ahead(distance), message.source());
+        steps.receive(group.rank_behind(distance), message, Merge::After);
     }
 }
 
@@ -140,9 +142,7 @@ impl Collective<'_> {
             Combiner { element: size_of::<Arrival>(), combine: Combine::With(&compare) },
             Span::of_mut(&mut arrival),
         );
-        Executor::run(self.runtime, self.scratch, tag, Some(combiner), |steps| {
-            barrier(steps, team.group(), message)
-        });
+        Executor::run(self.runtime, self.scratch, tag, Some(combiner), |steps| barrier(steps, team, message));
         vote.get()
     }
 }

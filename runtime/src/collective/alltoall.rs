@@ -1,12 +1,12 @@
 //! A block from every rank to every rank.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
 use super::counts::{Counts, WORD, in_bytes};
 use super::execute::Refused;
 use super::group::{Blocks, Group, Start, doublings, even};
-use super::select::{Algorithm, Kind, POSTED_BLOCK, select};
+use super::select::{Algorithm, Kind, POSTED_BLOCK, SHORT_BLOCK, select};
 use super::{Call, CallKind, Collective};
 use crate::memory::{Source, Span};
 use crate::schedule::{Merge, Steps};
@@ -15,6 +15,8 @@ use crate::schedule::{Merge, Steps};
 const WINDOW: usize = 16;
 /// In place of a count, from a rank whose own do not fit.
 const REFUSAL: usize = usize::MAX;
+/// Uneven blocks up to here are padded and passed on, since each would cost a connection.
+const LONGEST_PADDED: usize = SHORT_BLOCK / 4;
 
 pub fn alltoall<'a>(
     steps: &mut impl Steps<'a>,
@@ -92,6 +94,46 @@ fn bruck<'a>(
     }
 }
 
+/// What a rank tells each of the others before an `alltoallv` among many.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Announcement {
+    /// In bytes, for that rank.
+    count: usize,
+    /// Of all this rank's blocks, capped. And how many are not empty.
+    longest: u32,
+    partners: u32,
+}
+
+/// Swaps the counts in log n steps. Also returns the length to which all blocks are to be padded, if they are.
+fn announce<'a>(steps: &mut impl Steps<'a>, group: Group, counts: &[usize]) -> (Vec<usize>, Option<usize>) {
+    let longest = counts.iter().map(|&count| count.min(LONGEST_PADDED + 1) as u32).fold(0, u32::max);
+    let partners = counts.iter().filter(|&&count| count > 0).count() as u32;
+    let block = size_of::<Announcement>();
+    let [own, theirs] = [(); 2].map(|()| even(steps.scratch(group.size() * block), block));
+    for (place, &count) in counts.iter().enumerate() {
+        own.of(place).fill_from(Source::of(&[Announcement { count, longest, partners }]));
+    }
+    bruck(steps, group, even(own.all.source(), block), theirs, block);
+    let all = theirs.all.source().to_vec::<Announcement>();
+    let longest = all.iter().map(|it| it.longest as usize).fold(0, usize::max);
+    let is_dense = all.iter().any(|it| it.partners as usize > WINDOW);
+    (all.iter().map(|it| it.count).collect(), (is_dense && longest <= LONGEST_PADDED).then_some(longest))
+}
+
+fn padded<'a>(
+    steps: &mut impl Steps<'a>,
+    group: Group,
+    send: Blocks<Source<'a>, impl Start>,
+    receive: Blocks<Span<'a>, impl Start>,
+    block: usize,
+) {
+    let [outgoing, incoming] = [(); 2].map(|()| even(steps.scratch(group.size() * block), block));
+    (0..group.size()).for_each(|place| steps.copy(send.of(place), outgoing.of(place)));
+    bruck(steps, group, even(outgoing.all.source(), block), incoming, block);
+    (0..group.size()).for_each(|place| steps.copy(incoming.of(place).source(), receive.of(place)));
+}
+
 impl Collective<'_> {
     /// Without the spans this rank refuses.
     pub fn alltoall(&mut self, block: usize, spans: Option<(Source, Span)>) -> Result<(), Refused> {
@@ -118,21 +160,27 @@ impl Collective<'_> {
         let counts = counts.unwrap_or_else(|| Counts::new::<T>(&nothing));
         let (send, sent_words) = (counts.blocks(Source::of(send)), even(Source::of(&words), WORD));
         self.run(Call::new(CallKind::Alltoallv, 0, 0).counting::<T>(), None, |steps| {
-            let received_words = even(steps.scratch(group.size() * WORD), WORD);
-            if select(Kind::Alltoall, WORD, group.shape) == Algorithm::Doubling {
-                bruck(steps, group, sent_words, received_words, WORD);
-                post_ahead(steps, group, send);
+            let (mut coming, padding) = if select(Kind::Alltoall, WORD, group.shape) == Algorithm::Doubling {
+                let (coming, padding) = announce(steps, group, &words);
+                if padding.is_none() {
+                    post_ahead(steps, group, send);
+                }
+                (coming, padding)
             } else {
                 // Among few ranks, short blocks follow their counts at once, which saves a latency.
+                let received_words = even(steps.scratch(group.size() * WORD), WORD);
                 post_ahead(steps, group, sent_words);
                 post_ahead(steps, group, send);
                 pairwise(steps, group, sent_words, received_words);
-            }
-            let mut coming = received_words.all.source().to_vec::<usize>();
+                (received_words.all.source().to_vec::<usize>(), None)
+            };
             let refuser = coming.iter().position(|&count| count == REFUSAL);
             coming.iter_mut().filter(|count| **count == REFUSAL).for_each(|count| *count = 0);
             let coming = Counts::received::<T>(coming, group, CallKind::Alltoallv);
-            pairwise(steps, group, send, coming.blocks(coming.resized(into)));
+            match (coming.blocks(coming.resized(into)), padding) {
+                (receive, Some(block)) => padded(steps, group, send, receive, block),
+                (receive, None) => pairwise(steps, group, send, receive),
+            }
             refuser.map_or(Ok(coming.each), Err)
         })
     }

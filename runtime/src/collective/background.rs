@@ -69,7 +69,7 @@ impl Collective<'_> {
     pub fn start_barrier(&mut self, scope: ScopeId) -> OpId {
         let mut schedule = Schedule::default();
         let message = schedule.scratch(1);
-        agreement::barrier(&mut schedule, self.team.group(), message);
+        agreement::barrier(&mut schedule, self.team, message);
         let gate = Gate::Puts(self.runtime.ops().puts.end_epoch());
         self.start(Call::new(CallKind::ScopeBarrier, 0, 0), gate, schedule, |_, _| (), scope)
     }
@@ -86,7 +86,7 @@ impl Collective<'_> {
         if data.is_empty() {
             // A call that finished alone could run so far ahead that the journal forgets a mismatch.
             let message = schedule.scratch(size_of::<T>());
-            agreement::barrier(&mut schedule, self.team.group(), message);
+            agreement::barrier(&mut schedule, self.team, message);
         }
         let call = Call::new(CallKind::ScopeAllreduce, 0, data.len()).reducing::<T>(reduction);
         let gate = match self.runtime.engine.transfers.latest_signal {

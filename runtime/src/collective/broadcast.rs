@@ -3,24 +3,11 @@
 use bytemuck::Pod;
 
 use super::counts::{Counts, in_bytes};
-use super::group::{Group, doublings};
 use super::select::POSTED_BLOCK;
 use super::{Call, CallKind, Collective};
 use crate::job;
 use crate::memory::{Arena, Block, Purpose, Span};
-use crate::schedule::{Edges, HUB_CHUNK, Merge, Plan, Steps, Tree, WINDOW, legs, relay};
-
-/// A binomial tree from the group's first rank: log n steps of all the data.
-pub fn from_leader<'a>(steps: &mut impl Steps<'a>, group: Group, data: Span<'a>) {
-    let Group { me, members, .. } = group;
-    for bit in doublings(group.size()).rev() {
-        if me % (2 * bit) == bit {
-            steps.receive(members[me - bit], data, Merge::Replace);
-        } else if me.is_multiple_of(2 * bit) && me + bit < group.size() {
-            steps.send(members[me + bit], data.source());
-        }
-    }
-}
+use crate::schedule::{Edges, Merge, Plan, STAGED_CHUNK, Steps, Tree, WINDOW, legs, relay};
 
 impl Collective<'_> {
     pub fn broadcast(&mut self, tree: &Tree, data: Span) {
@@ -43,10 +30,11 @@ impl Collective<'_> {
     }
 
     #[inline]
-    fn pass_down(&mut self, call: Call, tree: &Tree, data: Span) {
+    pub(super) fn pass_down(&mut self, call: Call, tree: &Tree, data: Span) {
         let mut edges = tree.edges(self.team.rank());
         edges.renumber(|rank| self.team.group().members[rank]);
-        let stage = if tree.has_hub { self.stage_for(&edges, data, tree.chunk()) } else { None };
+        let is_long = data.len().min(tree.chunk()) > POSTED_BLOCK;
+        let stage = if tree.is_staged && is_long { self.stage_for(&edges, data) } else { None };
         self.run(call, None, |steps| {
             if data.len() > tree.chunk().min(POSTED_BLOCK) {
                 return legs(data, tree.chunk())
@@ -57,14 +45,14 @@ impl Collective<'_> {
         })
     }
 
-    fn stage_for(&mut self, edges: &Edges, data: Span, chunk: usize) -> Option<Span<'static>> {
-        let (links, &[child, _, ..]) = (self.runtime.engine.links(), &edges.children[..]) else {
-            return None;
-        };
-        let saves_copies =
-            links.abilities(child).shares_memory && Arena::lock().place_of(data.source()).is_none();
+    /// It saves copies if several neighbours take the data, and can't fetch it where it lies.
+    #[inline(never)]
+    fn stage_for(&mut self, edges: &Edges, data: Span) -> Option<Span<'static>> {
+        let links = self.runtime.engine.links();
+        let neighbours = edges.children.iter().filter(|&&child| links.abilities(child).shares_memory).count();
+        let saves_copies = neighbours > 1 && Arena::lock().place_of(data.source()).is_none();
         let allocate =
-            || Block::new(WINDOW * HUB_CHUNK, Purpose::Rings).unwrap_or_else(|why| job::abort(why));
-        (saves_copies && chunk <= HUB_CHUNK).then(|| self.scratch.stage.get_or_insert_with(allocate).span())
+            || Block::new(WINDOW * STAGED_CHUNK, Purpose::Rings).unwrap_or_else(|why| job::abort(why));
+        saves_copies.then(|| self.scratch.stage.get_or_insert_with(allocate).span())
     }
 }

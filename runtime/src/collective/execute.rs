@@ -296,9 +296,7 @@ impl<'a> Executor<'a> {
             } else if may_watch && watches < WATCHES {
                 watches += 1;
                 // The credit for the next piece may be waiting.
-                if !(out.is_ready() && self.runtime.progress())
-                    && self.runtime.engine.watchdog.is_oversubscribed
-                {
+                if !(out.is_ready() && self.runtime.progress()) && self.runtime.engine.watchdog.yields {
                     std::thread::yield_now();
                 }
             } else {

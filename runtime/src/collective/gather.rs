@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 use super::counts::{Counts, WORD, in_bytes};
 use super::execute::Refused;
 use super::group::{Blocks, Group, Start, doublings, even};
+use super::host::HostTree;
 use super::select::{Algorithm, Kind, select};
-use super::{Call, CallKind, Collective, Membership, broadcast};
+use super::{Call, CallKind, Collective, Membership};
 use crate::memory::{Source, Span};
 use crate::schedule::{Merge, Steps};
 
@@ -32,7 +33,7 @@ pub fn allgather<'a>(
 }
 
 #[inline(always)]
-pub fn allgather_directly<'a>(
+fn allgather_directly<'a>(
     steps: &mut impl Steps<'a>,
     group: Group,
     mine: Source<'a>,
@@ -74,27 +75,46 @@ fn bruck<'a>(steps: &mut impl Steps<'a>, group: Group, all: Blocks<Span<'a>, imp
     }
 }
 
-/// For hosts of consecutive ranks. Each block crosses the network once to each host.
-fn allgather_by_host<'a>(
+/// Each block crosses the network once to each host.
+#[inline(never)]
+pub fn allgather_by_host<'a>(
     steps: &mut impl Steps<'a>,
     team: &Membership,
     mine: Source<'a>,
     all: Blocks<Span<'a>, impl Start>,
 ) {
-    let (hosts, neighbours) = (team.hosts(), team.neighbours());
-    let first = team.rank() - neighbours.me;
-    gather_up_a_tree(
-        steps,
-        neighbours,
-        0,
-        mine,
-        Blocks { all: all.all, start: |place| (all.start)(first + place) },
-    );
-    if let Some(leaders) = team.leaders() {
-        let first_of = |host| if host < hosts.count() { hosts.ranks(host)[0] } else { team.size() };
-        bruck(steps, leaders, Blocks { all: all.all, start: |host| (all.start)(first_of(host)) });
+    if team.group().shape.in_blocks {
+        return gather_host_after_host(steps, team, mine, all);
     }
-    broadcast::from_leader(steps, neighbours, all.all);
+    let ranks = (0..team.hosts().count()).flat_map(|host| team.hosts().ranks(host));
+    let mut starts = vec![0];
+    ranks.clone().for_each(|&rank| starts.push(starts[starts.len() - 1] + all.of(rank).len()));
+    let sorted = Blocks { all: steps.scratch(all.all.len()), start: |place: usize| starts[place] };
+    gather_host_after_host(steps, team, mine, sorted);
+    ranks.enumerate().for_each(|(place, &rank)| steps.copy(sorted.of(place).source(), all.of(rank)));
+}
+
+/// `all` has the blocks of the first host's ranks, then those of the second's, and so on.
+fn gather_host_after_host<'a>(
+    steps: &mut impl Steps<'a>,
+    team: &Membership,
+    mine: Source<'a>,
+    all: Blocks<Span<'a>, impl Start>,
+) {
+    let (hosts, tree) = (team.hosts(), HostTree::new(team.neighbours(), all.all.len()));
+    let first = hosts.ranks_before(hosts.index_of(team.rank()));
+    let here = Blocks { all: all.all, start: |place| (all.start)(first + place) };
+    steps.copy(mine, here.of(team.neighbours().me));
+    for (child, places) in tree.children() {
+        steps.receive(child, here.range(places.start, places.end), Merge::Replace);
+    }
+    if let Some((parent, places)) = tree.parent() {
+        steps.send(parent, here.range(places.start, places.end).source());
+    }
+    if let Some(leaders) = team.leaders() {
+        bruck(steps, leaders, Blocks { all: all.all, start: |host| (all.start)(hosts.ranks_before(host)) });
+    }
+    tree.fan_out(steps, all.all, Merge::Replace);
 }
 
 /// An edge of a tree, over which the blocks of the places `first..end` pass.

@@ -15,7 +15,7 @@ pub struct Group<'a> {
 impl Group<'_> {
     /// The same ranks, for an algorithm that takes no notice of their hosts.
     pub fn flattened(self) -> Self {
-        Self { shape: Shape { hosts: 1, ..self.shape }, ..self }
+        Self { shape: Shape { hosts: self.size(), ..self.shape }, ..self }
     }
 
     pub fn size(&self) -> usize {

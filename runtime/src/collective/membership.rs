@@ -37,7 +37,6 @@ impl Membership {
         members: Rc<[usize]>,
         hosts: Rc<Hosts>,
         shares_memory: bool,
-        oversubscribed: bool,
     ) -> Self {
         let (size, count) = (members.len(), hosts.count());
         let in_blocks = (1..size).all(|rank| hosts.index_of(rank - 1) <= hosts.index_of(rank));
@@ -47,7 +46,7 @@ impl Membership {
         Self {
             rank,
             context,
-            shape: Shape { ranks: size, hosts: count, in_blocks, in_subcubes, shares_memory, oversubscribed },
+            shape: Shape { ranks: size, hosts: count, in_blocks, in_subcubes, shares_memory },
             neighbours: hosts.ranks(hosts.index_of(rank)).iter().map(|&rank| members[rank]).collect(),
             leaders: (0..count).map(|host| members[hosts.ranks(host)[0]]).collect(),
             ranks: numbered.collect(),
@@ -65,10 +64,8 @@ impl Membership {
         members: Rc<[usize]>,
         hosts: Rc<Hosts>,
     ) -> Self {
-        // Across a network, wider rounds would cost connections.
         let shares_memory = members.iter().all(|&member| engine.links().abilities(member).shares_memory);
-        let oversubscribed = shares_memory && engine.watchdog.is_oversubscribed;
-        let team = Self::new(context, rank, members, hosts, shares_memory, oversubscribed);
+        let team = Self::new(context, rank, members, hosts, shares_memory);
         engine.open_team(team.journal.clone());
         team
     }
@@ -142,8 +139,7 @@ impl Collective<'_> {
         let mut chosen = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][0] == colour));
         chosen.sort_by_key(|&rank| all[rank][1]);
         let rank = chosen.iter().take_while(|&&rank| rank != self.team.rank).count();
-        let (mut hosts, engine) = (self.team.hosts.of(&chosen), &mut self.runtime.engine);
-        hosts.one_oversubscribed = hosts.count() == 1 && engine.watchdog.is_oversubscribed;
+        let (hosts, engine) = (self.team.hosts.of(&chosen), &mut self.runtime.engine);
         let members = chosen.iter().map(|&rank| self.team.group().members[rank]).collect();
         Membership::open(engine, Context(context), rank, members, hosts.into())
     }

@@ -14,12 +14,14 @@ mod exchange;
 mod execute;
 mod gather;
 mod group;
+mod host;
 mod membership;
 mod number;
 mod reduce;
 mod region;
 mod scan;
 mod select;
+mod short_reduce;
 #[cfg(test)]
 mod tests;
 
@@ -39,7 +41,7 @@ use crate::protocol::{Element, OpId};
 /// Memory that a rank keeps between collectives: fresh pages would cost more than they save.
 #[derive(Default)]
 pub struct Scratch {
-    /// For the hub of a broadcast.
+    /// Where a broadcast's data is written once for several neighbours.
     stage: Option<Block>,
     /// For the algorithms.
     blocks: Vec<Vec<u8>>,

@@ -4,13 +4,16 @@
 //! stand at the vertices of a hypercube, the first ones in pairs where need be, and the vertices meet along
 //! each dimension in turn, from the lowest.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use super::execute::{Combine, Combiner, Executor, Refused};
 use super::group::{Group, doublings, even, whole_elements};
+use super::host::HostTree;
 use super::number::{in_order, kernel};
 use super::select::{Algorithm, Grouping, Kind, NETWORK_SEGMENT, SEGMENT, Shape, select};
-use super::{Call, CallKind, Collective, Membership, Number, Reduction, broadcast, gather};
+use super::{Call, CallKind, Collective, Membership, Number, Reduction, short_reduce};
 use crate::memory::{Source, Span};
 use crate::schedule::{Merge, Steps};
 
@@ -33,20 +36,18 @@ impl Operands {
     }
 
     fn segment(self, shape: Shape) -> usize {
-        // Where the partner is not running, a half that overflows the ring costs turns on a CPU.
-        let ranks = if shape.oversubscribed { 2 } else { shape.ranks };
         let each = if shape.shares_memory { SEGMENT } else { NETWORK_SEGMENT };
-        whole_elements((ranks * each).min(LONGEST_SEGMENT), self.element)
+        whole_elements((shape.ranks * each).min(LONGEST_SEGMENT), self.element)
     }
 }
 
 #[derive(Clone, Copy)]
-struct Cube<'a> {
-    group: Group<'a>,
+pub struct Cube<'a> {
+    pub group: Group<'a>,
     operands: Operands,
-    vertices: usize,
+    pub vertices: usize,
     /// The only rank that needs the result, if there is such a one.
-    root: Option<usize>,
+    pub root: Option<usize>,
 }
 
 /// A rank's partial result. It starts in memory that a reduce may only read, if it has a spare.
@@ -66,23 +67,39 @@ impl<'m> Partial<'m> {
 }
 
 impl<'a> Cube<'a> {
-    fn new(group: Group<'a>, operands: Operands, root: Option<usize>) -> Self {
+    pub fn new(group: Group<'a>, operands: Operands, root: Option<usize>) -> Self {
         Self { group, operands, vertices: 1 << group.size().ilog2(), root }
     }
 
-    fn vertex_of(&self, place: usize) -> usize {
+    pub fn vertex_of(&self, place: usize) -> usize {
         let shared = self.group.size() - self.vertices;
         if place < 2 * shared { place / 2 } else { place - shared }
     }
 
     /// The places that have a vertex, the lower first.
-    fn places_at(&self, vertex: usize) -> (usize, Option<usize>) {
+    pub fn places_at(&self, vertex: usize) -> (usize, Option<usize>) {
         let shared = self.group.size() - self.vertices;
         if vertex < shared { (2 * vertex, Some(2 * vertex + 1)) } else { (vertex + shared, None) }
     }
 
+    /// The other place at this rank's vertex.
+    pub fn partner(&self) -> Option<usize> {
+        let (lower, upper) = self.places_at(self.vertex_of(self.group.me));
+        upper.map(|upper| lower + upper - self.group.me)
+    }
+
+    /// Of the parts of the cube that start where `places` do and lie within them.
+    pub fn end_of_widest_subtree(&self, places: Range<usize>) -> usize {
+        let vertex = self.vertex_of(places.start);
+        let is_whole =
+            |width: &usize| vertex.is_multiple_of(*width) && self.places_at(vertex).0 == places.start;
+        let ends =
+            doublings(2 * self.vertices).take_while(is_whole).map(|width| self.places_at(vertex + width).0);
+        ends.take_while(|&end| end <= places.end).last().unwrap_or(places.start + 1)
+    }
+
     /// The place that acts for a vertex.
-    fn holder(&self, vertex: usize) -> usize {
+    pub fn holder(&self, vertex: usize) -> usize {
         self.root.filter(|&root| self.vertex_of(root) == vertex).unwrap_or(self.places_at(vertex).0)
     }
 
@@ -92,12 +109,7 @@ impl<'a> Cube<'a> {
         let grouping = self.operands.grouping;
         let kind = if self.root.is_some() { Kind::Reduce(grouping) } else { Kind::Allreduce(grouping) };
         let algorithm = select(kind, partial.held.len(), shape);
-        if algorithm == Algorithm::Direct {
-            return self.gather_and_combine(steps, partial.held);
-        }
-        let vertex = self.vertex_of(me);
-        let (lower, upper) = self.places_at(vertex);
-        let partner = upper.map(|upper| lower + upper - me);
+        let (vertex, partner) = (self.vertex_of(me), self.partner());
         if let Some(holder) = partner.filter(|&partner| partner == self.holder(vertex)) {
             steps.send(members[holder], partial.held.source());
             let result = if self.root.is_none() { partial.held } else { Span::EMPTY };
@@ -119,7 +131,7 @@ impl<'a> Cube<'a> {
     }
 
     /// Whether `vertex` gives up its data along this dimension, and whether it takes its partner's.
-    fn gives_and_takes(&self, vertex: usize, bit: usize) -> (bool, bool) {
+    pub fn gives_and_takes(&self, vertex: usize, bit: usize) -> (bool, bool) {
         let takes = self.root.map(|root| (self.vertex_of(root) ^ vertex) & bit == 0);
         (takes != Some(true), takes != Some(false))
     }
@@ -168,50 +180,24 @@ impl<'a> Cube<'a> {
         );
         takes
     }
-
-    /// One step, after which each rank does the work of the whole cube.
-    fn gather_and_combine<'m>(&self, steps: &mut impl Steps<'m>, data: Span<'m>) {
-        let all = even(steps.scratch(self.group.size() * data.len()), data.len());
-        gather::allgather_directly(steps, self.group, data.source(), all);
-        steps.settle();
-        for (lower, upper) in (0..self.vertices).map(|vertex| self.places_at(vertex)) {
-            upper
-                .into_iter()
-                .for_each(|upper| steps.merge(all.of(upper).source(), all.of(lower), Merge::After));
-        }
-        let of_vertex = |vertex| all.of(self.places_at(vertex).0);
-        for bit in doublings(self.vertices) {
-            for vertex in (0..self.vertices).step_by(2 * bit) {
-                steps.merge(of_vertex(vertex + bit).source(), of_vertex(vertex), Merge::After);
-            }
-        }
-        steps.copy(of_vertex(0).source(), data);
-    }
 }
 
 pub fn allreduce<'m>(steps: &mut impl Steps<'m>, team: &Membership, data: Span<'m>, operands: Operands) {
     let group = team.group();
-    let by_host = select(Kind::Allreduce(operands.grouping), data.len(), group.shape) == Algorithm::ByHost;
+    let algorithm = select(Kind::Allreduce(operands.grouping), data.len(), group.shape);
     for held in data.pieces(operands.segment(group.shape)) {
         let mut partial = Partial { held, spare: None };
-        match by_host {
-            true => allreduce_by_host(steps, team, &mut partial, operands),
-            false => Cube::new(group.flattened(), operands, None).reduce(steps, &mut partial),
+        match algorithm {
+            Algorithm::ByHost => short_reduce::by_host(steps, team, None, held, operands),
+            Algorithm::Gathered => short_reduce::by_gathering(steps, team, None, held, operands),
+            Algorithm::Hierarchical => {
+                reduce_among(steps, team.neighbours(), operands, Some(0), &mut partial);
+                team.leaders().inspect(|&leaders| reduce_among(steps, leaders, operands, None, &mut partial));
+                HostTree::new(team.neighbours(), held.len()).fan_out(steps, held, Merge::Replace);
+            }
+            _ => Cube::new(group.flattened(), operands, None).reduce(steps, &mut partial),
         }
     }
-}
-
-fn allreduce_by_host<'m>(
-    steps: &mut impl Steps<'m>,
-    team: &Membership,
-    partial: &mut Partial<'m>,
-    operands: Operands,
-) {
-    reduce_among(steps, team.neighbours(), operands, Some(0), partial);
-    if let Some(leaders) = team.leaders() {
-        reduce_among(steps, leaders, operands, None, partial);
-    }
-    broadcast::from_leader(steps, team.neighbours(), partial.held);
 }
 
 #[inline(never)]
@@ -234,25 +220,34 @@ pub fn reduce<'m>(
     operands: Operands,
 ) {
     let (group, segment) = (team.group(), operands.segment(team.group().shape));
-    let by_host = select(Kind::Reduce(operands.grouping), data.len(), group.shape) == Algorithm::ByHost;
+    let algorithm = select(Kind::Reduce(operands.grouping), data.len(), group.shape);
     let spare = (group.me != root).then(|| steps.scratch(data.len().min(segment)));
     for held in data.pieces(segment) {
         let mut partial = Partial { held, spare };
-        if !by_host {
-            Cube::new(group.flattened(), operands, Some(root)).reduce(steps, &mut partial);
-            continue;
+        match algorithm {
+            Algorithm::ByHost => short_reduce::by_host(steps, team, Some(root), held, operands),
+            Algorithm::Gathered => short_reduce::by_gathering(steps, team, Some(root), held, operands),
+            Algorithm::Hierarchical => reduce_through_leaders(steps, team, root, partial, operands),
+            _ => Cube::new(group.flattened(), operands, Some(root)).reduce(steps, &mut partial),
         }
-        let host = team.hosts().index_of(root);
-        let leader = team.hosts().ranks(host)[0];
-        reduce_among(steps, team.neighbours(), operands, Some(0), &mut partial);
-        if let Some(leaders) = team.leaders() {
-            reduce_among(steps, leaders, operands, Some(host), &mut partial);
-        }
-        if group.me == leader && leader != root {
-            steps.send(group.members[root], partial.held.source());
-        } else if group.me == root && leader != root {
-            steps.receive(group.members[leader], held, Merge::Replace);
-        }
+    }
+}
+
+fn reduce_through_leaders<'m>(
+    steps: &mut impl Steps<'m>,
+    team: &Membership,
+    root: usize,
+    mut partial: Partial<'m>,
+    operands: Operands,
+) {
+    let (group, host, data) = (team.group(), team.hosts().index_of(root), partial.held);
+    let leader = team.hosts().ranks(host)[0];
+    reduce_among(steps, team.neighbours(), operands, Some(0), &mut partial);
+    team.leaders().inspect(|&leaders| reduce_among(steps, leaders, operands, Some(host), &mut partial));
+    if group.me == leader && leader != root {
+        steps.send(group.members[root], partial.held.source());
+    } else if group.me == root && leader != root {
+        steps.receive(group.members[leader], data, Merge::Replace);
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Call, CallKind, Collective, Reduction, broadcast};
+use super::{Call, CallKind, Collective, Reduction};
 use crate::memory::{Arena, Span, check_room};
 use crate::protocol::Element;
-use crate::transport::RemoteAddress;
+use crate::schedule::{Plan, Tree};
+use crate::transport::{Messenger, RemoteAddress};
 use crate::{Error, Result};
 
 /// One rank's part of a region, as it tells the others. A null address says that it has none.
@@ -69,7 +70,8 @@ impl Collective<'_> {
         let mut dropped = std::mem::take(&mut self.scratch.dropped_regions).by_number;
         let mut numbers = Vec::from_iter(dropped.keys().copied());
         let mut from_leader = |words: &mut [usize]| {
-            self.run(call, None, |steps| broadcast::from_leader(steps, team.group(), Span::of_mut(words)))
+            let tree = Tree::new(team.hosts(), 0, size_of_val(words), Plan::default());
+            self.pass_down(call, &tree, Span::of_mut(words))
         };
         let mut count = [numbers.len()];
         from_leader(&mut count);
@@ -113,6 +115,8 @@ impl Collective<'_> {
     }
 
     pub fn free_region(&mut self, parts: &[Part]) {
+        // An atomic that this rank ran for a peer during the last barrier has left a flush aimed at the region.
+        self.runtime.flush_puts(Messenger::Anything);
         self.detach(parts);
         self.runtime.engine.links().free_region(parts[self.team.rank()].mapped);
     }

@@ -20,15 +20,8 @@ fn hosts(size: usize, host_of: Placement) -> Rc<Hosts> {
     Hosts::new((0..size).map(|rank| (host_of(rank), String::new()))).into()
 }
 
-fn team(rank: usize, hosts: &Rc<Hosts>, oversubscribed: bool) -> Membership {
-    Membership::new(
-        Context::WORLD,
-        rank,
-        (0..hosts.size()).collect(),
-        hosts.clone(),
-        hosts.count() == 1,
-        oversubscribed,
-    )
+fn team(rank: usize, hosts: &Rc<Hosts>) -> Membership {
+    Membership::new(Context::WORLD, rank, (0..hosts.size()).collect(), hosts.clone(), hosts.count() == 1)
 }
 
 const NAMES: [&str; 10] = [
@@ -56,7 +49,7 @@ fn schedule(
         (Schedule::default(), team.group(), Operands { element: 8, grouping });
     let steps = &mut schedule;
     match name {
-        "barrier" => agreement::barrier(steps, group, one),
+        "barrier" => agreement::barrier(steps, team, one),
         "allreduce" => reduce::allreduce(steps, team, one, operands),
         "reduce" => reduce::reduce(steps, team, root, one, operands),
         "reduce_scatter" => reduce::reduce_scatter(steps, team, all.source(), one, operands),
@@ -166,13 +159,19 @@ fn paired(mut values: Vec<u64>) -> u64 {
 #[test]
 fn every_schedule_agrees_with_a_serial_reference() {
     let mut random = fastrand::Rng::with_seed(12);
-    let placements: [Placement; 5] =
-        [ONE_HOST, |rank| rank / 4, |rank| rank / 3, |rank| rank % 3, |rank| rank];
+    let placements: [Placement; 7] = [
+        ONE_HOST,
+        |rank| rank.isqrt(),
+        |rank| rank / 19,
+        |rank| rank / 4,
+        |rank| rank / 3,
+        |rank| rank % 3,
+        |rank| rank,
+    ];
     for round in 0..2500 {
         let (name, size) =
             (NAMES[round % NAMES.len()], [random.usize(1..40), 1 << random.u32(..6)][round % 2]);
-        let (root, hosts) = (random.usize(..size), hosts(size, placements[random.usize(..5)]));
-        let oversubscribed = hosts.count() == 1 && random.bool();
+        let (root, hosts) = (random.usize(..size), hosts(size, placements[random.usize(..7)]));
         let len = [0, 1, 5, 129, 1025, 2049, 40_000, 150_000][random.usize(..if size > 5 { 6 } else { 8 })];
         let (grouping, combine): (_, fn(u64, u64) -> u64) = match (name, random.u8(..3)) {
             ("allreduce" | "reduce", 0) => (Grouping::Fixed, scramble),
@@ -190,7 +189,7 @@ fn every_schedule_agrees_with_a_serial_reference() {
         let schedules = after.iter_mut().enumerate().map(|(rank, memory)| {
             // SAFETY: the vectors outlive the simulation.
             let spans = memory.each_mut().map(|words| unsafe { Span::of_mut(words).lend() });
-            schedule(name, &team(rank, &hosts, oversubscribed), root, grouping, spans)
+            schedule(name, &team(rank, &hosts), root, grouping, spans)
         });
         simulate(schedules.collect(), combine);
 
@@ -245,7 +244,7 @@ fn count(name: &str, team: &Membership, grouping: Grouping, len: usize) -> (Vec<
 fn some_ranks(size: usize, host_of: Placement) -> impl Iterator<Item = Membership> {
     let hosts = hosts(size, host_of);
     let ranks = (0..size).step_by(size / 13 + 1).chain([1, size / 3, size - 1]);
-    ranks.map(move |rank| team(rank, &hosts, false))
+    ranks.map(move |rank| team(rank, &hosts))
 }
 
 #[test]
@@ -270,7 +269,8 @@ fn short_collectives_take_a_logarithmic_number_of_steps() {
         for team in some_ranks(size, host_of) {
             for name in NAMES.into_iter().chain(["barrier"]) {
                 let (sends, steps) = count(name, &team, Grouping::Fixed, 8);
-                let most = 2 * size.ilog2() as usize + 3;
+                // A leader has up to seven children on each level of its host's tree.
+                let most = 3 * size.ilog2() as usize + 3;
                 assert!((1..=most).contains(&steps.max(sends.len())), "{name} on {size}: {steps} steps");
             }
         }
@@ -291,9 +291,42 @@ fn a_host_sends_its_data_over_the_network_as_one() {
     ];
     for (name, size, host_of, grouping, len, limit) in table {
         let hosts = hosts(size, host_of);
-        let sends =
-            hosts.ranks(1).iter().flat_map(|&rank| count(name, &team(rank, &hosts, false), grouping, len).0);
+        let sends = hosts.ranks(1).iter().flat_map(|&rank| count(name, &team(rank, &hosts), grouping, len).0);
         let crossing: usize = sends.filter(|&(to, _)| host_of(to) != 1).map(|send| send.1).sum();
         assert!(crossing > 0 && crossing as f64 <= limit * len as f64, "{name} of {len}: {crossing} bytes");
+    }
+}
+
+/// The packets that the ranks of a host send to other hosts, and those that they take from there.
+fn through_the_nic(name: &str, hosts: &Rc<Hosts>, host: usize) -> [usize; 2] {
+    // SAFETY: the steps are never taken.
+    let at = |place: usize, len| unsafe { Span::from_raw((place << 44) as *mut u8, len) };
+    let (mut packets, spans) = ([0; 2], [at(1, 8), at(2, 8 * hosts.size()), Span::EMPTY]);
+    for &rank in hosts.ranks(host) {
+        for step in schedule(name, &team(rank, hosts), 0, Grouping::Fixed, spans).steps {
+            match step {
+                Step::Post(to, _) => packets[0] += usize::from(hosts.index_of(to) != host),
+                Step::Expect(from, _) => packets[1] += usize::from(hosts.index_of(from) != host),
+                _ => {}
+            }
+        }
+    }
+    packets
+}
+
+#[test]
+fn a_barrier_or_a_short_sum_of_floats_crosses_the_network_only_between_leaders() {
+    let placements: [Placement; 3] =
+        [|rank| rank / 6, |rank| (rank + 1).ilog2().max(1) as usize, |rank| rank % 4];
+    for name in ["barrier", "allreduce"] {
+        for hosts in placements.map(|host_of| hosts(24, host_of)) {
+            let sent: usize = (0..4).map(|host| through_the_nic(name, &hosts, host)[0]).sum();
+            assert!(hosts.count() == 4 && (6..=12).contains(&sent), "{name}: {sent} packets");
+        }
+        for (count, host) in [(1024, 0), (1024, 777), (1000, 2)] {
+            let packets: usize =
+                through_the_nic(name, &hosts(count * 128, |rank| rank / 128), host).iter().sum();
+            assert!((1..=24).contains(&packets), "{name} on {count} hosts: {packets} packets");
+        }
     }
 }

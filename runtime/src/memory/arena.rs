@@ -164,8 +164,8 @@ impl Arena {
         }
     }
 
-    pub fn deregister(&mut self, purpose: Purpose) {
-        let entries = self.by_address.values_mut().filter(|entry| entry.purpose == purpose);
+    pub fn deregister(&mut self, is_meant: impl Fn(Purpose) -> bool) {
+        let entries = self.by_address.values_mut().filter(|entry| is_meant(entry.purpose));
         entries.for_each(|entry| entry.registrations.clear());
     }
 

@@ -7,7 +7,6 @@
 //! since only plain data travels, any mix is a valid value.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
 
 use super::{Source, Span};
 
@@ -17,13 +16,6 @@ static MEMMOVE: Memmove = libc::memmove;
 
 /// A longer copy has left the caches before it is read, so it may as well bypass them.
 pub const UNCACHED_FROM: usize = 8 << 20;
-
-/// Which way of copying is fastest depends on the maker.
-pub static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
-    let cpus = std::fs::File::open("/proc/cpuinfo").map(std::io::BufReader::new);
-    let vendor = cpus.ok().and_then(|cpus| std::io::BufRead::lines(cpus).nth(1)?.ok());
-    vendor.is_some_and(|line| line.ends_with("AuthenticAMD"))
-});
 
 /// Copies one word with one load and one store, at any alignment.
 macro_rules! move_word {

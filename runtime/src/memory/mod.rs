@@ -16,7 +16,7 @@ mod span;
 mod window;
 
 pub use arena::{Arena, Block, Purpose};
-pub use copy::{IS_AMD, UNCACHED_FROM, copy_streaming};
+pub use copy::{UNCACHED_FROM, copy_streaming};
 pub use growth::{or_abort, reserve, reserve_one, zeroed};
 pub use heap::{Heap, release_kept_blocks, take_heap_warning};
 pub use limits::{ByteCount, available_memory, check_room, explain_descriptor, resource_limit};

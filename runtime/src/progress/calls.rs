@@ -101,8 +101,7 @@ impl Runtime {
         }
         // SAFETY: the put finishes below.
         let put = self.engine.transfers.put(to, remote, unsafe { data.lend() }, None);
-        // A link that runs atomics keeps the two in order.
-        if !self.engine.links().has_atomics() {
+        if !self.engine.links().orders_atomics(to) {
             self.wait_until(Awaited::Op(put), |runtime| runtime.ops().is_finished(put));
         }
         self.atomic(to, flag, Atomic { kind: AtomicKind::Add, operands: [1, 0] });

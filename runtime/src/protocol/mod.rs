@@ -229,6 +229,11 @@ impl Engine {
             ))
         });
         self.links().release(packet);
+        // Before the next request, or peers that spin on a word could keep this rank's waits from ending.
+        while self.transfers.runs_atomics_for(packet.source) {
+            self.links().poll_nic().map(|event| self.dispatch(event));
+            self.transfers.drain();
+        }
         is_work
     }
 

@@ -1,14 +1,16 @@
 //! The steps of a collective algorithm, written down so that they can be taken while the program computes.
 
+pub mod k_nomial;
 mod relay;
 mod steps;
 mod tree;
 
 use std::collections::VecDeque;
 
+pub use k_nomial::SHALLOW;
 pub use relay::{WINDOW, legs, relay};
 pub use steps::{Merge, Steps};
-pub use tree::{Edges, HUB_CHUNK, Plan, Topology, Tree};
+pub use tree::{Edges, Plan, STAGED_CHUNK, Topology, Tree};
 
 use crate::memory::{self, Source, Span};
 use crate::protocol::{Element, Engine, Envelope, OpId, Pattern, Sender};

@@ -4,13 +4,11 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::{SHALLOW, k_nomial};
 use crate::placement::Hosts;
 
-/// From here on, copies cost an oversubscribed host more than its ranks' turns on a CPU do.
-const HUB_FROM: usize = 64 << 10;
-/// The hub touches a ring to and from every rank, which in a larger job is too much memory.
-const HUB_RANKS: usize = 16;
-pub const HUB_CHUNK: usize = 128 << 10;
+/// The most that a parent writes to shared memory at a time, for its children to fetch.
+pub const STAGED_CHUNK: usize = 128 << 10;
 
 /// The shape of a broadcast.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -79,7 +77,8 @@ pub struct Tree<'w> {
     pub(crate) topology: Topology,
     bytes: usize,
     chunk: usize,
-    pub(crate) has_hub: bool,
+    /// Within each host it takes the shallow tree of the other collectives.
+    pub(crate) is_staged: bool,
 }
 
 /// A rank's neighbours in a tree.
@@ -97,15 +96,21 @@ impl Edges {
 
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
-        let suits_hub = hosts.one_oversubscribed && hosts.size() <= HUB_RANKS && bytes >= HUB_FROM;
-        let has_hub = plan.topology == Topology::Auto && suits_hub;
+        let (unstaged, chunk) =
+            (Self::unstaged(hosts, root, bytes, plan), plan.chunk.unwrap_or(STAGED_CHUNK));
+        let is_staged =
+            plan.topology == Topology::Auto && hosts.size() > hosts.count().max(2) && chunk <= STAGED_CHUNK;
+        if is_staged { Self { chunk, is_staged, ..unstaged } } else { unstaged }
+    }
+
+    /// For messages that are under way together, and so can't share a rank's one stage.
+    pub(crate) fn unstaged(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
         let chunk = plan.chunk.unwrap_or(match hosts.size() {
             // Chunks only pay where a rank can pass one on while the next arrives.
             ..=2 => bytes.max(1),
-            _ if has_hub => HUB_CHUNK,
             _ => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
         });
-        Self { hosts, root, topology: plan.topology, bytes, chunk, has_hub }
+        Self { hosts, root, topology: plan.topology, bytes, chunk, is_staged: false }
     }
 
     /// The bytes in each chunk.
@@ -135,7 +140,6 @@ impl<'w> Tree<'w> {
             Topology::Hypercube => hypercube(self.hosts.size(), self.root, rank),
             Topology::Linear => linear(self.hosts.size(), self.root, rank),
             Topology::Auto if self.hosts.size() == 2 => linear(2, self.root, rank),
-            Topology::Auto if self.has_hub => hub(self.hosts.size(), self.root, rank),
             Topology::Auto => self.by_host(rank),
         }
     }
@@ -146,30 +150,29 @@ impl<'w> Tree<'w> {
         // A chain sends each byte once per link, but takes a step per member to fill.
         let shape = |size: usize| if chunks >= 2 * size { linear } else { hypercube };
         let (host, root_host) = (hosts.index_of(rank), hosts.index_of(self.root));
-        let leader = |host: usize| if host == root_host { self.root } else { hosts.ranks(host)[0] };
+        // Fixed leaders need few connections and few stages, whatever the root.
+        let leader =
+            |host: usize| if host == root_host && !self.is_staged { self.root } else { hosts.ranks(host)[0] };
         let members = hosts.ranks(host);
         let place = |rank: usize| members.partition_point(|&member| member < rank);
-        let within = shape(members.len())(members.len(), place(leader(host)), place(rank));
+        let within = match self.is_staged {
+            true => k_nomial::edges(members.len(), place(rank), SHALLOW),
+            false => shape(members.len())(members.len(), place(leader(host)), place(rank)),
+        };
         let across = match rank == leader(host) {
             true => shape(hosts.count())(hosts.count(), root_host, host),
             false => Edges::default(),
         };
         let neighbours = within.children.into_iter().map(|place| members[place]);
+        let parent = across.parent.map(leader).or(within.parent.map(|place| members[place]));
+        let children = across.children.into_iter().map(leader).chain(neighbours);
+        // The root hands the data to its leader, and needs none itself.
+        let handed = (rank == self.root).then(|| leader(root_host));
         Edges {
-            parent: across.parent.map(leader).or(within.parent.map(|place| members[place])),
-            children: across.children.into_iter().map(leader).chain(neighbours).collect(),
+            parent: (rank != self.root).then(|| parent.unwrap_or(self.root)),
+            children: handed.into_iter().chain(children).filter(|&child| child != self.root).collect(),
         }
     }
-}
-
-/// Rank 0 serves everyone, whatever the root, so that the host needs only one stage.
-fn hub(size: usize, root: usize, rank: usize) -> Edges {
-    let parent = (rank != root).then_some(if rank == 0 { root } else { 0 });
-    let children = match rank {
-        0 => (1..size).filter(|&child| child != root).collect(),
-        _ => SmallVec::from_iter((rank == root).then_some(0)),
-    };
-    Edges { parent, children }
 }
 
 fn linear(size: usize, root: usize, rank: usize) -> Edges {
@@ -262,13 +265,12 @@ mod tests {
     }
 
     #[test]
-    fn an_oversubscribed_host_sends_long_messages_through_rank_0() {
-        let mut hosts = hosts(4, |_| 0);
-        hosts.one_oversubscribed = true;
-        let edges = |root, bytes| walk(Tree::new(&hosts, root, bytes, Plan::default()));
-        assert_eq!(edges(0, HUB_FROM), [(0, 3), (0, 2), (0, 1)]);
-        assert_eq!(edges(2, HUB_FROM), [(2, 0), (0, 3), (0, 1)]);
-        assert_eq!(edges(0, HUB_FROM - 1), [(0, 1), (0, 2), (2, 3)]);
+    fn a_host_has_one_shallow_tree_whatever_the_root() {
+        let hosts = hosts(20, |_| 0);
+        let children = |root, rank| Tree::new(&hosts, root, 1 << 20, Plan::default()).children(rank);
+        assert_eq!(children(0, 0), [16, 8, 7, 6, 5, 4, 3, 2, 1]);
+        assert_eq!(children(16, 0), [8, 7, 6, 5, 4, 3, 2, 1]);
+        assert_eq!([children(0, 16), children(16, 16)], [vec![19, 18, 17], vec![0, 19, 18, 17]]);
     }
 
     #[test]
@@ -278,9 +280,10 @@ mod tests {
         for (size, host_of) in (1..40).flat_map(|size| placements.map(|host_of| (size, host_of))) {
             let hosts = hosts(size, host_of);
             for (root, bytes) in (0..size).flat_map(|root| [(root, 8), (root, 64 << 20)]) {
-                let edges = walk(Tree::new(&hosts, root, bytes, Plan::default()));
-                let crossings = edges.iter().filter(|&&(from, to)| host_of(from) != host_of(to));
-                assert_eq!(crossings.count(), hosts.count() - 1);
+                for tree in [Tree::new, Tree::unstaged].map(|new| new(&hosts, root, bytes, Plan::default())) {
+                    let crossings = walk(tree).into_iter().filter(|&(from, to)| host_of(from) != host_of(to));
+                    assert_eq!(crossings.count(), hosts.count() - 1);
+                }
             }
         }
     }

@@ -113,6 +113,8 @@ mod tests {
         for (variable, junk) in [
             ("SPMD_TRANSPORT", "tcp"),
             ("SPMD_DEVICE", "mlx5_0:x"),
+            ("SPMD_DEVICE", "mlx5_0,,mlx5_1"),
+            ("SPMD_RETRY_TIME", "0"),
             ("SPMD_GID_INDEX", "256"),
             ("SPMD_TIMEOUT", "-1"),
             ("SPMD_TIMEOUT", "nan"),
@@ -139,12 +141,12 @@ mod tests {
     #[test]
     fn rank_zero_rules_all_but_the_device() {
         let leader = Config::new().transport(Transport::Verbs).device("a:2").gid_index(3).with_environment();
-        let mut own = Config::new().transport(Transport::Mpi).device("b").with_environment();
+        let mut own = Config::new().transport(Transport::Mpi).device("b, c:2").with_environment();
         let overruled = own.follow(&leader.encode());
         assert_eq!(overruled, ["SPMD_TRANSPORT is mpi here but verbs on rank 0"]);
         let settings = own.parse().unwrap();
         assert_eq!(settings.transport, Some(Transport::Verbs));
-        assert_eq!(settings.device, Some(("b".into(), None)));
+        assert_eq!(settings.device, [("b".into(), None), ("c".into(), Some(2))]);
         assert_eq!(settings.gid_index, Some(3));
     }
 
@@ -153,7 +155,9 @@ mod tests {
         let config = Config::new().lazy_connect(true).traffic_class(7).service_level(5).partition_key(0x8001);
         let settings = config.relaxed_ordering(true).exchange_hops(2).parse().unwrap();
         assert!(
-            settings.connects_lazily(2) && !settings.exchanges_in_one_hop(2) && settings.relaxed_ordering
+            settings.connects_lazily(2)
+                && !settings.exchanges_in_one_hop(2)
+                && settings.relaxed_ordering == Some(true)
         );
         assert_eq!(
             (settings.traffic_class, settings.service_level, settings.partition_key),

@@ -54,13 +54,15 @@ settings! {
     fn transport(transport: impl Into<Option<Transport>>) => or_auto(transport.into());
     SPMD_TRANSPORT: Option<Transport> = None, "auto, shm, verbs or mpi", |text| auto_or(text, plain);
 
-    /// Uses this RDMA device, given as `NAME` or `NAME:PORT`.
+    /// Uses this RDMA device, given as `NAME` or `NAME:PORT`. Several, with commas between them, are
+    /// shared among a host's ranks.
     ///
     /// ```
     /// let config = spmd::Config::new().device("mlx5_0:1");
     /// ```
-    fn device(name_and_port: &str) => name_and_port;
-    SPMD_DEVICE: Option<(String, Option<u8>)> = None, "NAME or NAME:PORT, such as mlx5_0:1", device;
+    fn device(names_and_ports: &str) => names_and_ports;
+    SPMD_DEVICE: Vec<(String, Option<u8>)> = Vec::new(), "NAME or NAME:PORT, or a list such as mlx5_0:1,mlx5_1",
+        |text| text.split(',').map(device).collect();
 
     /// Uses this entry of the port's GID table.
     ///
@@ -114,13 +116,30 @@ settings! {
         |text| u16::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Some);
 
     /// Lets the NIC reorder its PCIe accesses to all memory but regions, which raises the bandwidth
-    /// of some hosts. Every promise about order still holds.
+    /// of some hosts. Every promise about order still holds. `None` goes by the CPU.
     ///
     /// ```
     /// let config = spmd::Config::new().relaxed_ordering(true);
     /// ```
-    fn relaxed_ordering(relaxed: bool) => word(relaxed, OFF_ON);
-    SPMD_RELAXED_ORDERING: bool = false, "on or off", |text| switch(text, OFF_ON);
+    fn relaxed_ordering(relaxed: impl Into<Option<bool>>) => or_auto(relaxed.into().map(|on| word(on, OFF_ON)));
+    SPMD_RELAXED_ORDERING: Option<bool> = None, "auto, on or off", |text| auto_or(text, |text| switch(text, OFF_ON));
+
+    /// Has a NIC resend a packet for at least this long before it gives up, which ends the job.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().retry_time(std::time::Duration::from_secs(30));
+    /// ```
+    fn retry_time(time: Duration) => time.as_secs_f64();
+    SPMD_RETRY_TIME: Duration = Duration::from_secs(7), "a number of seconds, above 0 and at most 3600",
+        |text| seconds(text)?.filter(|&time| time <= Duration::from_secs(3600));
+
+    /// Has a waiting rank give up its CPU at once, or spin first. `None` yields where a host has more ranks than CPUs.
+    ///
+    /// ```
+    /// let config = spmd::Config::new().yield_when_idle(false);
+    /// ```
+    fn yield_when_idle(yields: impl Into<Option<bool>>) => or_auto(yields.into().map(|on| word(on, OFF_ON)));
+    SPMD_YIELD: Option<bool> = None, "auto, on or off", |text| auto_or(text, |text| switch(text, OFF_ON));
 
     /// Sends the items of an [`exchange`](crate::Team::exchange) in 1 hop or 2. `None` goes by the
     /// number of ranks.
@@ -174,9 +193,10 @@ fn seconds(text: &str) -> Option<Option<Duration>> {
     Some(Some(time).filter(|time| !time.is_zero()))
 }
 
-fn device(text: &str) -> Option<Option<(String, Option<u8>)>> {
-    match text.split_once(':') {
-        Some((name, port)) => Some(Some((name.to_owned(), Some(plain(port)?)))),
-        None => Some(Some((text.to_owned(), None))),
-    }
+fn device(text: &str) -> Option<(String, Option<u8>)> {
+    let (name, port) = match text.trim().split_once(':') {
+        Some((name, port)) => (name, Some(plain(port)?)),
+        None => (text.trim(), None),
+    };
+    (!name.is_empty()).then(|| (name.to_owned(), port))
 }

@@ -1,6 +1,6 @@
 //! Memory that peers can reach: mapped by this host's ranks, and registered with the links.
 
-use super::{Access, Link, Links, Route, on_each};
+use super::{Access, Link, Links, RemoteAddress, Route, on_each};
 use crate::memory::{Block, Purpose, Span, release_kept_blocks};
 use crate::{Error, ErrorKind, Result};
 
@@ -22,7 +22,7 @@ impl Links {
     pub fn allocate_region(&mut self, bytes: usize) -> Result<(Span<'static>, u64)> {
         let (block, key) = self.allocate(bytes, Access::Everything)?;
         let memory = block.span();
-        self.regions.insert(memory.start() as u64, block);
+        self.regions.insert(memory.start() as u64, (block, key));
         Ok((memory, key))
     }
 
@@ -32,8 +32,13 @@ impl Links {
 
     /// The bytes at an address, if they lie in one region.
     pub fn in_region(&self, address: u64, len: usize) -> Option<Span<'static>> {
-        let (start, block) = self.regions.range(..=address).next_back()?;
+        let (start, (block, _)) = self.regions.range(..=address).next_back()?;
         Some(block.span().part((address - start) as usize, len)).filter(|span| span.len() == len)
+    }
+
+    /// How a NIC names an address that lies in a region.
+    pub fn with_key(&self, address: u64) -> Option<RemoteAddress> {
+        self.regions.range(..=address).next_back().map(|(_, &(_, key))| RemoteAddress { address, key })
     }
 
     /// Maps another rank's memory until it is detached, if that rank shares any with this one.

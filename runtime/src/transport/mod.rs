@@ -36,8 +36,8 @@ pub struct Links {
     #[cfg(test)]
     in_memory: Option<tests::InMemory>,
     shm: Shm,
-    /// By address.
-    regions: BTreeMap<u64, Block>,
+    /// By address, each with its key.
+    regions: BTreeMap<u64, (Block, u64)>,
     /// What a watch has found and left for the next poll.
     held: Option<Event>,
     /// The packets sent less those released. Over all ranks, that is the number in flight.
@@ -164,14 +164,15 @@ impl Links {
         // Taking turns to go first keeps a flood on one link from starving the others.
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(16) {
-            self.poll_mpi().or_else(|| self.poll_verbs()).or_else(|| self.shm.poll())
+            self.poll_mpi().or_else(|| self.poll_nic()).or_else(|| self.shm.poll())
         } else {
-            self.shm.poll().or_else(|| self.poll_verbs()).or_else(|| self.poll_mpi())
+            self.shm.poll().or_else(|| self.poll_nic()).or_else(|| self.poll_mpi())
         }
     }
 
+    /// Polls only the link that runs atomics.
     #[inline]
-    fn poll_verbs(&mut self) -> Option<Event> {
+    pub fn poll_nic(&mut self) -> Option<Event> {
         #[cfg(feature = "verbs")]
         if let Some(verbs) = &mut self.verbs {
             return verbs.poll();
@@ -188,11 +189,16 @@ impl Links {
             if !(self.routes_by_mpi || listens || verbs.connecting().is_some() || mpi.is_sending()) {
                 return None;
             }
+            let mut reroute = |peer: usize| {
+                if self.routes[peer] == Route::Verbs {
+                    (self.routes[peer], self.routes_by_mpi) = (Route::Mpi, true);
+                }
+            };
             // Before, for what a watch has left. After, so that no peer waits for this rank's next call.
-            verbs.shake_hands(mpi);
+            verbs.shake_hands(mpi, &mut reroute);
             return mpi.poll().inspect(|event| {
                 if matches!(event, Event::Advanced) {
-                    verbs.shake_hands(mpi)
+                    verbs.shake_hands(mpi, reroute)
                 }
             });
         }
@@ -264,7 +270,10 @@ impl Links {
         let route = match transfer.request {
             Request::Atomic(_) if !self.has_atomics => return Posted::Impossible,
             #[cfg(feature = "verbs")]
-            Request::Atomic(_) => Route::Verbs,
+            Request::Atomic(_) => match &self.verbs {
+                Some(verbs) if verbs.budget.is_refused(peer) => return Posted::Impossible,
+                _ => Route::Verbs,
+            },
             _ => self.routes[peer],
         };
         on_route!(self, route, |link| link.try_transfer(peer, transfer, is_batched))

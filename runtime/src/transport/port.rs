@@ -12,7 +12,7 @@ pub struct RdmaPort {
     pub number: u8,
     /// Whether it can carry traffic.
     pub active: bool,
-    /// `InfiniBand` or `Ethernet`.
+    /// `InfiniBand`, `Ethernet`, or `iWARP`, which the runtime can't use.
     pub link_layer: String,
     /// The link's rate.
     pub gbit_per_s: Option<f64>,

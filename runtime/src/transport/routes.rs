@@ -123,7 +123,7 @@ impl Links {
         let (is_auto, is_verbs) =
             (settings.transport.is_none(), settings.transport == Some(Transport::Verbs));
         let is_required =
-            is_verbs || (is_auto && (settings.device.is_some() || settings.gid_index.is_some()));
+            is_verbs || (is_auto && (!settings.device.is_empty() || settings.gid_index.is_some()));
         // The same on every rank, which a named device need not be.
         let job = (is_verbs || (is_auto && has_strangers)).then_some(session);
         let opened = match is_required || job.is_some() {
@@ -174,6 +174,24 @@ impl Links {
         None
     }
 
+    /// That some pairs had no queue pairs, if this rank was the one to lack them.
+    pub fn warning(&self) -> Option<String> {
+        #[cfg(feature = "verbs")]
+        if let Some(verbs) = &self.verbs {
+            return verbs.budget.warning();
+        }
+        None
+    }
+
+    /// Whether an atomic that is started now follows the puts to this peer on one connection.
+    pub fn orders_atomics(&self, _peer: usize) -> bool {
+        #[cfg(feature = "verbs")]
+        if let Some(verbs) = &self.verbs {
+            return self.has_atomics && verbs.is_ready(_peer);
+        }
+        false
+    }
+
     /// A peer whose connection is under way.
     pub fn connecting(&self) -> Option<usize> {
         #[cfg(feature = "verbs")]
@@ -203,7 +221,7 @@ impl Links {
         self.verbs.take_if(|_| senders == 0);
         let Some(verbs) = &mut self.verbs else { return };
         let limits = reaches.iter().filter(|reach| reach.fabric != 0).map(|reach| reach.largest_message);
-        verbs.plan(senders, limits.min().unwrap_or(0) as usize);
+        verbs.plan(senders, limits.min().unwrap_or(0) as usize, self.has_atomics);
         for (rank, &route) in self.routes.iter().enumerate() {
             if !verbs.connects_lazily() && (self.has_atomics || route == Route::Verbs) {
                 verbs.connect(rank);

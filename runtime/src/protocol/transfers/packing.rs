@@ -47,6 +47,8 @@ pub struct Packing {
     requests: Vec<u64>,
     unanswered: VecDeque<OpId>,
     answers: Vec<u64>,
+    /// The atomics that this rank's NIC is running for the peer, each with the place of its answer.
+    running: VecDeque<(OpId, usize)>,
 }
 
 impl Packing {
@@ -117,7 +119,8 @@ impl Transfers {
         data: Source,
         flag: RemoteAddress,
     ) -> bool {
-        if data.len() > LONGEST_PACKED || self.links.abilities(to).reaches_regions || !self.make_room(to) {
+        let needs_a_nic = self.links.abilities(to).reaches_regions || self.links.has_atomics();
+        if data.len() > LONGEST_PACKED || needs_a_nic || !self.make_room(to) {
             return false;
         }
         let add = Request::Atomic(Atomic { kind: AtomicKind::Add, operands: [1, 0] });
@@ -157,28 +160,34 @@ impl Transfers {
 
     /// Tells whether it sent any.
     pub(super) fn post_answers(&mut self, to: usize) -> bool {
-        let (answers, most) = (&mut self.peers.get(to).packing.answers, self.links.fragment(to, 0) / WORD);
-        let mut sent = 0;
-        for words in answers.chunks(most) {
+        let Packing { answers, running, .. } = &mut self.peers.get(to).packing;
+        while let Some(&(id, place)) = running.front().filter(|&&(id, _)| self.ops.is_finished(id)) {
+            answers[place] = self.ops.old_value(id);
+            self.ops.detach(id);
+            running.pop_front();
+        }
+        let (known, mut sent) = (running.front().map_or(answers.len(), |&(_, place)| place), 0);
+        for words in answers[..known].chunks(self.links.fragment(to, 0) / WORD) {
             if !self.links.try_send(to, Fragment::Answers.header(), Source::of(words)) {
                 break;
             }
             sent += words.len();
         }
         answers.drain(..sent);
+        running.iter_mut().for_each(|(_, place)| *place -= sent);
         self.replies_queued -= sent;
         sent > 0
     }
 
     pub(in crate::protocol) fn on_requests(&mut self, source: usize, mut rest: Source) -> Option<()> {
-        let answers = &mut self.peers.get(source).packing.answers;
-        let before = answers.len();
+        let before = self.peers.get(source).packing.answers.len();
         while !rest.is_empty() {
             let Head { address, kind, len } = rest.read();
             let carried = if kind == GET { 0 } else { len as usize };
             let operands =
                 Some(rest.after(size_of::<Head>()).part(0, carried)).filter(|it| it.len() == carried)?;
             let memory = self.links.in_region(address, if kind > GET { WORD } else { len as usize })?;
+            let answers = &mut self.peers.get(source).packing.answers;
             match kind {
                 PUT => {
                     memory.store_release(operands);
@@ -187,17 +196,39 @@ impl Transfers {
                 GET => push_words(answers, memory.source()),
                 _ => {
                     let kind = *ATOMICS.get((kind - GET - 1) as usize)?;
-                    answers.push(run_atomic(Atomic { kind, operands: operands.read() }, memory.word()?));
+                    self.serve_atomic(
+                        source,
+                        address,
+                        memory.word()?,
+                        Atomic { kind, operands: operands.read() },
+                    )?;
                 }
             }
             rest = rest.after(size_of::<Head>() + carried.next_multiple_of(WORD));
         }
-        self.replies_queued += answers.len() - before;
+        self.replies_queued += self.peers.get(source).packing.answers.len() - before;
         self.post_answers(source);
         if self.peers.get(source).packing.has_unsent() {
             self.backlogged(source);
         }
         Some(())
+    }
+
+    /// Where NICs run the job's atomics, this rank's does so for a peer that has no connection to it.
+    fn serve_atomic(&mut self, source: usize, address: u64, word: &AtomicU64, atomic: Atomic) -> Option<()> {
+        let id = match self.links.has_atomics() {
+            true if atomic.kind == AtomicKind::Swap => return None,
+            true => Some(self.atomic(self.rank, self.links.with_key(address)?, atomic, None)),
+            false => None,
+        };
+        let Packing { answers, running, .. } = &mut self.peers.get(source).packing;
+        running.extend(id.map(|id| (id, answers.len())));
+        answers.push(if id.is_some() { 0 } else { run_atomic(atomic, word) });
+        Some(())
+    }
+
+    pub fn runs_atomics_for(&mut self, peer: usize) -> bool {
+        self.links.has_atomics() && !self.peers.get(peer).packing.running.is_empty()
     }
 
     pub(in crate::protocol) fn on_answers(&mut self, source: usize, payload: Source) -> Option<()> {

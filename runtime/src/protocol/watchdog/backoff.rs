@@ -62,7 +62,7 @@ impl Engine {
     pub fn give_way(&mut self) {
         let watchdog = &mut self.watchdog;
         watchdog.empty_polls = watchdog.empty_polls.wrapping_add(1);
-        if watchdog.is_oversubscribed || watchdog.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
+        if watchdog.yields || watchdog.empty_polls.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
             std::thread::yield_now();
         }
     }
@@ -71,7 +71,7 @@ impl Engine {
     #[inline]
     pub fn idle(&mut self, backoff: &mut Backoff, awaited: Awaited) -> bool {
         backoff.polls += 1;
-        if self.watchdog.is_oversubscribed || backoff.polls >= POLLS_PER_CLOCK_READING {
+        if self.watchdog.yields || backoff.polls >= POLLS_PER_CLOCK_READING {
             return self.pause(backoff, awaited);
         } else if backoff.clock.is_some() {
             // No longer an instant's wait, so leave the core to its other hardware thread.
@@ -94,7 +94,7 @@ impl Engine {
         if backoff.waited >= SPIN_FOR && !self.watchdog.had_ping {
             self.examine(backoff, awaited, now);
         }
-        if backoff.waited >= SPIN_FOR || self.watchdog.is_oversubscribed {
+        if backoff.waited >= SPIN_FOR || self.watchdog.yields {
             let in_collective = self.watchdog.has_ended
                 || matches!(awaited, Awaited::Op(id) if self.ops()[id].context() == Some(Context::COLLECTIVE));
             match self.watchdog.nap(backoff.waited, in_collective) {

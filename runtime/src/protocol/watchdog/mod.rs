@@ -30,7 +30,7 @@ pub struct Watchdog {
     /// Is told the host of the silent rank that a timeout blames.
     pub on_silence: fn(&str),
     /// This host has more ranks than CPUs.
-    pub is_oversubscribed: bool,
+    pub yields: bool,
     /// How often a receive may look at its link before it is posted.
     pub most_looks: usize,
     /// Set by any work, and turned into a time only when somebody asks.
@@ -66,9 +66,9 @@ impl Watchdog {
             timeout,
             report_after: Duration::MAX,
             on_silence: |_| (),
-            is_oversubscribed: placement.is_oversubscribed(),
+            yields: placement.yields,
             // On a shared core, looking keeps the sender waiting.
-            most_looks: if placement.is_oversubscribed() { 1 } else { LOOKS },
+            most_looks: if placement.yields { 1 } else { LOOKS },
             has_worked: false,
             had_ping: false,
             site: Site::here(),

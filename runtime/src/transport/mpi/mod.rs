@@ -229,6 +229,10 @@ impl Link for MpiLink {
 
     #[inline(never)]
     fn poll(&mut self) -> Option<Event> {
+        // A handshake may change the route of the packets behind it.
+        if !self.handshakes.is_empty() {
+            return Some(Event::Advanced);
+        }
         if self.is_sending() {
             self.retire_sends();
         }

@@ -11,7 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use super::Shm;
 use super::inbox::Ring;
 use crate::job;
-use crate::memory::{Arena, IS_AMD, PeerArena, Process, Source, Span, UNCACHED_FROM, copy_streaming};
+use crate::memory::{Arena, PeerArena, Process, Source, Span, UNCACHED_FROM, copy_streaming};
+use crate::placement::{MAKER, Maker};
 use crate::transport::{Header, Link, Posted, RemoteAddress};
 
 /// The key of memory outside the arena. Any other is a place in it.
@@ -65,7 +66,9 @@ impl Shm {
 
     /// Two ranks that both wait for their scopes' sends are swapping, and neither will leave to compute.
     pub(super) fn is_better_requested(&mut self, sender: usize) -> bool {
-        *IS_AMD && self.inbox.awaits_its_sends() && self.neighbour(sender).inbox.awaits_its_sends()
+        *MAKER == Maker::Amd
+            && self.inbox.awaits_its_sends()
+            && self.neighbour(sender).inbox.awaits_its_sends()
     }
 
     /// `None` if the message is to take the ring.

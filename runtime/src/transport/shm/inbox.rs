@@ -1,7 +1,7 @@
-//! The layout of a rank's inbox: a flag and a list of the neighbours that have written, then a ring for each.
+//! The layout of a rank's inbox: a flag and a doorbell, a ring for each neighbour, and the rank's [spill](super::spill).
 //!
 //! ```text
-//! ring:  0 released position (reader writes) | 128 halves claimed, and copied | 256 cells ... | spare cells
+//! ring:  0 released position (reader writes) | 128 halves claimed, and copied; is polled | 256 cells ... | spare cells
 //! cell:  0 mark | 8 header | 24 payload of up to 40 bytes; a longer one starts in the next cell
 //! ```
 //!
@@ -13,10 +13,11 @@ use super::ring::RingMemory;
 use crate::memory::Span;
 use crate::transport::Header;
 
-/// The first words of an inbox. Each contact is a writer's index plus one, or still zero.
+/// The first words of an inbox. Each bit of the last ones stands for a writer that has rung.
 const AWAITS_ITS_SENDS_AT: usize = 0;
-const CONTACT_COUNT_AT: usize = 1;
-const CONTACTS_AT: usize = 2;
+const HAS_RUNG_AT: usize = 1;
+const RINGERS_AT: usize = 2;
+const BITS: usize = u32::BITS as usize;
 
 const CELL: usize = 64;
 const HEADER_AT: usize = 8;
@@ -27,9 +28,13 @@ const CELLS_AT: usize = 256;
 /// What the rings of one inbox may take together, unless that would make them too short to stream.
 const RING_BUDGET: usize = 3 << 20;
 /// Streaming is fastest when a lap has pushed the old lines out of the cores' own caches.
-const LONGEST_RING: usize = 1 << 20;
+pub const LONGEST_RING: usize = 1 << 20;
 const SMALLEST_RING: usize = 32 << 10;
 const PAYLOADS_PER_RING: usize = 8;
+/// Shorter rings take payloads of this size, which mostly travel through the spill.
+pub const SPILLED_PAYLOAD: usize = 16 << 10;
+
+const _: () = assert!(SPILLED_PAYLOAD + 2 * CELL <= SMALLEST_RING);
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -43,17 +48,25 @@ impl Layout {
         Self { neighbours, ring_bytes: 1 << share.ilog2() }
     }
 
+    pub fn has_spill(self) -> bool {
+        self.ring_bytes < LONGEST_RING
+    }
+
     pub fn largest_payload(self) -> usize {
-        self.ring_bytes / PAYLOADS_PER_RING
+        if self.has_spill() { SPILLED_PAYLOAD } else { LONGEST_RING / PAYLOADS_PER_RING }
+    }
+
+    fn words(self) -> usize {
+        RINGERS_AT + self.neighbours.div_ceil(BITS)
     }
 
     fn ring_offset(self, writer: usize) -> usize {
-        let contacts = ((CONTACTS_AT + 1 + self.neighbours) * size_of::<u32>()).next_multiple_of(CELLS_AT);
-        contacts + writer * (CELLS_AT + self.ring_bytes + self.largest_payload())
+        let words = (self.words() * size_of::<u32>()).next_multiple_of(CELLS_AT);
+        words + writer * (CELLS_AT + self.ring_bytes + self.largest_payload())
     }
 
     pub fn bytes(self) -> usize {
-        self.ring_offset(self.neighbours)
+        self.ring_offset(self.neighbours) + if self.has_spill() { LONGEST_RING } else { 0 }
     }
 }
 
@@ -72,20 +85,40 @@ impl Inbox {
 
     #[inline]
     fn word(&self, index: usize) -> &AtomicU32 {
-        assert!(index < CONTACTS_AT + 1 + self.layout.neighbours);
+        assert!(index < self.layout.words());
         // SAFETY: the layout has room for these words, and all access to them is atomic.
         unsafe { AtomicU32::from_ptr(self.start.cast::<u32>().add(index)) }
     }
 
     /// Tells the owner to start polling this writer's ring. Untouched rings cost no memory.
-    pub fn introduce(&self, writer: usize) {
-        let place = self.word(CONTACT_COUNT_AT).fetch_add(1, Ordering::Relaxed) as usize;
-        self.word(CONTACTS_AT + place).store(writer as u32 + 1, Ordering::Release);
+    #[cold]
+    pub fn ring_bell(&self, writer: usize) {
+        self.word(RINGERS_AT + writer / BITS).fetch_or(1 << (writer % BITS), Ordering::Release);
+        self.word(HAS_RUNG_AT).swap(1, Ordering::Release);
     }
 
     #[inline]
-    pub fn contact(&self, place: usize) -> Option<usize> {
-        (self.word(CONTACTS_AT + place).load(Ordering::Acquire) as usize).checked_sub(1)
+    pub fn has_rung(&self) -> bool {
+        self.word(HAS_RUNG_AT).load(Ordering::Relaxed) != 0
+    }
+
+    /// Shows each writer that has rung since the last call.
+    pub fn answer_bell(&self, mut found: impl FnMut(usize)) {
+        self.word(HAS_RUNG_AT).swap(0, Ordering::Acquire);
+        for index in 0..self.layout.words() - RINGERS_AT {
+            let mut bits = self.word(RINGERS_AT + index).swap(0, Ordering::Acquire);
+            while bits != 0 {
+                found(index * BITS + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+    }
+
+    /// The owner writes it, and its neighbours read it.
+    pub fn spill(&self) -> Span<'static> {
+        let start = self.layout.ring_offset(self.layout.neighbours);
+        // SAFETY: the rest of the inbox.
+        unsafe { Span::from_raw(self.start.add(start), self.layout.bytes() - start) }
     }
 
     /// Whether the owner stays in the runtime until the messages that it has exposed have moved.
@@ -135,7 +168,8 @@ impl Ring {
     pub fn payload(&self, cell: usize, len: usize) -> Span<'static> {
         let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };
         assert!(
-            len <= SMALLEST_RING / PAYLOADS_PER_RING || len <= self.cells as usize * CELL / PAYLOADS_PER_RING
+            len <= SPILLED_PAYLOAD
+                || (len <= LONGEST_RING / PAYLOADS_PER_RING && self.cells as usize * CELL == LONGEST_RING)
         );
         // SAFETY: the spare cells after the ring hold the largest payload, wherever it starts.
         unsafe { Span::from_raw(self.start.add(CELLS_AT + cell * CELL + within), len) }
@@ -143,7 +177,7 @@ impl Ring {
 
     /// A host of few ranks can afford to take its page faults before the first message.
     pub fn touch_if_long(&self) {
-        if self.cells as usize * CELL >= LONGEST_RING / 4 {
+        if self.cells as usize * CELL == LONGEST_RING {
             for cell in (0..self.cells as usize).step_by(4096 / CELL) {
                 std::hint::black_box(self.load_mark(cell, Ordering::Relaxed));
             }
@@ -158,6 +192,12 @@ impl Ring {
     /// The number of the latest offer whose half the writer has copied.
     pub fn copied(&self) -> &AtomicU64 {
         self.word(CLAIM_AT + 8)
+    }
+
+    /// Not zero while the reader polls this ring, or has been asked to.
+    #[inline]
+    pub fn is_polled(&self) -> &AtomicU64 {
+        self.word(CLAIM_AT + 16)
     }
 
     #[inline]

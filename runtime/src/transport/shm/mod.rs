@@ -5,23 +5,26 @@ mod handover;
 mod inbox;
 mod open;
 mod ring;
+mod senders;
+mod spill;
 mod stores;
 
 use std::fs::File;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use direct::SharedCopy;
 use inbox::{Inbox, Layout, Ring};
 pub use open::open;
 use ring::{Reader, Writer};
+use senders::{EMPTY_POLLS_PER_REVIEW, Sender};
+use spill::Spill;
 use stores::{LONG_FRAGMENT, Stores};
 
 use super::{
     Abilities, Event, Fetching, Header, Link, Loan, Packet, Posted, RemoteAddress, Request, Ticket, Transfer,
 };
-use crate::memory::{Block, IS_AMD, PeerArena, Process, Purpose, Source};
-
-/// This many of the latest senders are polled every time; the others take turns.
-const HOT_SENDERS: usize = 8;
+use crate::memory::{Block, PeerArena, Process, Purpose, Source, Span};
+use crate::placement::{MAKER, Maker};
 
 struct Neighbour {
     /// `None` for this rank itself.
@@ -31,7 +34,9 @@ struct Neighbour {
     inbox: Inbox,
     writer: Writer<Ring>,
     reader: Reader<Ring>,
-    is_introduced: bool,
+    /// It is one of the senders, and has ever been.
+    is_polled: bool,
+    has_written: bool,
     /// It is one of the lenders.
     has_lent: bool,
     stores: Stores,
@@ -46,12 +51,14 @@ pub struct Shm {
     inbox: Inbox,
     /// By rank.
     neighbours: Box<[Option<Box<Neighbour>>]>,
-    /// The neighbours that have ever written, the hot ones first.
-    senders: Vec<usize>,
-    /// The place there of the latest.
+    /// The neighbours whose rings are polled, and the place there of the latest to have had a packet.
+    senders: Vec<Sender>,
     latest: usize,
-    next_cold: usize,
-    released: u8,
+    empty_polls: u8,
+    reviews: usize,
+    spill: Spill,
+    /// The cells of the packet that is yet to be released.
+    held_cells: u64,
     /// The neighbours whose memory has been mapped for a message.
     lenders: Vec<usize>,
     shared_copies: Vec<SharedCopy>,
@@ -90,7 +97,8 @@ impl Shm {
                 inbox,
                 writer,
                 reader,
-                is_introduced: false,
+                is_polled: false,
+                has_written: false,
                 has_lent: false,
                 stores: Stores::default(),
             }));
@@ -104,8 +112,10 @@ impl Shm {
             neighbours,
             senders: Vec::new(),
             latest: 0,
-            next_cold: 0,
-            released: 0,
+            empty_polls: 0,
+            reviews: 0,
+            spill: Spill::new(),
+            held_cells: 0,
             lenders: Vec::new(),
             shared_copies: Vec::new(),
             lent_to_scopes: 0,
@@ -124,22 +134,31 @@ impl Shm {
         self.neighbours[rank].as_mut().expect("only a neighbour has this route")
     }
 
-    /// Takes in new senders, and looks at up to `turns` cold ones for one to make hot.
+    #[inline(always)]
+    fn try_write(
+        &mut self,
+        to: usize,
+        header: Header,
+        payload: Source,
+        copy: impl FnOnce(&mut Stores, Span),
+    ) -> bool {
+        let Neighbour { writer, stores, .. } = self.neighbour(to);
+        writer.try_write(
+            Ring::cells_for(payload.len()),
+            payload.len(),
+            #[inline(always)]
+            |ring, cell| {
+                copy(stores, ring.payload(cell, payload.len()));
+                // The header goes last because the reader is polling its line.
+                ring.store_header(cell, header);
+            },
+        )
+    }
+
     #[inline(never)]
-    fn find_senders(&mut self, turns: usize) {
-        while let Some(number) = self.inbox.contact(self.senders.len()) {
-            self.senders.push(self.ranks[number]);
-        }
-        let cold = self.senders.len().saturating_sub(HOT_SENDERS);
-        for _ in 0..turns.min(cold) {
-            self.next_cold = (self.next_cold + 1) % cold;
-            let index = HOT_SENDERS + self.next_cold;
-            if self.neighbour(self.senders[index]).reader.peek().is_some() {
-                self.senders.swap(index, HOT_SENDERS - 1);
-                self.senders[..HOT_SENDERS].rotate_right(1);
-                return;
-            }
-        }
+    fn try_write_long(&mut self, to: usize, header: Header, payload: Source) -> bool {
+        (self.layout.has_spill() && self.try_spill(to, header, payload))
+            || self.try_write(to, header, payload, |stores, cells| stores.write(payload, cells))
     }
 }
 
@@ -152,7 +171,7 @@ impl Link for Shm {
             eager_limit: 128 << 10,
             shares_memory: true,
             // Only a sender can store past the caches, which AMD's cores need where they share none.
-            senders_copy_faster: *IS_AMD,
+            senders_copy_faster: *MAKER == Maker::Amd,
             reaches_regions: true,
             fetching: if is_readable { Fetching::Process } else { Fetching::Arena },
         }
@@ -166,27 +185,24 @@ impl Link for Shm {
 
     #[inline(always)]
     fn try_send(&mut self, to: usize, header: Header, payload: Source) -> bool {
-        let number = self.number;
-        let Neighbour { inbox, writer, is_introduced, stores, .. } = self.neighbour(to);
-        if !*is_introduced {
-            inbox.introduce(number);
-            *is_introduced = true;
+        let is_sent = match payload.len() {
+            ..LONG_FRAGMENT => self.try_write(
+                to,
+                header,
+                payload,
+                #[inline(always)]
+                |_, cells| cells.fill_from(payload),
+            ),
+            _ => self.try_write_long(to, header, payload),
+        };
+        // The mark must not be read long before the packet is written.
+        compiler_fence(Ordering::SeqCst);
+        let (number, Neighbour { inbox, writer, .. }) = (self.number, self.neighbour(to));
+        if writer.memory.is_polled().load(Ordering::Relaxed) == 0 {
+            writer.memory.is_polled().store(1, Ordering::Relaxed);
+            inbox.ring_bell(number);
         }
-        writer.try_write(
-            Ring::cells_for(payload.len()),
-            payload.len(),
-            #[inline(always)]
-            |ring, cell| {
-                let cells = ring.payload(cell, payload.len());
-                if payload.len() < LONG_FRAGMENT {
-                    cells.fill_from(payload);
-                } else {
-                    stores.write(payload, cells);
-                }
-                // The header goes last because the reader is polling its line.
-                ring.store_header(cell, header);
-            },
-        )
+        is_sent
     }
 
     #[inline(always)]
@@ -196,17 +212,21 @@ impl Link for Shm {
         {
             return Some(Event::Completed { operation, old: 0 });
         }
-        let (hot, mut index) = (self.senders.len().min(HOT_SENDERS), self.latest);
-        for _ in 0..hot {
+        if self.inbox.has_rung() {
+            self.answer_bell();
+        }
+        let (count, mut index) = (self.senders.len(), self.latest);
+        for _ in 0..count {
             // Starting after the latest sender keeps a flood from starving the others.
-            index = if index + 1 < hot { index + 1 } else { 0 };
-            if let Some(event) = self.poll_from(self.senders[index]) {
+            index = if index + 1 < count { index + 1 } else { 0 };
+            if let Some(event) = self.poll_from(self.senders[index].rank) {
                 self.latest = index;
                 return Some(event);
             }
         }
-        if self.senders.len() > HOT_SENDERS || self.inbox.contact(self.senders.len()).is_some() {
-            self.find_senders(1);
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        if self.empty_polls == EMPTY_POLLS_PER_REVIEW {
+            self.review_senders();
         }
         None
     }
@@ -215,8 +235,12 @@ impl Link for Shm {
     fn poll_from(&mut self, source: usize) -> Option<Event> {
         let reader = &self.neighbour(source).reader;
         let (ring, (cell, len)) = (reader.memory, reader.peek()?);
-        let packet =
-            Packet { source, header: ring.load_header(cell), payload: ring.payload(cell, len).source() };
+        let (payload, cells) = match spill::is_spilled(len) {
+            false => (ring.payload(cell, len).source(), Ring::cells_for(len)),
+            true => (self.spilled_payload(source, len), 1),
+        };
+        let packet = Packet { source, header: ring.load_header(cell), payload };
+        self.held_cells = cells;
         if packet.header.kind == Header::LINKS_OWN.kind {
             self.copy_half(source, packet.payload);
             return Some(Event::Advanced);
@@ -226,12 +250,8 @@ impl Link for Shm {
 
     #[inline(always)]
     fn release(&mut self, packet: &Packet) {
-        self.neighbour(packet.source).reader.release(Ring::cells_for(packet.payload.len()));
-        // Under a flood no poll comes back empty, and new or cold senders would never be heard.
-        self.released = self.released.wrapping_add(1);
-        if self.released == 0 {
-            self.find_senders(usize::MAX);
-        }
+        let cells = self.held_cells;
+        self.neighbour(packet.source).reader.release(cells);
     }
 
     fn expose(&mut self, _: usize, loan: Loan, ticket: Ticket) -> Option<RemoteAddress> {
@@ -273,10 +293,5 @@ impl Link for Shm {
 
     fn is_connected(&self, _: usize) -> bool {
         true
-    }
-
-    fn attend(&mut self) {
-        self.find_senders(usize::MAX);
-        self.unmap_freed();
     }
 }

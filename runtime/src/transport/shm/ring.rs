@@ -37,6 +37,19 @@ impl<M: RingMemory> Writer<M> {
         Self { memory, position: 0, released: 0, dirty_until: 0 }
     }
 
+    /// Where the latest record ends.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether the reader is done with the records before a position.
+    pub fn is_released(&mut self, position: u64) -> bool {
+        if self.released < position {
+            self.released = self.memory.load_released(Acquire);
+        }
+        self.released >= position
+    }
+
     /// Has `fill` write a record of `cells` cells, given the first, unless the ring is too full.
     #[inline(always)]
     pub fn try_write(&mut self, cells: u64, len: usize, fill: impl FnOnce(&M, usize)) -> bool {
@@ -70,6 +83,10 @@ pub struct Reader<M> {
 impl<M: RingMemory> Reader<M> {
     pub fn new(memory: M) -> Self {
         Self { memory, position: 0 }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     /// The first cell and the length of the next record.

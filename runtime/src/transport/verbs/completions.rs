@@ -195,7 +195,7 @@ impl Verbs {
         };
         job::abort(format_args!(
             "{what} failed on {device}: {status} (vendor code {:#x}). Check that the peer is \
-             running, that the link is up, and that both GIDs are on one network.",
+             running, that the link is up, and that both GIDs are on one network. SPMD_RETRY_TIME lets a job outlast longer trouble.",
             completion.vendor_err
         ))
     }

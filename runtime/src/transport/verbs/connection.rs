@@ -14,6 +14,7 @@ pub struct Connection {
     pub qp: Owned<ibv_qp>,
     pub inline: usize,
     pub depth: u32,
+    pub is_ready: bool,
     /// Send slots that are surely free: none until both ends are ready.
     pub room: u32,
     pub unsignalled: u32,
@@ -39,6 +40,7 @@ impl Connection {
             qp,
             inline: inline.min(LARGEST_INLINE),
             depth,
+            is_ready: false,
             room: 0,
             unsignalled: 0,
             signalled: SignalQueue::new(),

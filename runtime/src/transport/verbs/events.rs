@@ -57,29 +57,19 @@ impl Verbs {
 
     pub(super) fn check_events(&mut self) {
         let (device, number) = (&self.port.facts.device, self.port.facts.number);
-        let (mut was_down, mut is_down, mut fault) = (false, false, None);
+        let mut fault = None;
         // SAFETY: the port keeps its context open.
         while let Some(Event { element, kind }) = unsafe { next(self.port.context.raw) } {
             // SAFETY: all of the union was initialised, and both are plain integers.
             let (address, port) = unsafe { (element.address, element.port) };
-            if port == number.into()
-                && [IBV_EVENT_PORT_ERR as u32, IBV_EVENT_PORT_ACTIVE as u32].contains(&kind)
-            {
-                is_down = kind == IBV_EVENT_PORT_ERR as u32;
-                was_down |= is_down;
+            // The NIC resends meanwhile, and fails a transfer if the port stays down.
+            if port == number.into() && kind == IBV_EVENT_PORT_ERR as u32 {
+                job::say(format_args!(
+                    "warning: {device}:{number} went down. Check its cable, its switch port, its interface \
+                     and the subnet manager."
+                ));
             }
             fault = fault.or_else(|| self.fault(kind, address));
-        }
-        if is_down {
-            job::abort(format_args!(
-                "{device}:{number}: the port went down. Check its cable, its switch port, its interface \
-                 and the subnet manager."
-            ));
-        }
-        if was_down {
-            job::say(format_args!(
-                "warning: {device}:{number} was down for a while. Check its cable and its switch port."
-            ));
         }
         if let Some(fault) = fault {
             job::abort(format_args!("{device}:{number}: {fault}. {DRIVER}."));

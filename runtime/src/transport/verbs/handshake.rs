@@ -2,10 +2,14 @@
 //!
 //! Either end may start, or both at once. Each sends its [`Hello`] once. On the other's it readies
 //! its queue pair and says so with an empty packet; on the other's empty packet it may post.
+//!
+//! An end without a queue pair to spare sends a refusal in place of its `Hello`. Nothing has been posted by
+//! then, so the pair can take another route with its packets in order.
 
 use std::ffi::c_int;
 use std::io;
 use std::mem::zeroed;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use rdma_sys::*;
@@ -21,8 +25,8 @@ use crate::transport::{Header, MpiLink, RemoteAddress};
 
 /// NICs differ, and tell only by refusing.
 const INLINE_SIZES: [u32; 6] = [LARGEST_INLINE as u32, 128, 92, 60, 32, 0];
-/// 4.096 us x 2^16 = 268 ms before a lost packet is sent again.
-const ACK_TIMEOUT: u8 = 16;
+/// A lost packet is sent again after this time, doubled as often as a queue pair is told.
+const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
 /// 4.3 s. A busy host delays Soft-RoCE's acknowledgements, and resending packets that were only
 /// late can make it (Linux 6.1) deliver them twice.
 const SOFTWARE_ACK_TIMEOUT: u8 = 20;
@@ -30,6 +34,7 @@ const SOFTWARE_ACK_TIMEOUT: u8 = 20;
 const RETRIES: u8 = 7;
 /// 0.64 ms.
 const NOT_READY_PAUSE: u8 = 12;
+const REFUSAL: [u8; 1] = [0];
 /// `IBV_QPF_GRH_REQUIRED`, in a port's flags.
 pub const GRH_REQUIRED: u8 = 1;
 
@@ -49,18 +54,37 @@ struct Hello {
     port_flags: u32,
 }
 
+/// The least for which the last try comes `retry_time` after the first.
+fn ack_timeout(retry_time: Duration) -> u8 {
+    (1..31).find(|&power| TIMEOUT_UNIT * (1 << power) * u32::from(RETRIES) >= retry_time).unwrap_or(31)
+}
+
 impl Verbs {
     #[cold]
     pub fn connect(&mut self, peer: usize) {
-        if self.connections[peer].is_some() {
+        if self.connections[peer].is_some() || self.budget.is_refused(peer) {
             return;
         }
-        // NICs count a connection's queues as locked memory, which cached memory regions may have used up.
-        let made = self.create().or_else(|_| {
+        self.connecting.push(peer);
+        match self.budget.has_room().then(|| self.create_with_room()) {
+            Some(Ok(connection)) => self.greet(peer, connection),
+            Some(Err(cause)) if self.budget.is_unlimited() => job::abort(self.explain_creation(peer, &cause)),
+            failed => {
+                self.budget.refuse(peer, failed.and_then(Result::err));
+                self.handshakes.push_back((peer, REFUSAL.into()));
+            }
+        }
+    }
+
+    /// NICs count a connection's queues as locked memory, which cached memory regions may have used up.
+    pub(super) fn create_with_room(&mut self) -> io::Result<Connection> {
+        self.create().or_else(|_| {
             self.registrations.forget_cached();
             self.create()
-        });
-        let connection = made.unwrap_or_else(|cause| job::abort(self.explain_creation(peer, &cause)));
+        })
+    }
+
+    pub(super) fn greet(&mut self, peer: usize, connection: Connection) {
         let hello = Hello {
             gid: self.port.facts.gid.map_or([0; 16], |gid| gid.octets()),
             credit_address: self.slots.credit_byte(peer) as u64,
@@ -75,7 +99,7 @@ impl Verbs {
             port_flags: self.port.link.flags.into(),
         };
         self.connections[peer] = Some(Box::new(connection));
-        self.connecting.push(peer);
+        self.budget.held += 1;
         self.handshakes.push_back((peer, bytemuck::bytes_of(&hello).into()));
     }
 
@@ -83,22 +107,34 @@ impl Verbs {
         self.connecting.first().copied()
     }
 
-    /// Takes the steps that have come through MPI, and sends this rank's own.
-    pub fn shake_hands(&mut self, mpi: &mut MpiLink) {
+    /// Takes the steps that have come through MPI, and sends this rank's own. Tells `reroute` of each pair
+    /// that gets no connection.
+    pub fn shake_hands(&mut self, mpi: &mut MpiLink, mut reroute: impl FnMut(usize)) {
         while let Some((peer, step)) = mpi.handshakes.pop_front() {
             self.on_handshake(peer, &step);
         }
         for (peer, step) in self.handshakes.drain(..) {
             mpi.send(peer, Header::LINKS_OWN, Source::of(&step));
         }
+        self.connecting.extract_if(.., |&mut peer| self.budget.is_refused(peer)).for_each(&mut reroute);
     }
 
     fn on_handshake(&mut self, peer: usize, step: &[u8]) {
+        if step == REFUSAL && !self.budget.is_refused(peer) {
+            match self.connections[peer].take() {
+                Some(_) => self.budget.held -= 1,
+                None => self.connecting.push(peer),
+            }
+            self.budget.note_refusal(peer);
+        }
         self.connect(peer);
+        if self.budget.is_refused(peer) {
+            return;
+        }
         if step.is_empty() {
             self.connecting.retain(|&other| other != peer);
             let connection = self.connection(peer);
-            connection.room = connection.depth;
+            (connection.room, connection.is_ready) = (connection.depth, true);
             return;
         }
         let hello: Hello = Source::of(step).read();
@@ -109,7 +145,14 @@ impl Verbs {
                 self.port.facts.device, self.port.facts.number
             ));
         }
-        if let Err(cause) = self.make_ready(peer, &hello) {
+        // On RoCE this asks the network for the peer's MAC address.
+        let (start, mut ready) = (Instant::now(), self.make_ready(peer, &hello));
+        while ready.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::TimedOut)
+            && start.elapsed() < self.settings.retry_time
+        {
+            ready = self.make_ready(peer, &hello);
+        }
+        if let Err(cause) = ready {
             job::abort(format_args!(
                 "cannot connect {} to rank {peer}: {cause}. Check that both ports are on one \
                  network, and name a device and GID index that reach it.",
@@ -125,7 +168,7 @@ impl Verbs {
 
     /// Drivers give the same errors for a lack of queue pairs as for other causes, and no rank knows
     /// how many its neighbours hold. So this names `max_qp` whenever the job could have reached it.
-    fn explain_creation(&self, peer: usize, cause: &io::Error) -> String {
+    pub(super) fn explain_creation(&self, peer: usize, cause: &io::Error) -> String {
         let usual = registration::explain(&format!("make an RDMA connection for rank {peer}"), cause);
         let (size, limit) = (self.connections.len(), self.port.device.max_qp as usize);
         if size * size <= limit || !matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EINVAL)) {
@@ -135,7 +178,7 @@ impl Verbs {
         format!(
             "a job of {size} ranks may be too large for the NIC: {} allows {limit} queue pairs (max_qp) \
              for all ranks of this host together, and this rank holds {}. If that is the limit met, \
-             {lazy}run fewer ranks on each host, or use the transport mpi. The failure was: {usual}",
+             {lazy}run fewer ranks on each host, or use the transport auto. The failure was: {usual}",
             self.port.facts.device,
             self.connections.iter().flatten().count()
         )
@@ -211,7 +254,8 @@ impl Verbs {
             | Mask::IBV_QP_SQ_PSN
             | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         advance(&connection.qp, ibv_qp_state::IBV_QPS_RTS, mask, |attributes| {
-            attributes.timeout = if port.facts.software { SOFTWARE_ACK_TIMEOUT } else { ACK_TIMEOUT };
+            let least = if port.facts.software { SOFTWARE_ACK_TIMEOUT } else { 0 };
+            attributes.timeout = ack_timeout(settings.retry_time).max(least);
             attributes.retry_cnt = RETRIES;
             attributes.rnr_retry = RETRIES;
             attributes.max_rd_atomic =

@@ -1,5 +1,6 @@
 //! Packets and RDMA over reliable connections.
 
+mod budget;
 mod completions;
 mod connection;
 mod credits;
@@ -25,6 +26,7 @@ use std::time::Instant;
 
 pub use self::open::{open, survey};
 
+use self::budget::Budget;
 use self::completions::Polled;
 use self::connection::Connection;
 use self::credits::Pool;
@@ -39,7 +41,8 @@ use super::{
     SHORT_TRANSFER, Ticket, Transfer,
 };
 use crate::memory::{Source, Span};
-use crate::settings::Settings;
+use crate::placement::Placement;
+use crate::settings::{Settings, Transport};
 
 /// Below this, a delivery saves less than its extra packet costs.
 const DELIVERED_FROM: usize = 8 << 10;
@@ -49,6 +52,9 @@ const SIGNALLED_LIMIT: usize = 1024;
 /// Fields drop in order: the connections before the queues and memory that they use.
 pub struct Verbs {
     connections: Box<[Option<Box<Connection>>]>,
+    /// For the atomics that this rank runs for peers without a connection, until the job knows whether it has any.
+    loopback: Option<Connection>,
+    pub budget: Budget,
     queues: Queues,
     slots: Slots,
     registrations: Registrations,
@@ -72,7 +78,9 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    fn new(port: Port, settings: &Settings, rank: usize, size: usize) -> Result<Box<Self>, String> {
+    fn new(port: Port, settings: &Settings, placement: &Placement) -> Result<Box<Self>, String> {
+        let (rank, size) = (placement.rank(), placement.size());
+        let may_fall_back = settings.transport != Some(Transport::Verbs);
         let receives = RECEIVE_SLOTS.min(port.device.max_srq_wr as usize);
         let signal_room = SIGNALLED_LIMIT.min((port.device.max_cqe as usize).saturating_sub(receives));
         let queues = Domain::new(&port, settings)
@@ -82,6 +90,8 @@ impl Verbs {
             })?;
         let mut verbs = Box::new(Self {
             connections: (0..size).map(|_| None).collect(),
+            loopback: None,
+            budget: Budget::new(port.device.max_qp as usize, placement.host_ranks().len(), may_fall_back),
             slots: Slots::new(&queues.domain, size)?,
             queues,
             registrations: Registrations::default(),
@@ -102,6 +112,10 @@ impl Verbs {
             to_flush: Vec::new(),
         });
         (0..receives as u16).for_each(|slot| verbs.post_receive(slot));
+        if verbs.port.has_atomics() {
+            verbs.loopback =
+                Some(verbs.create_with_room().map_err(|cause| verbs.explain_creation(rank, &cause))?);
+        }
         Ok(verbs)
     }
 
@@ -124,9 +138,17 @@ impl Verbs {
     }
 
     /// Shares the receive slots among `senders`, and adopts the job's smallest message limit.
-    pub fn plan(&mut self, senders: usize, largest_message: usize) {
+    pub fn plan(&mut self, senders: usize, largest_message: usize, runs_atomics: bool) {
         self.pool = Pool::new(self.receives, senders);
         self.largest_message = largest_message;
+        if let Some(connection) = self.loopback.take().filter(|_| runs_atomics) {
+            self.connecting.push(self.rank as usize);
+            self.greet(self.rank as usize, connection);
+        }
+    }
+
+    pub fn is_ready(&self, peer: usize) -> bool {
+        self.connections[peer].as_ref().is_some_and(|connection| connection.is_ready)
     }
 
     pub fn connects_lazily(&self) -> bool {

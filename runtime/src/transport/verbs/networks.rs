@@ -16,8 +16,10 @@ pub struct Candidate {
     pub ethernet: u8,
     /// Those of `ibv_port_attr`.
     pub flags: u8,
+    /// As an `ibv_mtu`.
+    pub mtu: u8,
     /// Such as `mlx5_0:1`, padded with zeroes.
-    pub name: [u8; 67],
+    pub name: [u8; 66],
 }
 
 /// Two indices of candidates.

@@ -11,6 +11,7 @@ use rdma_sys::*;
 use super::ports::Port;
 use super::registration::MemoryRegion;
 use crate::memory::Source;
+use crate::placement::{MAKER, Maker};
 use crate::settings::Settings;
 use crate::transport::Access;
 
@@ -97,7 +98,9 @@ impl Domain {
         if port.has_atomics() {
             full_access |= ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC;
         }
-        Ok(Arc::new(Self { pd, context, full_access, relaxed_ordering: settings.relaxed_ordering }))
+        // As in UCX: these makers' hosts need it to reach the rate of the link.
+        let relaxed_ordering = settings.relaxed_ordering.unwrap_or(*MAKER != Maker::Other);
+        Ok(Arc::new(Self { pd, context, full_access, relaxed_ordering }))
     }
 }
 

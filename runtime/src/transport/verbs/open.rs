@@ -20,14 +20,22 @@ pub fn survey(settings: &Settings) -> RdmaSurvey {
     let (found, usable) = ports::find(settings);
     let ports = Vec::from_iter(found.into_iter().map(|port| port.facts));
     let alone = [placement::allowed_cpus()];
-    let chosen = usable.map(|usable| usable[choose(usable.iter().map(|&index| &ports[index]), &alone, 0)]);
+    let chosen =
+        usable.map(|usable| usable[choose(usable.iter().map(|&index| &ports[index]), settings, &alone, 0)]);
     RdmaSurvey { ports, chosen }
 }
 
-/// Of some ports, which come best first, the one for rank `me` among a host's `ranks`.
-fn choose<'a>(ports: impl Iterator<Item = &'a RdmaPort>, ranks: &[CpuMask], me: usize) -> usize {
+/// Of some ports, which come best first, the one for rank `me` among a host's `ranks`. Named ones count as equal.
+fn choose<'a>(
+    ports: impl Iterator<Item = &'a RdmaPort>,
+    settings: &Settings,
+    ranks: &[CpuMask],
+    me: usize,
+) -> usize {
     let ports = Vec::from_iter(ports);
-    let equals = ports.iter().take_while(|port| ports::preference(port) == ports::preference(ports[0]));
+    let equals = ports.iter().take_while(|port| {
+        !settings.device.is_empty() || ports::preference(port) == ports::preference(ports[0])
+    });
     spread(&Vec::from_iter(equals.map(|port| Location::read(Path::new("/sys"), &port.device))), ranks)[me]
 }
 
@@ -50,7 +58,7 @@ pub fn open(
     drop(found);
     let me = placement.host_ranks().partition_point(|&other| other < rank);
     let pick = |among: &[usize]| {
-        among[choose(among.iter().map(|&index| &ports[index].facts), &placement.host_cpus, me)]
+        among[choose(among.iter().map(|&index| &ports[index].facts), settings, &placement.host_cpus, me)]
     };
     let first = usable.map(|_| pick(&Vec::from_iter(0..ports.len())));
     let first = first.and_then(|index| match &ports[index].facts {
@@ -66,7 +74,7 @@ pub fn open(
     };
     let port = ports.swap_remove(index);
     drop(ports);
-    Ok((Verbs::new(port, settings, rank, size).map_err(NoNic::Unusable)?, warning))
+    Ok((Verbs::new(port, settings, placement).map_err(NoNic::Unusable)?, warning))
 }
 
 /// Collective. Keeps the `first` choice if all ranks' are on one network, or else picks among the
@@ -108,11 +116,11 @@ fn prove(
         // Between link layers the routes fall back to MPI, and say so.
         _ if firsts_work => Ok((first?, None)),
         _ => Err(NoNic::Unreachable(format!(
-            "{from} does not reach {to}, and {}. Compare the ports with spmd-doctor, and name ones on \
+            "{from} does not reach {to}, and {}. Check that the switches carry the ports' MTU. Compare the ports with spmd-doctor, and name ones on \
              a common network in SPMD_DEVICE (and SPMD_GID_INDEX or SPMD_PKEY), or set SPMD_TRANSPORT=mpi.",
-            match settings.device {
-                Some(_) => "a named device is never replaced",
-                None => "no other ports join all ranks",
+            match settings.device.is_empty() {
+                false => "a named device is never replaced",
+                true => "no other ports join all ranks",
             }
         ))),
     }

@@ -1,6 +1,7 @@
 //! Finds the RDMA ports of this host and puts the usable ones in order.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::fs::read_to_string;
 use std::io;
@@ -15,6 +16,8 @@ use crate::settings::Settings;
 use crate::transport::RdmaPort;
 
 const ETHERNET: u8 = 2;
+/// Its ports call themselves Ethernet, but connect only through a connection manager.
+const IWARP: &str = "iWARP";
 
 pub struct Port {
     pub facts: RdmaPort,
@@ -47,8 +50,9 @@ fn list(gid_index: Option<u8>) -> (Vec<Port>, Vec<String>) {
         }
         for &device in std::slice::from_raw_parts(list, count as usize) {
             let name = text(ibv_get_device_name(device));
+            let is_iwarp = (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
             let context = Owned::new(ibv_open_device(device), ibv_close_device);
-            match context.and_then(|context| ports_of(&name, &Arc::new(context), gid_index)) {
+            match context.and_then(|context| ports_of(&name, is_iwarp, &Arc::new(context), gid_index)) {
                 Ok(found) => ports.extend(found),
                 Err(cause) => complaints.push(format!("{name} cannot be opened ({cause})")),
             }
@@ -69,7 +73,12 @@ fn sysfs(device: &str, file: &str) -> Option<String> {
     Some(read_to_string(format!("/sys/class/infiniband/{device}/{file}")).ok()?.trim().into())
 }
 
-fn ports_of(name: &str, context: &Arc<Owned<ibv_context>>, gid_index: Option<u8>) -> io::Result<Vec<Port>> {
+fn ports_of(
+    name: &str,
+    is_iwarp: bool,
+    context: &Arc<Owned<ibv_context>>,
+    gid_index: Option<u8>,
+) -> io::Result<Vec<Port>> {
     // SAFETY: the attributes are plain integers with a C string, and the context is open.
     let (device, firmware) = unsafe {
         let mut device: ibv_device_attr = zeroed();
@@ -93,7 +102,14 @@ fn ports_of(name: &str, context: &Arc<Owned<ibv_context>>, gid_index: Option<u8>
             device: name.into(),
             number,
             active: link.state == ibv_port_state::IBV_PORT_ACTIVE,
-            link_layer: if ethernet { "Ethernet" } else { "InfiniBand" }.into(),
+            link_layer: if is_iwarp {
+                IWARP
+            } else if ethernet {
+                "Ethernet"
+            } else {
+                "InfiniBand"
+            }
+            .into(),
             gbit_per_s: rate.and_then(|rate| rate.split(' ').next()?.parse().ok()),
             mtu: 128 << link.active_mtu.min(5),
             gid_index: gid.map(|gid| gid.0),
@@ -140,27 +156,26 @@ fn usable(
     mut complaints: Vec<String>,
     settings: &Settings,
 ) -> Result<Vec<usize>, String> {
-    let wanted = |port: &RdmaPort| {
-        let named = |(name, number): &(String, Option<u8>)| {
-            *name == port.device && number.is_none_or(|n| n == port.number)
-        };
-        settings.device.as_ref().is_none_or(named)
+    let is_called = |port: &RdmaPort, (name, number): &(String, Option<u8>)| {
+        *name == port.device && number.is_none_or(|number| number == port.number)
     };
-    let candidates = || ports.iter().enumerate().filter(|(_, port)| wanted(port));
-    let usable =
-        candidates().filter(|(_, port)| port.shared_receive_queue && port.active && port.gid.is_some());
-    let mut usable = Vec::from_iter(usable.map(|(index, _)| index));
+    let works = |port: &RdmaPort| {
+        port.shared_receive_queue && port.active && port.gid.is_some() && port.link_layer != IWARP
+    };
+    let mut usable = Vec::from_iter((0..ports.len()).filter(|&index| works(ports[index])));
     usable.sort_by_key(|&index| preference(ports[index]));
-    if settings.device.is_some() {
-        usable.truncate(1);
-    }
-    if !usable.is_empty() {
-        return Ok(usable);
+    // Each name stands for one port, which must work.
+    let best_of = |name| usable.iter().copied().find(|&index| is_called(ports[index], name));
+    let failed = settings.device.iter().find(|name| best_of(name).is_none());
+    if failed.is_none() && !usable.is_empty() {
+        let named = BTreeSet::from_iter(settings.device.iter().filter_map(best_of));
+        return Ok(if named.is_empty() { usable } else { named.into_iter().collect() });
     }
     if ports.is_empty() && complaints.is_empty() {
         return Err("this host has no RDMA device. Check that `ibv_devices` lists one, or use the transport auto, shm or mpi.".into());
     }
-    if let (Some((name, number)), None) = (&settings.device, candidates().next()) {
+    let candidates = || ports.iter().filter(|port| failed.is_none_or(|name| is_called(port, name)));
+    if let (Some((name, number)), None) = (failed, candidates().next()) {
         let number = number.map_or(String::new(), |number| format!(":{number}"));
         complaints.extend(ports.iter().map(|port| port.name()));
         let known = complaints.join(", ");
@@ -168,7 +183,10 @@ fn usable(
             "there is no RDMA device {name}{number}. This host has: {known}. Name one of those, or none."
         ));
     }
-    complaints.extend(candidates().map(|(_, port)| match (port.active, settings.gid_index) {
+    complaints.extend(candidates().map(|port| match (port.active, settings.gid_index) {
+        _ if port.link_layer == IWARP => {
+            format!("{} is iWARP (use another device, or the transport mpi)", port.name())
+        }
         _ if !port.shared_receive_queue => {
             format!("{} has no shared receive queue (use another device, or the transport mpi)", port.name())
         }
@@ -214,12 +232,16 @@ mod tests {
             RdmaPort { link_layer: "InfiniBand".into(), ..port("ib", true, 100.0, false) },
             RdmaPort { shared_receive_queue: false, ..port("plain", true, 400.0, false) },
         ];
-        let pick = |name: Option<&str>| {
-            let settings = Settings { device: name.map(|name| (name.into(), None)), ..Settings::default() };
+        let pick = |names: Option<&str>| {
+            let device =
+                names.iter().flat_map(|names| names.split(',')).map(|name| (name.into(), None)).collect();
+            let settings = Settings { device, ..Settings::default() };
             usable(&ports.each_ref(), Vec::new(), &settings)
         };
         assert_eq!(pick(None), Ok(vec![4, 3, 2, 1]));
         assert_eq!(pick(Some("soft")), Ok(vec![1]));
+        assert_eq!(pick(Some("fast,slow,fast")), Ok(vec![2, 3]));
+        assert!(pick(Some("fast,down")).unwrap_err().contains("down:1 is down"));
         assert!(pick(Some("plain")).unwrap_err().contains("plain:1 has no shared receive queue"));
         assert!(pick(Some("down")).unwrap_err().contains("down:1 is down"));
         assert!(pick(Some("typo")).unwrap_err().contains("has: down:1, soft:1, slow:1, fast:1"));

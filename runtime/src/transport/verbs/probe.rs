@@ -1,4 +1,6 @@
-//! One end of a passing connection that carries one empty message, to show that two ports reach each other.
+//! One end of a passing connection that carries one message, to show that two ports reach each other.
+//!
+//! The message fills a packet, since a switch whose MTU is too small drops only those.
 
 use std::io;
 use std::mem::zeroed;
@@ -9,25 +11,31 @@ use rdma_sys::*;
 use super::handshake::{GRH_REQUIRED, advance};
 use super::networks::Candidate;
 use super::objects::{Domain, Owned, Queues, check};
+use super::partition;
 use super::ports::Port;
-use super::{partition, registration};
+use super::registration::{self, MemoryRegion};
+use crate::memory::Span;
 use crate::settings::Settings;
+use crate::transport::Access;
 
 /// 268 ms, on Soft-RoCE too: a repeated probe does no harm.
 const ACK_TIMEOUT: u8 = 16;
 /// Behind any connection's first, so that one which inherits the queue pair's number drops a late probe.
 const SEQUENCE_NUMBER: u32 = 0xc0_0000;
 
-/// Fields drop in order: the queue pair before its queues.
+const LARGEST_MTU: usize = 4096;
+
+/// Fields drop in order: the queue pair before its queues, and those before the memory.
 pub struct Probe {
     qp: Owned<ibv_qp>,
     queues: Queues,
+    registration: MemoryRegion,
+    memory: Vec<u8>,
     /// All but the destination.
     path: ibv_ah_attr,
+    mtu: u32,
+    largest_message: u32,
 }
-
-// SAFETY: libibverbs is thread-safe, and no method touches the domain's reference counts.
-unsafe impl Sync for Probe {}
 
 impl Probe {
     pub fn new(port: &Port, settings: &Settings) -> Result<Self, String> {
@@ -39,10 +47,13 @@ impl Probe {
     fn create(port: &Port, settings: &Settings, partition: u16) -> io::Result<Self> {
         use ibv_qp_attr_mask as Mask;
         let queues = Queues::new(Domain::new(port, settings)?, 1, 1)?;
-        // SAFETY: all zeroes is valid for these blocks, the queues outlive the pair, and the receive
-        // names no memory.
+        let mut memory = vec![0; LARGEST_MTU];
+        // SAFETY: the bytes stay on the heap, untouched, for longer than their registration.
+        let bytes = unsafe { Span::of_mut(&mut memory).lend() };
+        let registration = queues.domain.register(bytes.source(), Access::LocalWrite)?;
+        // SAFETY: all zeroes is valid for these blocks, and the queues and the memory outlive the pair.
         let (qp, mut path) = unsafe {
-            check(ibv_post_srq_recv(queues.srq.raw, &mut zeroed(), &mut null_mut()))?;
+            queues.post_receive(0, bytes.start(), bytes.len(), registration.lkey)?;
             let mut attributes: ibv_qp_init_attr = zeroed();
             (attributes.send_cq, attributes.recv_cq) = (queues.cq.raw, queues.cq.raw);
             attributes.srq = queues.srq.raw;
@@ -63,7 +74,15 @@ impl Probe {
         path.grh.sgid_index = port.facts.gid_index.unwrap_or(0);
         path.grh.hop_limit = u8::MAX;
         path.grh.traffic_class = settings.traffic_class;
-        Ok(Self { qp, queues, path })
+        Ok(Self {
+            qp,
+            queues,
+            registration,
+            memory,
+            path,
+            mtu: port.link.active_mtu,
+            largest_message: port.link.max_msg_sz,
+        })
     }
 
     pub fn number(&self) -> u32 {
@@ -81,7 +100,7 @@ impl Probe {
             | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
             | Mask::IBV_QP_MIN_RNR_TIMER;
         advance(&self.qp, ibv_qp_state::IBV_QPS_RTR, mask, |attributes| {
-            attributes.path_mtu = ibv_mtu::IBV_MTU_256;
+            attributes.path_mtu = self.mtu.min(peer.mtu.into());
             attributes.dest_qp_num = number;
             attributes.rq_psn = SEQUENCE_NUMBER;
             // SAFETY: the block is plain integers.
@@ -103,10 +122,13 @@ impl Probe {
     }
 
     /// Only one end sends, once both are connected. The acknowledgement proves the way back.
-    pub fn send(&self) -> io::Result<()> {
-        // SAFETY: all zeroes is a request that names no memory, and the queue pair is alive.
+    pub fn send(&self, peer: &Candidate) -> io::Result<()> {
+        let length = (128 << self.mtu.min(peer.mtu.into())).min(self.largest_message).min(LARGEST_MTU as u32);
+        let mut piece = ibv_sge { addr: self.memory.as_ptr() as u64, length, lkey: self.registration.lkey };
+        // SAFETY: all zeroes is a valid request, and the queue pair and the memory are alive.
         unsafe {
             let mut request: ibv_send_wr = zeroed();
+            (request.sg_list, request.num_sge) = (&mut piece, 1);
             request.opcode = ibv_wr_opcode::IBV_WR_SEND;
             request.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
             check(ibv_post_send(self.qp.raw, &mut request, &mut null_mut()))

@@ -64,7 +64,7 @@ impl Registrations {
     /// Makes room under the limit on locked memory. Operations in flight keep what they use.
     pub fn forget_cached(&mut self) {
         self.lent.clear();
-        Arena::lock().deregister(Purpose::Heap);
+        Arena::lock().deregister(|purpose| purpose != Purpose::Transfers);
     }
 
     pub fn pinned(&self, operation: u32) -> Option<&MemoryRegion> {

@@ -48,6 +48,11 @@ impl Verbs {
     }
 
     pub(super) fn post_transfer(&mut self, peer: usize, transfer: &mut Transfer, is_batched: bool) -> Posted {
+        // The pair may yet take another route, which would leave the memory pinned.
+        if !self.is_ready(peer) {
+            self.connect(peer);
+            return Posted::Later;
+        }
         if std::mem::take(&mut transfer.is_new) {
             let writes = matches!(transfer.request, Request::Get(_) | Request::Fetch(_));
             self.pin(

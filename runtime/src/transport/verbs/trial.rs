@@ -57,7 +57,10 @@ pub fn run(
     let unconnected = job.gather(&those_that_fail(probes.keys().copied(), connect));
     let mut failed = BTreeSet::from_iter(unconnected.into_iter().map(|end| end & !1));
     let senders = probes.iter().filter(|(end, _)| *end % 2 == 0 && !failed.contains(end));
-    failed.extend(unacknowledged(senders.collect(), job));
+    failed.extend(unacknowledged(
+        senders.map(|(&end, probe)| (end, probe, &all[ends[end as usize ^ 1]])).collect(),
+        job,
+    ));
 
     let tried = (0u32..).step_by(2).zip(pairs);
     let mut trial = Trial { candidates: all, refusal, ..Trial::default() };
@@ -79,6 +82,7 @@ fn candidate(port: &Port, placement: &Placement) -> Candidate {
         gid_index: port.facts.gid_index.unwrap_or(0),
         ethernet: (port.facts.link_layer == "Ethernet").into(),
         flags: port.link.flags,
+        mtu: port.link.active_mtu as u8,
         name,
     }
 }
@@ -97,16 +101,16 @@ fn those_that_fail(ends: impl Iterator<Item = u32>, connect: impl Fn(u32) -> boo
 }
 
 /// Collective. Sends the probes, and returns the ends of all ranks that got no acknowledgement.
-fn unacknowledged(mut waiting: Vec<(&u32, &Probe)>, job: &Session) -> Vec<u32> {
-    let mut missing = BTreeSet::from_iter(waiting.iter().map(|&(&end, _)| end));
-    waiting.retain(|(_, probe)| probe.send().is_ok());
+fn unacknowledged(mut waiting: Vec<(u32, &Probe, &Candidate)>, job: &Session) -> Vec<u32> {
+    let mut missing = BTreeSet::from_iter(waiting.iter().map(|&(end, ..)| end));
+    waiting.retain(|(_, probe, peer)| probe.send(peer).is_ok());
     let mut everyones = Vec::new();
     for _ in 0..SLICES {
         let start = Instant::now();
         while !waiting.is_empty() && start.elapsed() < SLICE {
             // An emulated device needs the CPU.
             thread::sleep(Duration::from_micros(50));
-            waiting.retain(|(end, probe)| {
+            waiting.retain(|(end, probe, _)| {
                 let acknowledged = probe.poll();
                 if acknowledged == Some(true) {
                     missing.remove(end);
