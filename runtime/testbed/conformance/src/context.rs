@@ -50,6 +50,14 @@ pub struct Options {
     pub(crate) cases: Vec<String>,
 }
 
+impl Options {
+    /// For a brief run of a group that needs no scratch folder and expects no particular routes.
+    pub fn brief(group: &str, seed: u64) -> Self {
+        let words = ["conformance", "--routes=mixed", "--scratch=.", "--effort=brief", group];
+        Self { seed, ..Self::parse_from(words) }
+    }
+}
+
 /// The routes between different ranks.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Routes {
@@ -58,6 +66,8 @@ pub enum Routes {
     Mpi,
     /// Shared memory within a host, verbs between hosts
     Mixed,
+    /// The same, but pairs without a queue pair take MPI
+    Rationed,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

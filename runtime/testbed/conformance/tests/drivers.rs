@@ -30,12 +30,6 @@ fn assert_fails(outcome: &Outcome, parts: &[&str]) {
     assert!(!outcome.stderr.contains("strict-verbs:"), "{}", outcome.stderr);
 }
 
-/// The sum of one of the model's counts over all ranks.
-fn count(outcome: &Outcome, name: &str) -> u64 {
-    let words = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
-    words.filter(|word| word.0 == name).map(|word| word.1.parse::<u64>().unwrap()).sum()
-}
-
 #[test]
 fn only_the_granted_inline_size_is_used() {
     for granted in [0, 28] {
@@ -66,7 +60,6 @@ fn a_fatal_event_is_named() {
         (0, "completion queue overran"),
         (1, "connection with rank"),
         (8, "device failed"),
-        (10, "port went down"),
         (14, "shared receive queue failed"),
     ] {
         let outcome = run(2, &format!("STRICT_VERBS_EVENTS=4,{event} ping-pong go"));
@@ -76,13 +69,37 @@ fn a_fatal_event_is_named() {
 
 /// The model checks that each is acknowledged. 1000 stands for an event of a later rdma-core.
 #[test]
-fn harmless_events_are_ignored_and_a_port_that_is_up_again_is_a_warning() {
+fn harmless_events_are_ignored_and_a_port_that_goes_down_is_a_warning() {
     let folder = scratch();
     let mut running =
         job(2, folder.path(), "STRICT_VERBS_EVENTS=4,13,16,17,18,1000,10,9 ping-pong go").spawn();
-    running.wait_for("warning: strict0:1 was down");
+    running.wait_for("warning: strict0:1 went down");
     std::fs::write(folder.path().join("go"), "").unwrap();
     running.wait().assert_success();
+}
+
+#[test]
+fn a_port_that_is_down_for_five_seconds_costs_nothing() {
+    let outcome = conform(Route::Model, 2, "STRICT_VERBS_DOWN_MS=5000 --effort brief random");
+    assert!(outcome.stderr.contains("warning: strict0:1 went down"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_port_that_stays_down_ends_the_job_after_the_retry_time() {
+    let outcome = run(2, "STRICT_VERBS_DOWN_MS=5000 SPMD_RETRY_TIME=1 all-pairs");
+    assert_fails(&outcome, &["strict0", "retry", "SPMD_RETRY_TIME"]);
+}
+
+#[test]
+fn a_switch_with_a_small_mtu_is_found_at_the_start() {
+    let outcome = run(2, "STRICT_VERBS_HOSTS=2 STRICT_VERBS_SWITCH_MTU=512 overwrite");
+    assert_fails(&outcome, &["does not reach", "MTU"]);
+    assert_eq!(outcome.stdout, "");
+}
+
+#[test]
+fn iwarp_is_not_taken_for_roce() {
+    assert_fails(&run(2, "STRICT_VERBS_DECOYS=iwarp0 SPMD_DEVICE=iwarp0 overwrite"), &["iwarp0:1 is iWARP"]);
 }
 
 #[test]
@@ -99,14 +116,24 @@ fn relaxed_ordering_keeps_the_order_of_signals() {
     conform(Route::Model, 3, &format!("{words} --effort brief messages::every_memory visibility"));
     let outcome = run(2, &format!("{words} overwrite"));
     // Each rank's slots, but neither its credit bytes nor the region.
-    assert_eq!(count(outcome.assert_success(), "relaxed"), 2);
-    assert_eq!(count(run(2, "STRICT_VERBS_COUNTS=1 overwrite").assert_success(), "relaxed"), 0);
+    assert_eq!(outcome.assert_success().model_count("relaxed"), 2);
+}
+
+#[test]
+fn relaxed_ordering_is_on_for_the_cpus_that_need_it() {
+    let relaxed = |words: &str| {
+        run(2, &format!("STRICT_VERBS_COUNTS=1 {words} overwrite")).assert_success().model_count("relaxed")
+            > 0
+    };
+    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    assert_eq!(relaxed(""), cpus.contains("AuthenticAMD") || cpus.contains("implementer\t: 0x46"));
+    assert!(!relaxed("SPMD_RELAXED_ORDERING=off"));
 }
 
 /// Each rank's connections would fit, but not those of the host's three.
 #[test]
 fn a_job_too_large_for_max_qp_says_so() {
-    for (connect, remedy) in [("eager", "SPMD_CONNECT=lazy"), ("lazy", "transport mpi")] {
+    for (connect, remedy) in [("eager", "SPMD_CONNECT=lazy"), ("lazy", "transport auto")] {
         let outcome = run(3, &format!("STRICT_VERBS_MAX_QP=5 SPMD_CONNECT={connect} all-pairs"));
         assert_fails(&outcome, &["strict0 allows 5", "max_qp", remedy]);
     }
@@ -136,7 +163,8 @@ fn one_refused_registration_does_not_end_zero_copy() {
     let words = "STRICT_VERBS_COUNTS=1 STRICT_VERBS_MAX_MSG_SZ=1048576 long-messages 4";
     let [usual, refused] =
         ["", "STRICT_VERBS_REFUSE_FROM=5000000"].map(|more| run(2, &format!("{words} {more}")));
-    let [all, fewer] = [&usual, &refused].map(|outcome| count(outcome.assert_success(), "registrations"));
+    let [all, fewer] =
+        [&usual, &refused].map(|outcome| outcome.assert_success().model_count("registrations"));
     // A refusal costs each end one message, and the sender registers nothing for the receiver's.
     assert!((1..=3).contains(&(all - fewer)), "{fewer} of {all} registrations");
     assert_eq!(refused.stderr.matches("large transfers are copied").count(), 2, "{}", refused.stderr);

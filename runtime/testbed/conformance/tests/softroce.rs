@@ -8,7 +8,7 @@ use common::faults::assert_ends_the_job;
 use common::memory_faults::with_an_outsider;
 use common::mistakes::{HANGS, KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
-use spmd_harness::{Testbed, on_guest, softroce};
+use spmd_harness::{Testbed, on_guest, scratch, softroce};
 
 fn on_guests(test: impl FnOnce()) {
     if softroce() {
@@ -124,6 +124,22 @@ fn every_hang_in_the_random_program_is_named() {
 #[ignore = "slow under emulation"]
 fn every_other_mistake_in_the_random_program_is_noticed() {
     assert_are_noticed(&KINDS[..KINDS.len() - HANGS.len()]);
+}
+
+#[test]
+fn a_link_that_is_down_for_five_seconds_costs_nothing() {
+    on_guests(|| {
+        let folder = scratch();
+        let job = Route::SoftRoce.job(env!("CARGO_BIN_EXE_conformance"), 2, folder.path());
+        let mut running =
+            job.args("--routes verbs --hosts 2 --scratch . --effort brief random".split(' ')).spawn();
+        running.wait_for("running random");
+        let cut = "tc qdisc add dev eth0 root netem loss 100%; sleep 5; tc -s qdisc show dev eth0; \
+                   tc qdisc delete dev eth0 root";
+        let (losses, outcome) = (on_guest(1, cut), running.wait());
+        assert_passed(outcome.assert_success(), "random::program_agrees_with_its_reference");
+        assert!(losses.stdout.contains("(dropped ") && !losses.stdout.contains("(dropped 0"), "{losses:?}");
+    });
 }
 
 #[test]

@@ -38,6 +38,12 @@ impl Outcome {
         );
         self
     }
+
+    /// The sum over all ranks of a count that the strict model of a NIC has printed.
+    pub fn model_count(&self, name: &str) -> u64 {
+        let counts = self.stderr.split_whitespace().filter_map(|word| word.split_once('='));
+        counts.filter(|count| count.0 == name).map(|count| count.1.parse::<u64>().expect("a count")).sum()
+    }
 }
 
 /// A job under way. Dropping it ends the job.

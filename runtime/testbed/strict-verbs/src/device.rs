@@ -20,6 +20,8 @@ pub enum Kind {
     Strict,
     NoSrq,
     Ethernet,
+    Iwarp,
+    Twin,
 }
 
 impl Kind {
@@ -28,6 +30,8 @@ impl Kind {
             Kind::Strict => NAME,
             Kind::NoSrq => c"nosrq0",
             Kind::Ethernet => c"ethernet0",
+            Kind::Iwarp => c"iwarp0",
+            Kind::Twin => c"strict1",
         }
     }
 
@@ -50,6 +54,9 @@ static DEVICES: LazyLock<Vec<usize>> = LazyLock::new(|| {
         // SAFETY: all zeros is a valid device.
         let mut device: ibv_device = unsafe { zeroed() };
         device.node_type = rdma_sys::ibv_node_type::IBV_NODE_CA;
+        if kind == Kind::Iwarp {
+            device.transport_type = rdma_sys::ibv_transport_type::IBV_TRANSPORT_IWARP;
+        }
         copy_text(&mut device.name, kind.name());
         allocate(Device(device, kind)) as usize
     };
@@ -193,7 +200,7 @@ unsafe extern "C" fn query_port(
         active_width: 1,
         active_speed: 1,
         phys_state: 5,
-        link_layer: if Kind::of(context) == Kind::Ethernet {
+        link_layer: if matches!(Kind::of(context), Kind::Ethernet | Kind::Iwarp) {
             LINK_LAYER_ETHERNET
         } else {
             LINK_LAYER_INFINIBAND

@@ -35,24 +35,24 @@ impl Events {
         if std::mem::replace(&mut self.was_raised, true) {
             return false;
         }
-        let (mut is_down, mut kills) = (false, false);
+        let mut kills = false;
         for &kind in &SETTINGS.events {
             let is = |kinds: &[u32]| kinds.contains(&kind);
             let of_port = is(&[IBV_EVENT_PORT_ERR as u32, IBV_EVENT_PORT_ACTIVE as u32]);
-            if of_port && SETTINGS.event_port == 1 {
-                is_down = kind == IBV_EVENT_PORT_ERR as u32;
-            }
             kills |=
                 is(&[IBV_EVENT_QP_FATAL as u32, IBV_EVENT_QP_REQ_ERR as u32, IBV_EVENT_QP_ACCESS_ERR as u32]);
             self.is_silent |=
                 is(&[IBV_EVENT_CQ_ERR as u32, IBV_EVENT_SRQ_ERR as u32, IBV_EVENT_DEVICE_FATAL as u32]);
-            self.waiting
-                .push_back(Event { element: if of_port { SETTINGS.event_port as usize } else { qp }, kind });
+            self.push(kind, if of_port { SETTINGS.event_port as usize } else { qp });
         }
-        self.is_silent |= is_down;
-        // SAFETY: the descriptor is never closed.
-        unsafe { libc::eventfd_write(descriptor(), self.waiting.len() as u64) };
         kills
+    }
+
+    /// `element` is a port's number or an object's address.
+    pub fn push(&mut self, kind: u32, element: usize) {
+        self.waiting.push_back(Event { element, kind });
+        // SAFETY: the descriptor is never closed.
+        unsafe { libc::eventfd_write(descriptor(), 1) };
     }
 }
 

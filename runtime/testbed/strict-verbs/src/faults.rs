@@ -10,14 +10,25 @@ use std::{collections::VecDeque, time::Instant};
 
 /// Late enough for a job to have started.
 const RECEIVES_BEFORE_A_FAULT: usize = 100;
+const LONG_WRITE: usize = 1000;
 
 #[derive(Default)]
 pub struct Faults {
     pub latest_wr_id: u64,
     /// Its peer hears nothing more, so that the event is the first sign.
     pub is_dead: bool,
+    has_flipped: bool,
     receives: usize,
     to_repeat: VecDeque<Packet>,
+}
+
+impl Faults {
+    pub fn tamper_with(&mut self, write: &mut [u8]) {
+        if SETTINGS.flip_byte && write.len() >= LONG_WRITE && !std::mem::replace(&mut self.has_flipped, true)
+        {
+            write[write.len() / 2] ^= 0x10;
+        }
+    }
 }
 
 impl QueuePair {
@@ -27,6 +38,9 @@ impl QueuePair {
         let Some(left) = RECEIVES_BEFORE_A_FAULT.checked_sub(self.faults.receives) else { return };
         if left < SETTINGS.repeat {
             self.faults.to_repeat.push_back(packet);
+        }
+        if left == 0 {
+            shared.start_outage();
         }
         if left == 0 && shared.events.raise(self.address) {
             (self.connection.state, self.faults.is_dead) = (IBV_QPS_ERR, true);

@@ -4,6 +4,14 @@ use crate::settings::SETTINGS;
 use libc::{c_int, c_void};
 use std::ffi::CStr;
 
+#[derive(Clone, Copy)]
+pub enum Placement {
+    Even,
+    /// The blocks grow as 1, 3, 5 ...
+    Uneven,
+    RoundRobin,
+}
+
 /// A pointer in Open MPI and an int in MPICH. Either travels in one register.
 type Handle = usize;
 
@@ -39,6 +47,11 @@ unsafe extern "C" fn MPI_Comm_split_type(
         }
         mpi_function::<Query>(c"PMPI_Comm_rank")(group, &mut rank);
         mpi_function::<Query>(c"PMPI_Comm_size")(group, &mut size);
-        mpi_function::<Split>(c"PMPI_Comm_split")(group, rank * hosts / size, key, part)
+        let host = match SETTINGS.placement {
+            Placement::Even => rank * hosts / size,
+            Placement::Uneven => (rank * hosts * hosts / size).isqrt(),
+            Placement::RoundRobin => rank % hosts,
+        };
+        mpi_function::<Split>(c"PMPI_Comm_split")(group, host, key, part)
     }
 }

@@ -19,6 +19,7 @@
 //! - Two limited members of a partition can't talk.
 //! - The port's `flags` come only through the extended context, as with rdma-core.
 //! - A write or a send without `IBV_SEND_FENCE` may overtake an earlier read.
+//! - A receive names at least one buffer, as bnxt_re demands.
 //! - Atomics are not atomic against the CPU's.
 //! - A request to a destroyed queue pair or an exited process ends in retry-exceeded after 200 ms.
 //!
@@ -41,15 +42,20 @@
 //! | `MAX_QP` | none | Queue pairs of all processes together, past which creation gives `ENOMEM` |
 //! | `PKEYS` | `ffff` | The partition key table, such as `7fff,0,8001` |
 //! | `GRH_REQUIRED` | 0 | 1: the port needs a global route |
-//! | `DECOYS` | none | Devices listed before `strict0`: `nosrq0` has no shared receive queue, and `ethernet0` has the same rate |
+//! | `DECOYS` | none | Devices listed before `strict0`: `nosrq0` has no shared receive queue, `ethernet0` has the same rate, `iwarp0` is iWARP, and `strict1` is its twin |
 //! | `READ_DEPTH` | 2 | Reads and atomics in flight on a queue pair |
 //! | `MTU` | 1024 | The port's active MTU |
+//! | `SWITCH_MTU` | 4096 | The longest packet that reaches another port |
 //! | `HIDE_US` | 3000 | The longest that a write stays invisible, in microseconds; the shortest is half |
 //! | `PIN_LIMIT` | none | Registered bytes, in whole pages, past which `ibv_reg_mr` gives `ENOMEM` |
 //! | `REFUSE_FROM` | none | The first registration of so many bytes or more gives `ENOMEM`, and so does its retry |
 //! | `ATOMICS` | 1 | 0: the device has no atomics |
 //! | `ALLOW_RNR` | 0 | 1: a send that finds no receive waits for one |
-//! | `HOSTS` | 0 | Above 0: MPI reports so many hosts, each with a block of ranks. They keep one name |
+//! | `HOSTS` | 0 | Above 0: MPI reports so many hosts. They keep one name |
+//! | `PLACEMENT` | `even` | How ranks lie on those: in `even` or `uneven` blocks, or `round-robin` |
+//! | `DOWN_MS` | 0 | The first process's port goes down for so long, at a queue pair's 100th receive. Requests fail once their queue pair's `timeout` and `retry_cnt` are used up |
+//! | `FLIP_BYTE` | 0 | 1, a fault: a queue pair gets one byte wrong in the first long write that it carries out |
+//! | `SIGNAL_PASSES` | 0 | 1, a fault: an atomic overtakes the writes before it |
 //! | `REPEAT` | 0 | A fault: after its 100th receive, a queue pair delivers the last so many again |
 //! | `STRAY_COMPLETION` | 0 | 1, a fault: after its 100th receive, a queue pair completes a send that nobody posted |
 //! | `EVENTS` | none | A list of `ibv_event_type` numbers, raised at a queue pair's 100th receive. A fatal one stops that pair, or all completions |
@@ -86,6 +92,7 @@ mod faults;
 mod hosts;
 mod memory;
 mod nic;
+mod outage;
 mod queue_pair;
 mod quota;
 mod requester;

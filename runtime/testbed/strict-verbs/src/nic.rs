@@ -3,6 +3,7 @@
 use crate::completion::{CompletionQueue, ReceiveQueue};
 use crate::events::Events;
 use crate::memory::Memory;
+use crate::outage::Outage;
 use crate::queue_pair::QueuePair;
 use crate::responder::answer;
 use crate::settings::SETTINGS;
@@ -39,6 +40,7 @@ pub struct Shared {
     pub srqs: BTreeMap<u32, ReceiveQueue>,
     pub counts: Counts,
     pub events: Events,
+    pub outage: Outage,
     pub random: fastrand::Rng,
     alarm: Option<Instant>,
 }
@@ -90,6 +92,7 @@ static NIC: LazyLock<Mutex<Nic>> = LazyLock::new(|| {
         srqs: BTreeMap::new(),
         counts: Counts::default(),
         events: Events::default(),
+        outage: Outage::Ahead,
         random: fastrand::Rng::with_seed(SETTINGS.seed ^ (u64::from(lid) << 48)),
         alarm: None,
     };
@@ -134,18 +137,20 @@ fn run() {
             DOORBELL.1.recv(&mut [0]).expect("hearing the doorbell");
             nic.doorbell_rung = false;
         }
-        for packet in nic.shared.wire.receive(&polled) {
-            nic.route(packet);
+        if !nic.shared.is_port_down() {
+            nic.shared.wire.receive(&polled).into_iter().for_each(|packet| nic.route(packet));
         }
         let Nic { shared, qps, .. } = &mut *nic;
         for qp in qps.values_mut() {
             qp.advance_sends(shared);
             qp.serve(shared);
         }
-        // Under the lock, so that a program can't see a message and exit before it is acknowledged.
-        shared.wire.flush();
         polled = vec![wire::interest(&DOORBELL.1, libc::POLLIN)];
-        polled.extend(shared.wire.interests());
+        if !shared.is_port_down() {
+            // Under the lock, so that a program can't see a message and exit before it is acknowledged.
+            shared.wire.flush();
+            polled.extend(shared.wire.interests());
+        }
         let alarm = shared.alarm.take();
         drop(nic);
         wire::wait(&mut polled, alarm.map(|time| time.saturating_duration_since(Instant::now())));
@@ -167,6 +172,9 @@ impl Nic {
         let number = packet.header.to_qp;
         match (self.qps.get_mut(&number), packet.header.opcode) {
             (Some(qp), DONE | GONE) => qp.take_answer(packet),
+            (Some(_), _) if packet.header.length.min(128 << packet.header.mtu) > SETTINGS.switch_mtu => {
+                answer(&mut self.shared, &packet.header, GONE, &[])
+            }
             (Some(qp), _) => qp.take_request(packet),
             (None, DONE | GONE) => {}
             (None, _) => {

@@ -18,6 +18,8 @@ pub struct Connection {
     pub receive_psn: u32,
     pub read_depth: u8,
     pub responder_depth: u8,
+    pub timeout: u8,
+    pub retries: u8,
 }
 
 pub struct QueuePair {
@@ -103,6 +105,7 @@ impl Connection {
         } else if to == IBV_QPS_RTS {
             self.send_psn = attr.sq_psn;
             self.read_depth = attr.max_rd_atomic;
+            (self.timeout, self.retries) = (attr.timeout, attr.retry_cnt);
         }
     }
 }

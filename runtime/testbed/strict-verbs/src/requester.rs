@@ -37,6 +37,8 @@ pub struct SendQueue {
     transmitted: u64,
     fetches_in_flight: u8,
     give_up_at: Option<Instant>,
+    /// Since when requests have been in flight without any answer.
+    waits_since: Option<Instant>,
 }
 
 impl SendQueue {
@@ -154,6 +156,7 @@ impl QueuePair {
         if answer.header.opcode == GONE {
             self.sends.give_up_at.get_or_insert(Instant::now() + RETRY_TIME);
         } else if self.connection.state == IBV_QPS_RTS {
+            self.sends.waits_since = None;
             let request = self.sends.slot(answer.header.sequence).expect("an unanswered request");
             request.answered = true;
             if is_fetch(request.header.opcode) {
@@ -175,7 +178,9 @@ impl QueuePair {
             if shared.wire.has_exited(self.connection.peer_lid) {
                 self.sends.give_up_at.get_or_insert(Instant::now() + RETRY_TIME);
             }
-            if self.sends.give_up_at.is_some_and(|time| shared.has_come(time)) {
+            let since = *self.sends.waits_since.get_or_insert_with(Instant::now);
+            let last_try = self.connection.retry_time().map(|time| since + time);
+            if self.sends.give_up_at.or(last_try).is_some_and(|time| shared.has_come(time)) {
                 self.connection.state = IBV_QPS_ERR;
                 self.complete(IBV_WC_RETRY_EXC_ERR, shared);
             }

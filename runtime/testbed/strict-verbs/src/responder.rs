@@ -124,6 +124,7 @@ impl QueuePair {
 
     fn write(&mut self, Packet { header, payload: mut head }: Packet, shared: &mut Shared) {
         self.check_access(&header, REMOTE_WRITE, shared);
+        self.faults.tamper_with(&mut head);
         let Header { address, rkey, .. } = header;
         if shared.memory.is_relaxed(rkey) && shared.random.bool() {
             // SAFETY: just checked.
@@ -162,7 +163,9 @@ impl QueuePair {
         while !self.responder.reads.is_empty() {
             self.finish_read(shared);
         }
-        self.responder.reveal_writes();
+        if !SETTINGS.signal_passes {
+            self.responder.reveal_writes();
+        }
         self.check_access(header, REMOTE_ATOMIC, shared);
         let word = header.address as *mut u64;
         // SAFETY: just checked, and the requester checked the alignment.

@@ -1,7 +1,7 @@
 //! The `STRICT_VERBS_*` variables, which the crate's documentation describes.
 
-use crate::device::Kind;
-use std::{env, str::FromStr, sync::LazyLock};
+use crate::{device::Kind, hosts::Placement};
+use std::{env, str::FromStr, sync::LazyLock, time::Duration};
 
 pub struct Settings {
     pub seed: u64,
@@ -19,12 +19,17 @@ pub struct Settings {
     pub read_depth: u8,
     /// As an `ibv_mtu` code.
     pub mtu: u32,
+    pub switch_mtu: u32,
     pub hide_us: u64,
     pub pin_limit: u64,
     pub refuse_from: u64,
     pub atomics: bool,
     pub allow_rnr: bool,
     pub hosts: u16,
+    pub placement: Placement,
+    pub down_time: Option<Duration>,
+    pub flip_byte: bool,
+    pub signal_passes: bool,
     pub repeat: usize,
     pub stray_completion: bool,
     pub events: Vec<u32>,
@@ -45,19 +50,31 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     pkeys: list("PKEYS", "ffff", |key| u16::from_str_radix(key, 16).ok()),
     grh_required: number("GRH_REQUIRED", 0) != 0,
     decoys: list("DECOYS", "", |name| {
-        [Kind::NoSrq, Kind::Ethernet].into_iter().find(|kind| kind.name().to_str() == Ok(name))
+        [Kind::NoSrq, Kind::Ethernet, Kind::Iwarp, Kind::Twin]
+            .into_iter()
+            .find(|kind| kind.name().to_str() == Ok(name))
     }),
     read_depth: number("READ_DEPTH", 2),
     mtu: match number("MTU", 1024u32) {
         bytes @ (256 | 512 | 1024 | 2048 | 4096) => bytes.ilog2() - 7,
         _ => violation!("STRICT_VERBS_MTU must be a power of two from 256 to 4096"),
     },
+    switch_mtu: number("SWITCH_MTU", 4096),
     hide_us: number("HIDE_US", 3000),
     pin_limit: number("PIN_LIMIT", u64::MAX),
     refuse_from: number("REFUSE_FROM", u64::MAX),
     atomics: number("ATOMICS", 1) != 0,
     allow_rnr: number("ALLOW_RNR", 0) != 0,
     hosts: number("HOSTS", 0),
+    placement: match env::var("STRICT_VERBS_PLACEMENT").as_deref() {
+        Ok("even") | Err(_) => Placement::Even,
+        Ok("uneven") => Placement::Uneven,
+        Ok("round-robin") => Placement::RoundRobin,
+        Ok(_) => violation!("STRICT_VERBS_PLACEMENT must be even, uneven or round-robin"),
+    },
+    down_time: Some(Duration::from_millis(number("DOWN_MS", 0))).filter(|time| !time.is_zero()),
+    flip_byte: number("FLIP_BYTE", 0) != 0,
+    signal_passes: number("SIGNAL_PASSES", 0) != 0,
     repeat: number("REPEAT", 0),
     stray_completion: number("STRAY_COMPLETION", 0) != 0,
     events: list("EVENTS", "", |kind| kind.parse().ok()),

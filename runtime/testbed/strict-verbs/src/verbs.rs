@@ -255,6 +255,7 @@ pub unsafe extern "C" fn post_srq_recv(
         while let Some(wr) = next.as_ref() {
             let queue = nic.shared.srq((*srq).handle);
             require!(queue.free_slots > 0, "receive queue overflow");
+            require!(wr.num_sge > 0, "a receive without a buffer");
             queue.free_slots -= 1;
             let (pd, buffers) = (queue.pd, buffers(wr.sg_list, wr.num_sge, queue.max_sge));
             nic.shared.memory.check_local(pd, &buffers, LOCAL_WRITE);

@@ -6,6 +6,9 @@ use super::{Case, case};
 use crate::context::Context;
 use crate::sizes::{LONG, PER_PROTOCOL};
 
+/// A lock that thousands spin on would take minutes.
+const MOST_SPINNERS: usize = 32;
+
 pub const CASES: &[Case] = &[
     case!(no_add_is_lost),
     case!(many_adds_in_flight),
@@ -13,6 +16,8 @@ pub const CASES: &[Case] = &[
     case!(no_swapped_value_is_lost),
     case!(a_lock_guards_plain_puts),
     case!(data_comes_before_its_signal),
+    case!(the_holder_of_a_lock_is_not_held_up_by_those_that_spin),
+    case!(an_add_may_come_while_its_target_waits_to_free),
     case!(bad_places),
 ];
 
@@ -75,7 +80,8 @@ fn a_lock_guards_plain_puts(cx: &Context) -> Result<()> {
     let (world, words, each) = (cx.world, cx.world.region::<u64>(2)?, cx.by_effort(3, 10, 500));
     let (lock, count, holder) = (words.at(0), words.at(cx.last).slice(1..), cx.me as u64 + 1);
     let mut value = [0];
-    for _ in 0..each {
+    let stride = cx.size.div_ceil(MOST_SPINNERS);
+    for _ in (0..each).filter(|_| cx.me.is_multiple_of(stride)) {
         while world.compare_swap(lock, 0, holder)? != 0 {
             std::thread::yield_now();
         }
@@ -85,7 +91,7 @@ fn a_lock_guards_plain_puts(cx: &Context) -> Result<()> {
     }
     world.barrier()?;
     world.get(count, &mut value)?;
-    assert_eq!(value[0], each * cx.size as u64);
+    assert_eq!(value[0], each * cx.size.div_ceil(stride) as u64);
     words.free()
 }
 
@@ -100,6 +106,34 @@ fn data_comes_before_its_signal(cx: &Context) -> Result<()> {
         cx.world.barrier()?;
     }
     inbox.free().and(flag.free())
+}
+
+fn the_holder_of_a_lock_is_not_held_up_by_those_that_spin(cx: &Context) -> Result<()> {
+    let (world, word) = (cx.world, cx.world.region::<u64>(1)?);
+    if cx.me == 0 {
+        for _ in 0..10 {
+            world.progress()?;
+            world.quiet()?;
+        }
+        assert_eq!(world.swap(word.at(0), 1)?, 0);
+    } else if cx.me < MOST_SPINNERS {
+        while world.fetch_add(word.at(0), 0)? == 0 {
+            std::thread::yield_now();
+        }
+    }
+    word.free()
+}
+
+fn an_add_may_come_while_its_target_waits_to_free(cx: &Context) -> Result<()> {
+    for target in [0, cx.last] {
+        let word = cx.world.region::<u64>(1)?;
+        if cx.me != target {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            assert!(cx.world.fetch_add(word.at(target), 1)? < cx.last as u64);
+        }
+        word.free()?;
+    }
+    Ok(())
 }
 
 fn bad_places(cx: &Context) -> Result<()> {

@@ -127,7 +127,8 @@ pub fn run(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
     })
 }
 
-pub(crate) fn run_reporting(
+/// Runs the cases that `options` names, and hands `report` a line before and after each.
+pub fn run_reporting(
     world: &World,
     options: &Options,
     report: impl Fn(String),

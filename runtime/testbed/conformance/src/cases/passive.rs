@@ -10,7 +10,8 @@ use crate::pattern::assert_same;
 use crate::sizes::{LONG, PER_PROTOCOL};
 
 pub const CASES: &[Case] = &[
-    case!(target_sleeps_outside_the_runtime).only_if(|cx| cx.size >= 2 && cx.options.routes != Routes::Mpi),
+    case!(target_sleeps_outside_the_runtime)
+        .only_if(|cx| cx.size >= 2 && !matches!(cx.options.routes, Routes::Mpi | Routes::Rationed)),
     case!(sender_sleeps_outside_the_runtime).only_if(|cx| {
         let is_allowed = cx.me != 1 || cx.world.receives_alone_from(0);
         cx.size >= 2 && matches!(cx.world.allreduce_one(Reduction::Min, u8::from(is_allowed)), Ok(1))

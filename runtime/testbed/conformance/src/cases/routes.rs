@@ -17,8 +17,9 @@ fn are_those_expected(cx: &Context) -> Result<()> {
     assert_eq!(world.transport_to(cx.size), None);
     for peer in cx.others() {
         let expected = match cx.options.routes {
-            Routes::Mixed if world.host_ranks().contains(&peer) => Transport::Shm,
-            Routes::Mixed | Routes::Verbs => Transport::Verbs,
+            Routes::Mixed | Routes::Rationed if world.host_ranks().contains(&peer) => Transport::Shm,
+            Routes::Rationed if world.transport_to(peer) == Some(Transport::Mpi) => Transport::Mpi,
+            Routes::Mixed | Routes::Rationed | Routes::Verbs => Transport::Verbs,
             Routes::Shm => Transport::Shm,
             Routes::Mpi => Transport::Mpi,
         };

@@ -24,6 +24,8 @@ pub enum Route {
     /// This machine as so many hosts of one name, each with a block of ranks: shared memory within
     /// each, and the strict model between them.
     MixedModel(usize),
+    /// The same, on a NIC with too few queue pairs.
+    RationedModel(usize),
     /// Verbs for every pair, over two guests.
     SoftRoce,
     /// The runtime's own choice over two guests: shared memory within each, verbs between them.
@@ -50,7 +52,9 @@ const MPI_ON_VERBS: [(&str, &str); 9] = [
 impl Route {
     fn testbed(self) -> Testbed {
         match self {
-            Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) => Testbed::Local,
+            Self::Shm | Self::Mpi | Self::Model | Self::MixedModel(_) | Self::RationedModel(_) => {
+                Testbed::Local
+            }
             Self::SoftRoce | Self::Mixed | Self::MpiOverGuests | Self::MpiOverVerbs => Testbed::SoftRoce,
         }
     }
@@ -61,6 +65,7 @@ impl Route {
             Self::Mpi | Self::MpiOverGuests | Self::MpiOverVerbs => "mpi",
             Self::Model | Self::SoftRoce => "verbs",
             Self::Mixed | Self::MixedModel(_) => "mixed",
+            Self::RationedModel(_) => "rationed",
         }
     }
 
@@ -80,14 +85,16 @@ impl Route {
             Self::MpiOverVerbs => (MPI_ON_VERBS.iter())
                 .fold(job.env("SPMD_TRANSPORT", "mpi"), |job, (name, value)| job.env(name, value)),
             Self::Model => with_model(job).env("SPMD_TRANSPORT", self.name()),
-            Self::MixedModel(hosts) => with_model(job).env("STRICT_VERBS_HOSTS", hosts.to_string()),
+            Self::MixedModel(hosts) | Self::RationedModel(hosts) => {
+                with_model(job).env("STRICT_VERBS_HOSTS", hosts.to_string())
+            }
         }
     }
 
     fn hosts(self, ranks: usize) -> usize {
         match self {
             Self::Shm | Self::Mpi | Self::Model => 1,
-            Self::MixedModel(hosts) => ranks.min(hosts),
+            Self::MixedModel(hosts) | Self::RationedModel(hosts) => ranks.min(hosts),
             Self::SoftRoce | Self::Mixed | Self::MpiOverGuests | Self::MpiOverVerbs => ranks.min(2),
         }
     }
@@ -110,7 +117,7 @@ pub fn conform(route: Route, ranks: usize, words: &str) -> Outcome {
 pub fn conform_in(job: Job, route: Route, ranks: usize, words: &str) -> Outcome {
     let (signals, hosts) = (scratch(), route.hosts(ranks));
     let mut job = job
-        .args(matches!(route, Route::MixedModel(_)).then_some("--one-name"))
+        .args(matches!(route, Route::MixedModel(_) | Route::RationedModel(_)).then_some("--one-name"))
         .args(["--routes", route.name(), "--hosts", &hosts.to_string()])
         .args([Path::new("--scratch"), signals.path()])
         .args(["routes"]);
@@ -138,7 +145,7 @@ pub fn suite(route: Route, ranks: usize, connect: &str, words: &str) -> Outcome 
     let outcome = conform(route, ranks, &words);
     assert_passed(&outcome, "random::program_agrees_with_its_reference");
     assert_passed(&outcome, "exchange::handlers_push_in_chains");
-    if ranks >= 2 && route.name() != "mpi" {
+    if ranks >= 2 && !["mpi", "rationed"].contains(&route.name()) {
         assert_passed(&outcome, "passive::target_sleeps_outside_the_runtime");
     }
     outcome

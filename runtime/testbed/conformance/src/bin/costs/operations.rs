@@ -108,13 +108,21 @@ pub fn repeat(world: &World, operation: Operation, count: usize) -> Result<()> {
 pub fn collective(world: &World, name: &str, bytes: usize, count: usize) -> Result<()> {
     let mut mine = vec![1f64; bytes / size_of::<f64>()];
     let blocks = if name == "allreduce" { 0 } else { world.size() * mine.len() };
-    let (out, mut all) = (vec![1f64; blocks], vec![0f64; blocks]);
+    let (me, counts) = (world.rank(), vec![mine.len(); world.size()]);
+    let block = |from: usize, to: usize| std::iter::repeat_n((from * world.size() + to) as f64, counts[0]);
+    let out = Vec::from_iter((0..world.size()).flat_map(|to| block(me, to)).take(blocks));
+    let mut all = vec![0f64; blocks];
     (0..count).try_for_each(|_| match name {
+        "barrier" => world.barrier(),
         "allreduce" => world.allreduce(Reduction::Sum, &mut mine),
         "allgather" => world.allgather(&mine, &mut all),
         "alltoall" => world.alltoall(&out, &mut all),
+        "alltoallv" => world.alltoallv(&out, &counts, &mut all).map(drop),
         _ => panic!("no collective is called {name}"),
-    })
+    })?;
+    let expected = (0..world.size()).flat_map(|from| block(from, me));
+    assert!(!name.starts_with("alltoall") || expected.eq(all), "wrong data");
+    Ok(())
 }
 
 /// Calls `observe` with the work of each operation in turn, `batches` times after a warm-up.

@@ -15,7 +15,9 @@ use crate::memory::{Memory, Private};
 use crate::pattern::{Pattern, assert_same};
 use crate::sizes::LONG;
 
-const REGION_LEN: usize = 400_000;
+const LONGEST_REGION: usize = 400_000;
+/// Every rank models all regions.
+const ALL_REGIONS: usize = 64 * LONGEST_REGION;
 const TAGS_PER_SENDER: usize = 3;
 const GUARD: usize = 16;
 
@@ -48,7 +50,8 @@ pub struct Traffic<'w> {
 
 impl<'w> Traffic<'w> {
     pub fn new(cx: &'w Context<'w>) -> Result<Self> {
-        Ok(Self { cx, region: cx.world.region(REGION_LEN)?, model: vec![vec![0; REGION_LEN]; cx.size] })
+        let len = LONGEST_REGION.min(ALL_REGIONS / cx.size);
+        Ok(Self { cx, region: cx.world.region(len)?, model: vec![vec![0; len]; cx.size] })
     }
 
     pub fn round(&mut self, step: &Step) -> Result<()> {
@@ -75,8 +78,8 @@ fn plan_one_sided(cx: &Context, rng: &mut Rng, model: &mut [Vec<u8>]) -> Vec<Ope
     let mut operations = Vec::new();
     for (owner, region) in model.iter_mut().enumerate() {
         let mut start = rng.usize(..64);
-        while start < REGION_LEN {
-            let place = start..REGION_LEN.min(start + draw_length(rng));
+        while start < region.len() {
+            let place = start..region.len().min(start + draw_length(rng));
             start = place.end;
             let bytes = &mut region[place.clone()];
             let action = match rng.u8(..5) {
