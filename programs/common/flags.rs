@@ -18,8 +18,8 @@ pub struct Flags {
     /// How ranks talk; verbs and mpi also apply within one host [env: SPMD_TRANSPORT] [default: auto]
     #[arg(long)]
     pub transport: Option<Route>,
-    /// The RDMA device [env: SPMD_DEVICE] [default: the best active port]
-    #[arg(long, value_name = "NAME[:PORT]", value_parser = device)]
+    /// The RDMA device, or several for a host's ranks to share [env: SPMD_DEVICE] [default: the best active port]
+    #[arg(long, value_name = "NAME[:PORT],...", value_parser = devices)]
     pub device: Option<String>,
     /// The entry of the port's GID table [env: SPMD_GID_INDEX]
     #[arg(long, value_name = "N")]
@@ -72,11 +72,16 @@ impl Flags {
     }
 }
 
-fn device(text: &str) -> Result<String, &'static str> {
-    let (name, port) = text.split_once(':').unwrap_or((text, "1"));
-    match port.parse::<u8>() {
-        Ok(1..) if !name.is_empty() => Ok(text.into()),
-        _ => Err("expected a name such as mlx5_0, or mlx5_0:1 with a port from 1 to 255"),
+fn devices(list: &str) -> Result<String, &'static str> {
+    let is_device = |text: &str| {
+        let (name, port) = text.split_once(':').unwrap_or((text, "1"));
+        !name.is_empty() && matches!(port.parse::<u8>(), Ok(1..))
+    };
+    match list.split(',').map(str::trim).all(is_device) {
+        true => Ok(list.into()),
+        false => Err(
+            "expected a name such as mlx5_0, or mlx5_0:1 with a port from 1 to 255, or several with commas",
+        ),
     }
 }
 
@@ -159,9 +164,9 @@ mod tests {
         for junk in ["", "-1", "nan", "inf", "1e30", "2s"] {
             assert!(seconds(junk).is_err(), "{junk}");
         }
-        assert!(device("mlx5_0").is_ok() && device("mlx5_0:2").is_ok());
-        for junk in ["", ":1", "mlx5_0:", "mlx5_0:0", "mlx5_0:256"] {
-            assert!(device(junk).is_err(), "{junk}");
+        assert!(devices("mlx5_0").is_ok() && devices("mlx5_0:2, mlx5_1").is_ok());
+        for junk in ["", ":1", "mlx5_0:", "mlx5_0:0", "mlx5_0:256", "mlx5_0,"] {
+            assert!(devices(junk).is_err(), "{junk}");
         }
     }
 }

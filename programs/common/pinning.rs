@@ -1,5 +1,5 @@
-//! Gives each rank a CPU of its own, always inside the set that the launcher allowed it, and
-//! away from those that other jobs have claimed.
+//! Gives each rank a CPU of its own, always inside the set that the launcher allowed it, near its NIC
+//! and away from those that other jobs have claimed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +26,8 @@ struct Allowed {
     /// Pairs of a CPU and its core.
     cpus: Vec<(usize, usize)>,
     whole_host: bool,
+    /// The CPUs on the NUMA node of its NIC.
+    near_nic: Vec<usize>,
 }
 
 /// Where this rank runs.
@@ -43,6 +45,10 @@ pub(crate) fn pin(world: &World) -> Result<Affinity> {
     let allowed = Allowed {
         cpus: cpus.iter().map(with_core).collect(),
         whole_host: platform::online_cpus().is_some_and(|online| online == cpus),
+        near_nic: world
+            .rdma_port()
+            .and_then(|port| platform::cpus_of_node(port.numa_node?))
+            .unwrap_or_default(),
     };
     let placements = control::decide(world, (world.host_ranks()[0], allowed.clone()), |all| {
         let mut hosts = BTreeMap::<usize, (Vec<usize>, Vec<Allowed>)>::new();
@@ -126,8 +132,9 @@ fn place(ranks: &[Allowed]) -> Vec<Placement> {
         } else {
             for rank in members {
                 let busy_threads = |core| taken.iter().filter(|&&(_, of)| of == core).count();
+                let is_far = |cpu| !ranks[rank].near_nic.contains(&cpu);
                 let free = cpus.iter().filter(|&cpu| !taken.contains(cpu));
-                if let Some(&choice) = free.min_by_key(|&&(_, core)| busy_threads(core)) {
+                if let Some(&choice) = free.min_by_key(|&&(cpu, core)| (busy_threads(core), is_far(cpu))) {
                     taken.insert(choice);
                     if cpus.len() > 1 {
                         placements[rank] = Placement::Pin(choice.0);
@@ -145,12 +152,13 @@ mod tests {
     use super::*;
 
     /// A host with four cores, whose threads are CPUs 0 and 1, 2 and 3, and so on.
+    fn allowed(set: &[usize], near_nic: &[usize]) -> Allowed {
+        let cpus = set.iter().map(|&cpu| (cpu, cpu / 2)).collect();
+        Allowed { cpus, whole_host: set.len() == 8, near_nic: near_nic.into() }
+    }
+
     fn placed(sets: &[&[usize]]) -> Vec<Placement> {
-        let allowed = |set: &&[usize]| Allowed {
-            cpus: set.iter().map(|&cpu| (cpu, cpu / 2)).collect(),
-            whole_host: set.len() == 8,
-        };
-        place(&sets.iter().map(allowed).collect::<Vec<_>>())
+        place(&Vec::from_iter(sets.iter().map(|set| allowed(set, &[]))))
     }
 
     const ALL: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
@@ -167,6 +175,13 @@ mod tests {
         assert_eq!(placed(&[ALL]), [Pin(0)]);
         assert_eq!(placed(&[ALL; 5]), [0, 2, 4, 6, 1].map(Pin));
         assert_eq!(placed(&[&[4, 5, 7], &[4, 5, 7]]), [Pin(4), Pin(7)]);
+    }
+
+    #[test]
+    fn ranks_go_near_their_nics_while_whole_cores_last() {
+        let [first, second] = [&ALL[..4], &ALL[4..]].map(|node| allowed(ALL, node));
+        assert_eq!(place(&[second.clone(), first]), [4, 0].map(Pin));
+        assert_eq!(place(&[second.clone(), second.clone(), second]), [4, 6, 0].map(Pin));
     }
 
     #[test]

@@ -42,6 +42,10 @@ pub fn cpu_model() -> Option<String> {
 /// The processors whose counters need more than sysfs tells.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Family {
+    /// It has HBM if it is a Xeon Max.
+    SapphireRapids {
+        is_max: bool,
+    },
     Xeon6,
     Zen,
     Other,
@@ -54,6 +58,9 @@ pub(crate) fn cpu_family() -> Family {
 pub(crate) fn family_in(cpuinfo: &CpuInfo) -> Family {
     let number = |name| cpuinfo.get_field(0, name)?.parse::<u32>().ok();
     match (cpuinfo.vendor_id(0), number("cpu family"), number("model")) {
+        (Some("GenuineIntel"), Some(6), Some(0x8f)) => {
+            Family::SapphireRapids { is_max: model_in(cpuinfo).is_some_and(|name| name.contains(" Max ")) }
+        }
         // Granite Rapids, Sierra Forest and Clearwater Forest.
         (Some("GenuineIntel"), Some(6), Some(0xad..=0xaf | 0xdd)) => Family::Xeon6,
         (Some("AuthenticAMD"), Some(0x17..), _) => Family::Zen,
@@ -74,6 +81,10 @@ fn model_in(cpuinfo: &CpuInfo) -> Option<String> {
 pub(crate) fn core_of(cpu: usize) -> Option<usize> {
     let siblings = read_file(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))?;
     cpu_list(&siblings)?.first().copied()
+}
+
+pub(crate) fn cpus_of_node(numa_node: u32) -> Option<Vec<usize>> {
+    cpu_list(&read_file(&format!("/sys/devices/system/node/node{numa_node}/cpulist"))?)
 }
 
 pub(crate) fn online_cpus() -> Option<Vec<usize>> {

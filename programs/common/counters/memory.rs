@@ -28,6 +28,8 @@ const SECOND_HALF_TERMS: [&str; 2] = ["event=0x06,umask=0xcf", "event=0x06,umask
 /// The HBM of Xeon Max has units of its own, without named events.
 const HBM_TERMS: [&str; 2] = ["event=0x05,umask=0xcf", "event=0x05,umask=0xf0"];
 const BYTES_PER_HBM_ACCESS: f64 = 32.0;
+/// Before Linux 6.11 they have only the number of their type, which means other things on other CPUs.
+const UNNAMED_HBM: &str = "uncore_type_14_";
 
 /// Bytes moved by all processes of the host, and by its devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -115,9 +117,11 @@ pub(super) fn discover(devices: &Path, cpu: Family) -> Result<Vec<Source>, Strin
     }
     let lacks_second_half = cpu == Family::Xeon6 && family == Some(INTEL_FAMILIES[0]);
     let halves = offering(INTEL_FAMILIES[0][0]).filter(|_| lacks_second_half);
+    let is_sapphire_rapids = matches!(cpu, Family::SapphireRapids { .. });
+    let hbm = Vec::from_iter(named("uncore_hbm").chain(named(UNNAMED_HBM).filter(|_| is_sapphire_rapids)));
     let unnamed = halves
         .map(|pmu| (pmu, SECOND_HALF_TERMS, BYTES_PER_ACCESS))
-        .chain(named("uncore_hbm").map(|pmu| (pmu, HBM_TERMS, BYTES_PER_HBM_ACCESS)))
+        .chain(hbm.iter().map(|&pmu| (pmu, HBM_TERMS, BYTES_PER_HBM_ACCESS)))
         .chain(named("amd_umc").map(|pmu| (pmu, AMD_TERMS, BYTES_PER_ACCESS)));
     for (pmu, terms, bytes_per_count) in unnamed {
         for (direction, terms) in DIRECTIONS.into_iter().zip(terms) {
@@ -129,6 +133,12 @@ pub(super) fn discover(devices: &Path, cpu: Family) -> Result<Vec<Source>, Strin
         return Err(format!(
             "there are no memory controller counters in {}. Virtual machines seldom have any; on a real \
              one, load the module intel_uncore, or amd_uncore (Zen 4 and Linux 6.7, or later)",
+            devices.display()
+        ));
+    }
+    if hbm.is_empty() && cpu == (Family::SapphireRapids { is_max: true }) {
+        return Err(format!(
+            "this CPU has HBM, but {} has counters only for its DDR. Linux 6.11 and later have both",
             devices.display()
         ));
     }

@@ -126,6 +126,27 @@ fn the_cpu_corrects_what_the_kernel_names() {
 }
 
 #[test]
+fn hbm_is_counted_without_its_name_and_never_left_out() {
+    let (devices, unit) = (scratch(), format!("cpumask 0 {EVENT_AND_UMASK}"));
+    let names =
+        event("cas_count_read", "event=5,umask=0xcf") + &event("cas_count_write", "event=5,umask=0xf0");
+    pmu(devices.path(), "uncore_imc_0", 9, &(unit.clone() + &names));
+    let units = |model: u32, name: &str| {
+        let text = format!(
+            "processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: {name}\n"
+        );
+        let sources =
+            discover(devices.path(), family_in(&procfs::FromRead::from_read(text.as_bytes()).unwrap()));
+        sources.map(|all| Vec::from_iter(all.iter().step_by(2).map(|source| source.event.pmu_type)))
+    };
+    let max = "Intel(R) Xeon(R) CPU Max 9480";
+    assert!(units(143, max).unwrap_err().contains("has HBM"));
+    assert_eq!(units(143, "Intel(R) Xeon(R) Platinum 8480+").unwrap(), [9]);
+    pmu(devices.path(), "uncore_type_14_0", 10, &unit);
+    assert_eq!((units(143, max).unwrap(), units(207, "Emerald Rapids").unwrap()), (vec![9, 10], vec![9]));
+}
+
+#[test]
 fn an_amd_server_has_a_unit_for_each_channel_and_no_named_events() {
     let devices = scratch();
     pmu(devices.path(), "amd_df", 11, "cpumask 0,96 format/event config:0-7,32-37");
