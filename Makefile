@@ -10,7 +10,7 @@ TEST_THREADS ?= 4
 # What `make run` runs: every program, briefly.
 BRIEF_RUNS := 'pingpong 1000' 'testalign 100' 'pipebcast --iters 100' 'putget --iters 1000' \
 	'testbarrier --iters 1000' 'offload --sweep -i 64,4096 -c 2,64 --rounds 50 -m time' 'roofline --reps 3' \
-	'collectives --iters 100' 'netload --iters 10' 'linkscan --exit-zero'
+	'collectives --iters 100' 'netload --iters 10' 'linkscan --exit-zero' 'spmd-selftest --seconds 1'
 
 # Fedora and RHEL keep MPI out of the search paths until its module is loaded.
 ifneq ($(shell command -v $${MPICC:-mpicc} >/dev/null || command -v dnf),)
@@ -47,7 +47,7 @@ endef
 .NOTPARALLEL:
 
 build: packages
-	cargo build --release -p spmd-bench -p spmd-report
+	cargo build --release -p spmd-bench -p spmd-report -p spmd-selftest
 
 run: build
 	@for run in $(BRIEF_RUNS); do \
@@ -98,12 +98,13 @@ instructions: packages
 install: packages
 	cargo install --locked --force --no-track --path programs --root "$(DESTDIR)$(PREFIX)"
 	cargo install --locked --force --no-track --path programs/report --root "$(DESTDIR)$(PREFIX)"
+	cargo install --locked --force --no-track --path programs/selftest --root "$(DESTDIR)$(PREFIX)"
 
 lint:
 	@launch/packages build lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	cargo clippy -p spmd -p spmd-bench --no-default-features -- -D warnings
+	cargo clippy -p spmd -p spmd-bench -p spmd-selftest --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --lib
 	shellcheck $(SCRIPTS)
 

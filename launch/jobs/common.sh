@@ -85,6 +85,8 @@ plan_scaling() {
 plan_acceptance() {
     local end port ports
     if ((pass == 1)); then
+        # Two ranks on a node use every route, and the self-test takes 4,096.
+        per_node=$((per_node > 1 ? 2 : 1)) step spmd-selftest $(($1 < 2048 ? $1 : 2048)) '--seconds 0' spmd-selftest
         per_node=1 step spmd-doctor "$1" '' spmd-doctor --json "$SPMD_RESULTS/spmd-doctor.json"
         end=$((SECONDS + burn_in)) has_failed=false
         # First, so that the steps below meet a warm machine. A failure ends it.

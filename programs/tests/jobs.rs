@@ -10,7 +10,7 @@ use support::*;
 
 #[test]
 fn options_reach_the_steps_and_the_verdict() {
-    let site = Site::new("LEAVE_OUT=(roofline collectives)");
+    let site = Site::new("LEAVE_OUT=(spmd-selftest roofline collectives)");
     fs::write(site.path("my limits"), "latency <= 1s\nbandwidth >= 1kbit\nincast_bandwidth >= 1 PB/s\n")
         .unwrap();
     let script = r#"
@@ -100,7 +100,8 @@ fn acceptance_plans_all_cores_and_each_port() {
     let output = site.here(r#""$launch/job" acceptance --hostfile <(printf '%s\n' a b)"#);
     let given = site.read("given");
     assert!(
-        given.ends_with("\na:48,b:48 warm\na:1,b:1 --device=x:1\na:1,b:1 --device=y:2\n"),
+        given.lines().next().is_some_and(|first| first.ends_with("/spmd-selftest"))
+            && given.ends_with("\na:48,b:48 warm\na:1,b:1 --device=x:1\na:1,b:1 --device=y:2\n"),
         "{given} {output:?}"
     );
 }
@@ -170,7 +171,7 @@ fn paths_may_hold_any_character() {
     let site = Site::new("");
     let script = r#"
         source ./site.sh
-        built=$PROGRAMS PROGRAMS='-a=b [c]* $d' RESULTS='-r=s [t]*' LEAVE_OUT=(spmd-doctor roofline netload collectives)
+        built=$PROGRAMS PROGRAMS='-a=b [c]* $d' RESULTS='-r=s [t]*' LEAVE_OUT=(spmd-selftest spmd-doctor roofline netload collectives)
         mkdir -- "$PROGRAMS"
         ln -s -- "$built"/{linkscan,spmd-report} "$PROGRAMS"
         declare -p PROGRAMS RESULTS LEAVE_OUT >'-s ite'

@@ -11,8 +11,8 @@ pub const LAUNCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../launch");
 /// roofline takes longer than all the others together, so only `make acceptance` runs it in a job.
 pub const SUITE: [&str; 6] = ["offload", "pingpong", "pipebcast", "putget", "testalign", "testbarrier"];
 /// What acceptance measures when the site leaves out roofline.
-pub const ACCEPTANCE: [&str; 3] = ["collectives", "linkscan", "netload"];
-pub const ONLY_SCAN: &str = "LEAVE_OUT=(roofline netload collectives)";
+pub const ACCEPTANCE: [&str; 4] = ["collectives", "linkscan", "netload", "spmd-selftest"];
+pub const ONLY_SCAN: &str = "LEAVE_OUT=(spmd-selftest roofline netload collectives)";
 /// Two names of this host, so that the launcher needs no remote shell.
 const HOSTS: &str = "localhost\nlocalhost slots=4 # again\n\n127.0.0.1:2\n";
 
