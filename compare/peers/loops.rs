@@ -4,6 +4,7 @@
 //! the calls of the latest release. Usage: loops vec|buffer LOOP:BYTES...
 
 mod applications;
+mod bystanders;
 mod steps;
 mod timing;
 
@@ -28,11 +29,12 @@ fn main() -> ExitCode {
         let page =
             std::env::var_os("COMPARE_PAGE").map(|path| timing::map_page(path.as_ref())).transpose()?;
         let is_buffer = std::env::args().nth(1).is_some_and(|memory| memory == "buffer");
-        for word in std::env::args().skip(2) {
+        page.map(|page| bystanders::settle(world, page)).transpose()?;
+        let ranks = if page.is_some() { 2 } else { world.size() };
+        for word in std::env::args().skip(2).filter(|_| world.rank() < ranks) {
             let (name, bytes) = word.split_once(':').ok_or("expected a loop, a colon and bytes")?;
             let timer = Timer { world, page, name, bytes: bytes.parse()? };
-            let len = timer.bytes / size_of::<f64>()
-                * if name == "step_halo" { steps::FACES } else { world.size() };
+            let len = timer.bytes / size_of::<f64>() * if name == "step_halo" { steps::FACES } else { ranks };
             let outcome = if is_buffer {
                 time(&timer, &mut world.buffer(len)?, &mut world.buffer(len)?)
             } else {
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
             };
             outcome.ok_or(format!("no loop is called {name}"))??;
         }
+        page.into_iter().for_each(bystanders::wake);
         Ok(())
     })
 }
@@ -79,6 +82,7 @@ fn time(timer: &Timer, all: &mut [f64], into: &mut [f64]) -> Option<Result<()>> 
             })
         }),
         "signal" | "gets" | "adds" => time_one_sided(timer, one),
+        "poll" => timer.time(|| world.progress()),
         "lookup" => {
             let mut random = 1u64;
             timer.time(|| {

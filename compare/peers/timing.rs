@@ -12,6 +12,7 @@ const SAMPLES: usize = 5;
 const PROBE_BLOCKS: usize = 3;
 const PROBE_ROUND_TRIPS: u64 = 30;
 const WORDS_PER_LINE: usize = 8;
+const TIMER_TAG: spmd::Tag = 9;
 
 pub type Page = [AtomicU64; 512];
 
@@ -39,10 +40,20 @@ pub fn map_page(path: &std::path::Path) -> std::io::Result<&'static Page> {
 }
 
 impl Timer<'_> {
+    /// Collective: the greatest of the ranks' values. A pair leaves its bystanders out.
+    fn most(&self, own: f64) -> Result<f64> {
+        if self.page.is_none() {
+            return self.world.allreduce_one(Reduction::Max, own);
+        }
+        let (peer, mut theirs) = (self.world.rank() ^ 1, [0.0]);
+        self.world.sendrecv(peer, &[own], peer, &mut theirs, TIMER_TAG)?;
+        Ok(own.max(theirs[0]))
+    }
+
     /// Collective: the nanoseconds in which one rank takes 64 bare cache lines from the other.
     /// One line takes as long between the threads of a core as between cores, though data does not.
     fn distance(&self) -> Result<f64> {
-        self.world.barrier()?;
+        self.most(0.0)?;
         let Some(page) = self.page else { return Ok(0.0) };
         let (rank, mut least) = (self.world.rank() as u64, f64::INFINITY);
         for _ in 0..PROBE_BLOCKS {
@@ -67,16 +78,14 @@ impl Timer<'_> {
         loop {
             let started = Instant::now();
             run(calls)?;
-            if self.world.allreduce_one(Reduction::Max, started.elapsed().as_secs_f64())?
-                >= SAMPLE_TIME.as_secs_f64()
-            {
+            if self.most(started.elapsed().as_secs_f64())? >= SAMPLE_TIME.as_secs_f64() {
                 break;
             }
             calls *= 2;
         }
         let mut before = self.distance()?;
         for _ in 0..SAMPLES {
-            let ns = self.world.allreduce_one(Reduction::Max, run(calls)?)?;
+            let ns = self.most(run(calls)?)?;
             let after = self.distance()?;
             if self.world.rank() == 0 {
                 println!("figure {} {} 0 {ns:.4} {before:.1} {after:.1}", self.name, self.bytes);

@@ -23,6 +23,8 @@ const LEAST_PEER_LIMIT: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy)]
 enum Entrant<'a> {
     Loops(Memory, Role, &'a Path),
+    /// Our loops on a pair of ranks without bystanders.
+    Alone(&'a Path),
     Program(Memory, u64),
     Peer(&'a Peer),
     Perftest(u64),
@@ -50,6 +52,10 @@ impl Field {
                 if heat.rows[0].case == Case::Allocator {
                     let system = self.checkouts[0].1.loops(Memory::Vec);
                     entrants.extend(system.map(|loops| Entrant::Loops(Memory::Heap, Role::Peer, loops)));
+                }
+                if heat.rows[0].case == Case::Bystanders {
+                    entrants.truncate(1);
+                    entrants.extend(self.checkouts[0].1.loops(Memory::Vec).map(Entrant::Alone));
                 }
             }
             Program::Testalign(rounds) | Program::Putget(rounds) | Program::Packets(rounds) => {
@@ -86,6 +92,7 @@ impl Contest {
             let (name, role) = match entrant {
                 Entrant::Loops(_, Role::Peer, _) => ("the system's allocator".into(), Role::Peer),
                 Entrant::Loops(memory, role, _) => (ours::name(memory), role),
+                Entrant::Alone(_) => ("two ranks alone".into(), Role::Peer),
                 Entrant::Program(memory, _) => (ours::name(memory), Role::Ours),
                 Entrant::Peer(peer) => (peer.name.into(), peer.role()),
                 Entrant::Perftest(_) => ("perftest".into(), Role::Peer),
@@ -131,6 +138,9 @@ impl Contest {
                     self.oversubscribed_time = self.oversubscribed_time.max(started.elapsed());
                 }
                 Ok(readings)
+            }
+            Entrant::Alone(loops) => {
+                ours.run_loops(&Heat { layout: Layout::Pair, ..heat.clone() }, Memory::Vec, loops, name)
             }
             Entrant::Program(memory, rounds) => {
                 let (readings, sidecar) = ours.run_program(heat, memory, rounds)?;

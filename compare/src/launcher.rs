@@ -83,7 +83,7 @@ impl Launcher {
         job.args(&self.words).args(placement(self.kind, layout));
         job.arg(this).args(["bind", &format!("{layout:?}").to_lowercase()]).args(command);
         job.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
-        if layout == Layout::Pair {
+        if matches!(layout, Layout::Pair | Layout::PairAmongMany) {
             // In place, so that all contestants time the same page of memory.
             let file = File::options().create(true).write(true).truncate(false).open(&self.page);
             file.and_then(|mut file| file.write_all(&[0; 4096]))
@@ -105,6 +105,7 @@ impl Launcher {
 fn placement(kind: Kind, layout: Layout) -> Vec<String> {
     let (hosts, each) = match layout {
         Layout::Pair => (1, 2),
+        Layout::PairAmongMany => (1, 64),
         Layout::Oversubscribed => (1, 8),
         Layout::Hosts => (2, 1),
     };

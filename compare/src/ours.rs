@@ -27,6 +27,8 @@ pub struct Ours {
 fn environment(heat: &Heat) -> Vec<String> {
     words(&match heat.layout {
         Layout::Hosts => "env SPMD_TRANSPORT=verbs".into(),
+        // Only two of them need a core.
+        Layout::PairAmongMany => format!("env SPMD_TRANSPORT=shm SPMD_YIELD=off {OB1}"),
         _ if heat.is_over_mpi() => format!("env SPMD_TRANSPORT=mpi {OB1} {SPIN}"),
         // MPI only starts our job, and is quicker about it when it need not probe networks.
         _ => format!("env SPMD_TRANSPORT=shm {OB1}"),

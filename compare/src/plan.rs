@@ -26,6 +26,8 @@ pub enum Case {
     Netload,
     Crowded,
     CrowdedCollectives,
+    /// Two busy ranks among 64 on a host, beside two alone.
+    Bystanders,
     MpiRoute,
     /// Signals, gets and adds on the MPI route, beside our own messages.
     MpiOneSided,
@@ -47,9 +49,12 @@ pub enum Program {
 
 /// Where the ranks run.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
 pub enum Layout {
     /// Two ranks on one host, a core each.
     Pair,
+    /// The same, and 62 more ranks that have fallen asleep.
+    PairAmongMany,
     /// Eight ranks that share two cores.
     Oversubscribed,
     /// Two hosts, one rank each.
@@ -117,7 +122,8 @@ impl Heat {
 
     /// Whether `loops.c` has its loops.
     pub fn has_mpi_peers(&self) -> bool {
-        let is_ours_alone = |row: &Row| matches!(row.case, Case::Allocator | Case::MpiOneSided);
+        let is_ours_alone =
+            |row: &Row| matches!(row.case, Case::Allocator | Case::Bystanders | Case::MpiOneSided);
         self.program == Program::Loops && !self.rows.iter().any(is_ours_alone)
     }
 
@@ -197,9 +203,12 @@ fn one_host() -> Vec<Heat> {
         ),
         Heat::new("8 ranks on 2 cores", Program::Loops, Layout::Oversubscribed)
             .rows(Crowded, &["barrier"], &[0])
-            .rows(Crowded, &["broadcast_barrier"], &[MIB])
+            .rows(Crowded, &["broadcast_barrier"], &[8, MIB])
             .rows(CrowdedCollectives, &["allreduce", "allgather"], &[8, 64 * KIB])
             .rows(CrowdedCollectives, &["allreduce"], &[4 * MIB]),
+        Heat::new("2 busy ranks among 64", Program::Loops, Layout::PairAmongMany)
+            .rows(Bystanders, &["poll"], &[0])
+            .rows(Bystanders, &["pingpong", "step_pingpong"], &[8, MIB]),
         Heat::new("testalign", Program::Testalign(1000), Layout::Pair).rows(
             Testalign,
             &["bulk"],

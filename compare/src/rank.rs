@@ -92,7 +92,7 @@ fn choose<Core: PartialEq>(
         return Some(vec![first]);
     }
     let both = vec![first, cpus.find(|(_, core)| *core != first_core)?.0];
-    Some(if layout == Layout::Pair { vec![both[rank % 2]] } else { both })
+    Some(if layout == Layout::Oversubscribed || rank >= 2 { both } else { vec![both[rank]] })
 }
 
 fn counting(rank: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
