@@ -150,7 +150,7 @@ impl Peer {
         match self.kind {
             Kind::Mpi => heat.has_mpi_peers() && (self.is_our_mpi || !heat.is_over_mpi()),
             Kind::Funneled => heat.has_mpi_peers() && self.is_our_mpi && heat.is_over_mpi(),
-            Kind::Bare => heat.rows.iter().any(has_limit) && !heat.is_over_mpi(),
+            Kind::Bare => heat.has_mpi_peers() && heat.rows.iter().any(has_limit) && !heat.is_over_mpi(),
             Kind::Memcpy => matches!(heat.program, Program::Testalign(_)),
         }
     }

@@ -29,6 +29,8 @@ const CELLS_AT: usize = 256;
 const RING_BUDGET: usize = 3 << 20;
 /// Streaming is fastest when a lap has pushed the old lines out of the cores' own caches.
 pub const LONGEST_RING: usize = 1 << 20;
+/// Such a ring streams almost as fast, and takes less of the caches than a spill.
+const LONG_RING: usize = LONGEST_RING / 4;
 const SMALLEST_RING: usize = 32 << 10;
 const PAYLOADS_PER_RING: usize = 8;
 /// Shorter rings take payloads of this size, which mostly travel through the spill.
@@ -49,11 +51,11 @@ impl Layout {
     }
 
     pub fn has_spill(self) -> bool {
-        self.ring_bytes < LONGEST_RING
+        self.ring_bytes < LONG_RING
     }
 
     pub fn largest_payload(self) -> usize {
-        if self.has_spill() { SPILLED_PAYLOAD } else { LONGEST_RING / PAYLOADS_PER_RING }
+        SPILLED_PAYLOAD.max(self.ring_bytes / PAYLOADS_PER_RING)
     }
 
     fn words(self) -> usize {
@@ -167,17 +169,14 @@ impl Ring {
     #[inline]
     pub fn payload(&self, cell: usize, len: usize) -> Span<'static> {
         let within = if len <= CELL - PAYLOAD_AT { PAYLOAD_AT } else { CELL };
-        assert!(
-            len <= SPILLED_PAYLOAD
-                || (len <= LONGEST_RING / PAYLOADS_PER_RING && self.cells as usize * CELL == LONGEST_RING)
-        );
+        assert!(len <= SPILLED_PAYLOAD || len <= self.cells as usize * CELL / PAYLOADS_PER_RING);
         // SAFETY: the spare cells after the ring hold the largest payload, wherever it starts.
         unsafe { Span::from_raw(self.start.add(CELLS_AT + cell * CELL + within), len) }
     }
 
     /// A host of few ranks can afford to take its page faults before the first message.
     pub fn touch_if_long(&self) {
-        if self.cells as usize * CELL == LONGEST_RING {
+        if self.cells as usize * CELL >= LONG_RING {
             for cell in (0..self.cells as usize).step_by(4096 / CELL) {
                 std::hint::black_box(self.load_mark(cell, Ordering::Relaxed));
             }
