@@ -16,7 +16,7 @@ use direct::SharedCopy;
 use inbox::{Inbox, Layout, Ring};
 pub use open::open;
 use ring::{Reader, Writer};
-use senders::{EMPTY_POLLS_PER_REVIEW, Sender};
+use senders::{LOOKS_PER_PERIOD, Sender};
 use spill::Spill;
 use stores::{LONG_FRAGMENT, Stores};
 
@@ -55,6 +55,8 @@ pub struct Shm {
     senders: Vec<Sender>,
     latest: usize,
     empty_polls: u8,
+    /// At empty rings, in this period.
+    looks: usize,
     reviews: usize,
     spill: Spill,
     /// The cells of the packet that is yet to be released.
@@ -113,6 +115,7 @@ impl Shm {
             senders: Vec::new(),
             latest: 0,
             empty_polls: 0,
+            looks: 0,
             reviews: 0,
             spill: Spill::new(),
             held_cells: 0,
@@ -132,6 +135,17 @@ impl Shm {
     #[inline(always)]
     fn neighbour(&mut self, rank: usize) -> &mut Neighbour {
         self.neighbours[rank].as_mut().expect("only a neighbour has this route")
+    }
+
+    /// Called each time that the count of empty polls wraps.
+    #[cold]
+    fn tidy_up(&mut self) {
+        self.unmap_freed();
+        self.looks += self.senders.len().max(1) << u8::BITS;
+        if self.looks >= LOOKS_PER_PERIOD {
+            self.looks = 0;
+            self.review_senders();
+        }
     }
 
     #[inline(always)]
@@ -225,8 +239,8 @@ impl Link for Shm {
             }
         }
         self.empty_polls = self.empty_polls.wrapping_add(1);
-        if self.empty_polls == EMPTY_POLLS_PER_REVIEW {
-            self.review_senders();
+        if self.empty_polls == 0 {
+            self.tidy_up();
         }
         None
     }

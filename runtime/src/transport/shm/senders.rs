@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shm;
 
-/// The length of a period, in polls that find nothing.
-pub const EMPTY_POLLS_PER_REVIEW: u8 = u8::MAX;
+/// A period lasts for so many looks at an empty ring, or some 100 us. The doorbell then adds little to the wait before it.
+pub const LOOKS_PER_PERIOD: usize = 1 << 16;
 
 pub struct Sender {
     pub rank: usize,
@@ -32,7 +32,6 @@ impl Shm {
         inbox.answer_bell(|number| self.start_polling(self.ranks[number]));
     }
 
-    #[cold]
     pub(super) fn review_senders(&mut self) {
         let mut senders = std::mem::take(&mut self.senders);
         senders.retain_mut(|sender| {
@@ -54,6 +53,5 @@ impl Shm {
         if neighbour.has_written && neighbour.reader.peek().is_some() {
             self.start_polling(rank);
         }
-        self.unmap_freed();
     }
 }
