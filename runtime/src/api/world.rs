@@ -80,7 +80,7 @@ impl World {
     /// ```
     pub fn receives_alone_from(&self, rank: usize) -> bool {
         let fetching = || self.state.enter(|runtime| runtime.engine.links().abilities(rank).fetching);
-        rank < self.size() && matches!(fetching(), Fetching::Process { .. })
+        rank < self.size() && fetching() == Fetching::Process
     }
 
     /// The name of the host that `rank` runs on, if there is such a rank.

@@ -125,9 +125,8 @@ impl Transfers {
         }
         let add = Request::Atomic(Atomic { kind: AtomicKind::Add, operands: [1, 0] });
         // SAFETY: packing copies the bytes.
-        for (address, request) in
-            [(remote.address, Request::Put(unsafe { data.lend() })), (flag.address, add)]
-        {
+        let put = Request::Put(unsafe { data.lend() });
+        for (address, request) in [(remote.address, put), (flag.address, add)] {
             let op = Op::new(Action::Put { epoch: self.ops.puts.start() }, Some(to), None);
             let id = self.ops.insert(Op { holder: Holder::Nobody, ..op });
             self.peers.get(to).packing.push(id, address, request);
