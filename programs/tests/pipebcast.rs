@@ -37,7 +37,7 @@ fn each_root_and_pipe_gets_a_row_but_auto_ignores_the_pipe() {
         let rows =
             assert_measured_over(job(PIPEBCAST, arguments).args([transport]).ranks(3), transport, 9).rows;
         assert!(rows.iter().map(|row| &row.own["root"]).eq(["0", "1", "2"].repeat(3)));
-        assert!(rows.iter().step_by(3).map(|row| &row.own["pipe_bytes"]).eq(["100", "1024", "65536"]));
+        assert!(rows.iter().step_by(3).map(|row| &row.own["pipe_bytes"]).eq(["100", "1024", "131072"]));
     }
 }
 
@@ -59,11 +59,10 @@ fn show_tree_prints_the_senders_and_leaves_no_file() {
             "--root 1 --sizes 8,9,1M",
             3,
             "# hypercube, root 1\n1: 2 0\n# linear, root 1\n1: 2\n2: 0\n\
-             # auto, root 1, 8 bytes\n1: 2 0\n# auto, root 1, 1048576 bytes\n1: 0\n0: 2\n",
+             # auto, root 1, 8 bytes\n1: 0\n0: 2\n",
         ),
     ] {
-        // auto's tree depends on whether the ranks outnumber the CPUs.
-        let job = on_one_cpu(PIPEBCAST, &format!("--show-tree {arguments}"));
+        let job = job(PIPEBCAST, &format!("--show-tree {arguments}"));
         assert_eq!(unrecorded(job.ranks(ranks)).assert_success().stdout, trees);
     }
 }

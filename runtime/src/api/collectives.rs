@@ -62,7 +62,8 @@ impl Team<'_> {
         Ok(())
     }
 
-    /// The route that `bytes` from `root` would take, broadcast or published. It sends nothing.
+    /// The route that `bytes` from `root` would take. It sends nothing. A published message has the same chunks, and
+    /// but for [`Auto`](crate::Topology::Auto) on hosts of several ranks the same edges.
     ///
     /// ```no_run
     /// # fn example(team: &spmd::Team) -> spmd::Result<()> {

@@ -96,21 +96,26 @@ impl Edges {
 
 impl<'w> Tree<'w> {
     pub(crate) fn new(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
-        let (unstaged, chunk) =
-            (Self::unstaged(hosts, root, bytes, plan), plan.chunk.unwrap_or(STAGED_CHUNK));
-        let is_staged =
-            plan.topology == Topology::Auto && hosts.size() > hosts.count().max(2) && chunk <= STAGED_CHUNK;
-        if is_staged { Self { chunk, is_staged, ..unstaged } } else { unstaged }
+        let may_stage = plan.topology == Topology::Auto && hosts.size() > hosts.count().max(2);
+        let chunk = plan.chunk.unwrap_or(match hosts.size() {
+            // Chunks only pay where a rank can pass one on while the next arrives.
+            ..=2 => bytes.max(1),
+            _ if may_stage => STAGED_CHUNK,
+            _ => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
+        });
+        Self {
+            hosts,
+            root,
+            topology: plan.topology,
+            bytes,
+            chunk,
+            is_staged: may_stage && chunk <= STAGED_CHUNK,
+        }
     }
 
     /// For messages that are under way together, and so can't share a rank's one stage.
     pub(crate) fn unstaged(hosts: &'w Hosts, root: usize, bytes: usize, plan: Plan) -> Self {
-        let chunk = plan.chunk.unwrap_or(match hosts.size() {
-            // Chunks only pay where a rank can pass one on while the next arrives.
-            ..=2 => bytes.max(1),
-            _ => (bytes / 16).next_multiple_of(4096).clamp(64 << 10, 1 << 20),
-        });
-        Self { hosts, root, topology: plan.topology, bytes, chunk, is_staged: false }
+        Self { is_staged: false, ..Self::new(hosts, root, bytes, plan) }
     }
 
     /// The bytes in each chunk.
