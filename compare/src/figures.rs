@@ -75,8 +75,23 @@ pub struct Figure {
     pub reading: Reading,
 }
 
+/// The distances that each have a fifth of the samples or more, and in any case the most common. Nearest first.
+pub fn common_distances(figures: &[Figure]) -> Vec<f64> {
+    let mut rest = Vec::from_iter(figures.iter().filter(|figure| figure.reading.distances.is_some()));
+    let (total, mut found) = (rest.len(), Vec::new());
+    while let Some(distance) = usual_distance(&rest) {
+        let count = rest.extract_if(.., |figure| figure.reading.is_at(Some(distance))).count();
+        if !found.is_empty() && 5 * count < total {
+            break;
+        }
+        found.push(distance);
+    }
+    found.sort_by(f64::total_cmp);
+    found
+}
+
 /// The distance at which the most samples were taken, if any has one.
-pub fn usual_distance(figures: &[Figure]) -> Option<f64> {
+fn usual_distance(figures: &[&Figure]) -> Option<f64> {
     let mut all = Vec::from_iter(figures.iter().filter_map(|figure| Some(figure.reading.distances?[0])));
     all.sort_by(f64::total_cmp);
     let samples_at = |distance| figures.iter().filter(|figure| figure.reading.is_at(Some(distance))).count();
@@ -163,7 +178,8 @@ pub mod tests {
             series(Role::Limit, "bare", "put", &[(2.0, NEAR), (4.0, NEAR)]),
         ]
         .concat();
-        assert_eq!(usual_distance(&figures), Some(85.0));
+        assert_eq!(common_distances(&figures), [85.0, 330.0]);
+        assert_eq!(common_distances(&figures[figures.len() - 6..]), [85.0]);
         let at = |distance| compare(&Vec::from_iter(&figures), "us", Some(distance)).unwrap();
         let (near, far) = (at(85.0), at(330.0));
         assert_eq!((near.ratio(), near.checkout, near.limit), (Some(0.5), Some(12.0), Some(3.0)));

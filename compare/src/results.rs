@@ -7,28 +7,31 @@ use spmd_record::Sidecar;
 
 use crate::Result;
 use crate::contest::Contest;
-use crate::figures::usual_distance;
-use crate::plan::Heat;
+use crate::figures::common_distances;
+use crate::plan::{Heat, Layout, Program};
 use crate::table::tables;
 
 pub const TABLE: &str = "table.md";
 
 pub fn report(heats: &[Heat], contest: &Contest, launches: usize) -> String {
-    let distance = usual_distance(&contest.figures);
     let mut text = format!(
         "Launches of each contestant: {launches}. A figure is the median of their samples, one way for pingpong. The ratio is \
          ours over the best peer's. The limit is two bare processes, and on the MPI route the same MPI with \
          `MPI_THREAD_FUNNELED`.\n\n"
     );
-    if let Some(ns) = distance {
+    let is_a_pair = |heat: &Heat| matches!(heat.layout, Layout::Pair | Layout::PairAmongMany);
+    let (pairs, others): (Vec<_>, Vec<_>) =
+        heats.iter().cloned().partition(|heat| is_a_pair(heat) && heat.program == Program::Loops);
+    text += &tables(&others, &contest.figures, None);
+    for ns in common_distances(&contest.figures) {
         let probed = || contest.figures.iter().filter(|figure| figure.reading.distances.is_some());
         let (kept, all) =
-            (probed().filter(|figure| figure.reading.is_at(distance)).count(), probed().count());
+            (probed().filter(|figure| figure.reading.is_at(Some(ns))).count(), probed().count());
         text += &format!(
-            "The loops of two ranks use the {kept} of {all} samples in which 64 cache lines passed between them in about {ns:.0} ns.\n\n"
+            "# Cores {ns:.0} ns apart\n\nThe {kept} of {all} samples in which 64 cache lines passed between the two ranks in about that time.\n\n"
         );
+        text += &tables(&pairs, &contest.figures, Some(ns));
     }
-    text += &tables(heats, &contest.figures, distance);
     let mut devices = contest.on_two_hosts.iter().flat_map(|run| &run.hosts).flat_map(|host| &host.devices);
     let emulated = devices.any(|device| device.soft_roce).then_some(
         "The verbs rows are **emulated**: Soft-RoCE is software, and its times say nothing about hardware.",
