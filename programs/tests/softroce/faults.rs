@@ -77,10 +77,17 @@ fn a_low_hard_memlock_limit_gives_the_remedy() {
     }
 }
 
+/// On arrival, since Soft-RoCE gives up at once if a packet can't even leave.
+fn lose_packets(which: &str) -> Change {
+    let lose = format!(
+        "nft 'add table ip loss; add chain ip loss in {{ type filter hook input priority 0; }}; \
+         add rule ip loss in udp dport 4791 {which} counter drop'"
+    );
+    Change::new(1, &lose, "nft delete table ip loss")
+}
+
 fn lose_one_packet_in_100() -> Change {
-    let lose = "nft 'add table ip loss; add chain ip loss in { type filter hook input priority 0; }; \
-                add rule ip loss in udp dport 4791 numgen inc mod 100 == 50 counter drop'";
-    Change::new(1, lose, "nft delete table ip loss")
+    lose_packets("numgen inc mod 100 == 50")
 }
 
 #[track_caller]
@@ -141,7 +148,7 @@ fn the_timeout_names_the_peer_behind_a_cut_link() {
     let job = on_guests(PINGPONG, "300 --sizes 1,32M --timeout 5 --csv run.csv");
     let mut running = job.dir(folder.path()).spawn();
     running.wait_for("\n1\t\t");
-    let _cut = Change::new(1, "tc qdisc add dev eth0 root netem loss 100%", "tc qdisc delete dev eth0 root");
+    let _cut = lose_packets("");
     let outcome = running.wait();
     // Either end may notice first.
     let (waiter, peer) = if outcome.stderr.contains("rank 0 on node0: timed out") { (0, 1) } else { (1, 0) };

@@ -189,9 +189,12 @@ fn assert_small_footprint(effort: &str) {
     for (name, bytes) in &figures {
         println!("{name}: {:.0} to {:.0} KiB", least(bytes) / 1024.0, most(bytes) / 1024.0);
     }
-    assert_eq!(figures["touched"].len(), 64);
+    assert_eq!(figures["share"].len(), 64);
     assert!(least(&figures["resident"]) > 0.0, "smaps shows none of the runtime's mappings");
-    assert!(most(&figures["touched"]) <= f64::from(4 << 20));
+    // A page that several ranks have mapped counts once.
+    let each = figures["heap"].iter().chain(&figures["share"]).sum::<f64>() / 64.0;
+    println!("{:.0} KiB for each rank", each / 1024.0);
+    assert!(each <= f64::from(4 << 20));
 }
 
 fn assert_idle_peers_are_cheap(route: Route) {

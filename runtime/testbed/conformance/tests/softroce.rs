@@ -134,11 +134,17 @@ fn a_link_that_is_down_for_five_seconds_costs_nothing() {
         let mut running =
             job.args("--routes verbs --hosts 2 --scratch . --effort brief random".split(' ')).spawn();
         running.wait_for("running random");
-        let cut = "tc qdisc add dev eth0 root netem loss 100%; sleep 5; tc -s qdisc show dev eth0; \
-                   tc qdisc delete dev eth0 root";
-        let (losses, outcome) = (on_guest(1, cut), running.wait());
-        assert_passed(outcome.assert_success(), "random::program_agrees_with_its_reference");
-        assert!(losses.stdout.contains("(dropped ") && !losses.stdout.contains("(dropped 0"), "{losses:?}");
+        // Both ends drop what arrives. Soft-RoCE gives up at once if a packet can't even leave.
+        let cut = "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; \
+                   add rule ip cut in udp dport 4791 counter drop'";
+        let mend = "nft list table ip cut; nft delete table ip cut";
+        on_guest(0, cut);
+        let losses = on_guest(1, &format!("{cut}; sleep 5; {mend}")).stdout + &on_guest(0, mend).stdout;
+        assert_passed(running.wait().assert_success(), "random::program_agrees_with_its_reference");
+        assert!(
+            losses.matches("counter packets").count() == 2 && losses.matches("packets 0").count() < 2,
+            "{losses}"
+        );
     });
 }
 

@@ -116,7 +116,8 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
             }
             Fault::NeverSends => _ = world.recv(options.culprit, 7, &mut received)?,
             Fault::CallInOperation => {
-                world.allreduce_with(&mut [1u8], u8::max)?;
+                // Not every rank gets to combine.
+                call_in_operation(world)?;
                 world.barrier()?
             }
             Fault::ErrorInScope
@@ -170,16 +171,20 @@ fn misbehave(world: &World, options: &Options) -> Result<(), Box<dyn Error>> {
         Fault::OtherCollective => region.exclusive(|_| println!("rank {me} carried on"))?,
         Fault::OtherRegion => spare.free()?,
         Fault::BarrierInScope => world.scope(|scope| scope.barrier().wait())?,
-        Fault::CallInOperation => world.allreduce_with(&mut [1u8], |first, second| {
-            _ = world.try_probe(None, None);
-            first.max(second)
-        })?,
+        Fault::CallInOperation => call_in_operation(world)?,
         Fault::ReduceInBroadcast => world.allreduce(Reduction::Sum, &mut [0u8; 1000])?,
         Fault::EarlyReturn | Fault::NeverSends => return Ok(()),
         Fault::Silence => sleep_for_ever(),
     }
     println!("rank {me} carried on");
     Ok(())
+}
+
+fn call_in_operation(world: &World) -> spmd::Result<()> {
+    world.allreduce_with(&mut [1u8], |first, second| {
+        _ = world.try_probe(None, None);
+        first.max(second)
+    })
 }
 
 /// Swallows a panic, as a thread pool or a test runner would.

@@ -32,7 +32,7 @@ fn cause(fault: &str) -> &'static [&'static str] {
         }
         "other-broadcast-long-ago" => &["broadcast (8 bytes", "broadcast (16 bytes"],
         "barrier-in-scope" => &["a scope's barrier on rank 1", "is barrier on|but barrier on"],
-        "call-in-operation" => &["rank 1 on ", "allreduce_with"],
+        "call-in-operation" => &["rank 0 on |rank 1 on |rank 2 on ", "closure of allreduce_with"],
         "leaves-team" => &["allreduce", "rank 1, whose program has ended|the end of the team on rank 1"],
         "never-sends" => &["recv of tag 7 at ", "rank 1, whose program has ended"],
         "early-return" => &["barrier", "rank 1"],

@@ -48,7 +48,6 @@ pub fn footprint(world: &World, options: &Options, own_heap: isize) -> Result<()
     figure("heap", heap);
     figure("resident", resident);
     figure("share", share);
-    figure("touched", heap + resident);
     Ok(())
 }
 

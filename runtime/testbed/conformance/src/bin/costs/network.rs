@@ -29,7 +29,9 @@ pub fn run(world: &World, traffic: Traffic, bytes: usize, count: usize) -> Resul
         world.region::<u8>(if matches!(traffic, Traffic::Stream) { 1 } else { bytes })?,
         vec![1u8; bytes],
     );
-    for round in 1..=count {
+    // One message can be over in two polls, before its window has grown.
+    let repeats = if matches!(traffic, Traffic::Stream) { 4 } else { 0 };
+    for round in (1..=count).chain(std::iter::repeat_n(count, repeats)) {
         match (traffic, me) {
             (Traffic::Send, 0) => world.send(1, 0, &data)?,
             (Traffic::Send, 1) => _ = world.recv(0, 0, &mut data)?,
