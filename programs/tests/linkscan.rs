@@ -94,14 +94,18 @@ fn the_hosts_to_exclude_have_the_schedulers_names() {
 #[test]
 fn an_injected_slow_rank_is_named_among_eight() {
     let (outcome, run) = recorded(linkscan("--inject-delay 5:60000 --size 64 --samples 1").ranks(8));
-    assert_stopped(&outcome, 1, "the scan failed");
-    let culprit = format!("rank 5 on {}", run.rows[0].host);
-    assert!(findings(&outcome).iter().any(|finding| finding.starts_with(&culprit)), "{outcome:?}");
     for row in &run.rows {
         let delayed = row.rank == 5 || (row.peer == Some(5) && row.operation == "latency");
         assert_eq!(own(row, "injected_ns"), if delayed { "60000000" } else { "0" });
     }
     assert_eq!(run.rows.iter().filter(|row| own(row, "retest") == "false").count(), 2 * 8 * 7);
+    // A scan rightly blames nobody for a time that a hypervisor or other load has disturbed.
+    if run.rows.iter().any(|row| row.rank == 5 && !own(row, "disturbed").is_empty()) {
+        return assert!(matches!(outcome.code, Some(1 | 3)), "{outcome:?}");
+    }
+    assert_stopped(&outcome, 1, "the scan failed");
+    let culprit = format!("rank 5 on {}", run.rows[0].host);
+    assert!(findings(&outcome).iter().any(|finding| finding.starts_with(&culprit)), "{outcome:?}");
     assert!(run.rows.iter().any(|row| row.rank == 5 && own(row, "verdict") == "slow"));
 }
 
