@@ -25,7 +25,7 @@ fn it_runs_without_a_launcher_and_leaves_no_file() {
 
 #[test]
 fn the_ranks_of_a_host_share_one_entry() {
-    let outcome = on_strict_nic(job(DOCTOR, "--device strict0"), &scratch()).ranks(3).run();
+    let outcome = job(DOCTOR, "--device strict0").on_strict_nic(scratch().path()).ranks(3).run();
     let report = &outcome.stdout;
     assert_eq!(report.matches("strict0:1 (chosen): active, InfiniBand").count(), 1, "{outcome:?}");
     assert!((0..3).all(|rank| report.contains(&format!("rank {rank} on CPU"))), "{report}");
@@ -36,7 +36,7 @@ fn the_ranks_of_a_host_share_one_entry() {
 fn a_wrong_device_is_reported_although_verbs_cannot_start() {
     let by_variable = job(DOCTOR, "").env("SPMD_DEVICE", "absent0").env("SPMD_TRANSPORT", "verbs");
     for job in [job(DOCTOR, "--transport verbs --device absent0"), by_variable] {
-        let outcome = on_strict_nic(job, &scratch()).run();
+        let outcome = job.on_strict_nic(scratch().path()).run();
         assert_stopped(&outcome, 1, "there are problems on");
         let problem = outcome.stdout.lines().find(|line| line.contains("PROBLEM")).unwrap();
         assert!(problem.contains("absent0") && problem.contains("strict0:1"), "{problem}");

@@ -95,13 +95,11 @@ fn a_signal_to_the_launcher_ends_the_run_unfinished() {
 
 /// The job, with the mounts that `script` makes before it runs `"$@"`.
 fn with_own_mounts(job: Job, script: &str) -> Option<Job> {
-    let unshare = ["unshare", "--map-root-user", "--mount"];
-    let allowed = Command::new(unshare[0]).args(&unshare[1..]).arg("true").output();
-    if !allowed.is_ok_and(|output| output.status.success()) {
+    let Some(words) = own_mounts(script) else {
         skip("this user may not make a mount namespace");
         return None;
-    }
-    Some(job.under(unshare).under(["sh", "-ec", script, "sh"]))
+    };
+    Some(job.under(words))
 }
 
 #[test]

@@ -5,12 +5,21 @@ mod support;
 use std::collections::BTreeSet;
 
 use spmd_harness::{Job, Outcome};
+use spmd_record::Run;
 use support::*;
 
 fn linkscan(arguments: &str) -> Job {
     // A job beside it would disturb the scan, and so change its verdict.
     spmd_harness::alone();
-    job(LINKSCAN, arguments)
+    job(LINKSCAN, arguments).under(hiding_steal())
+}
+
+/// Runs a scan that must reach a verdict, again if it asks for that because other load disturbed it.
+fn judged(job: Job) -> (Outcome, Run) {
+    let mut scans = std::iter::repeat_with(|| recorded(job.clone())).take(5);
+    let scan =
+        scans.find(|(outcome, _)| outcome.code != Some(3) || !outcome.stdout.contains("was disturbed"));
+    scan.expect("other load disturbed every scan")
 }
 
 /// What each finding blames.
@@ -47,21 +56,21 @@ fn what_was_not_judged_is_no_pass() {
         );
         assert!(run.sidecar.unwrap().unjudged.unwrap().iter().any(|text| text.contains(unjudged)));
     }
-    let (outcome, run) = measured(linkscan("--samples 3 --max-latency 1e9 --min-bandwidth 0.001Mbit"));
-    assert!(outcome.stdout.ends_with("verdict: pass\nexclude: \n"), "{outcome:?}");
+    let (outcome, run) = judged(linkscan("--samples 3 --max-latency 1e9 --min-bandwidth 0.001Mbit"));
+    assert!(outcome.assert_success().stdout.ends_with("verdict: pass\nexclude: \n"), "{outcome:?}");
     assert_eq!(run.sidecar.unwrap().verdict.as_deref(), Some("pass"));
 }
 
 #[test]
 fn a_slow_rank_among_three_fails_without_limits() {
-    let (outcome, _) = recorded(linkscan("--inject-delay 1:50000 --size 64 --samples 1").ranks(3));
+    let (outcome, _) = judged(linkscan("--inject-delay 1:50000 --size 64 --samples 1").ranks(3));
     assert_stopped(&outcome, 1, "the scan failed");
     assert!(findings(&outcome).iter().any(|finding| finding.starts_with("rank 1 on")), "{outcome:?}");
 }
 
 #[test]
 fn a_limit_that_no_machine_meets_fails_a_finished_run() {
-    let (outcome, run) = recorded(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").ranks(4));
+    let (outcome, run) = judged(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").ranks(4));
     assert_stopped(&outcome, 1, "the scan failed");
     assert!(findings(&outcome).contains(&"the whole machine"), "{outcome:?}");
     assert!(outcome.stdout.ends_with(&format!("\nverdict: fail\nexclude: {}\n", run.rows[0].host)));
@@ -83,7 +92,7 @@ fn the_hosts_to_exclude_have_the_schedulers_names() {
         [("SLURMD_NODENAME", "n1", "n1"), ("PBS_NODEFILE", nodes.to_str().unwrap(), &in_full)]
     {
         let (outcome, run) =
-            recorded(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").env(variable, value));
+            judged(linkscan("--min-bandwidth 1PB/s --size 1 --samples 3").env(variable, value));
         assert!(outcome.stdout.ends_with(&format!("\nexclude: {name}\n")), "{outcome:?}");
         assert_eq!(run.sidecar.unwrap().exclude, [name]);
         assert_eq!(run.rows[0].host, host);
@@ -93,16 +102,12 @@ fn the_hosts_to_exclude_have_the_schedulers_names() {
 /// The delay dwarfs the turns that ranks take on a busy CPU. Those may add other findings.
 #[test]
 fn an_injected_slow_rank_is_named_among_eight() {
-    let (outcome, run) = recorded(linkscan("--inject-delay 5:60000 --size 64 --samples 1").ranks(8));
+    let (outcome, run) = judged(linkscan("--inject-delay 5:60000 --size 64 --samples 1").ranks(8));
     for row in &run.rows {
         let delayed = row.rank == 5 || (row.peer == Some(5) && row.operation == "latency");
         assert_eq!(own(row, "injected_ns"), if delayed { "60000000" } else { "0" });
     }
     assert_eq!(run.rows.iter().filter(|row| own(row, "retest") == "false").count(), 2 * 8 * 7);
-    // A scan rightly blames nobody for a time that a hypervisor or other load has disturbed.
-    if run.rows.iter().any(|row| row.rank == 5 && !own(row, "disturbed").is_empty()) {
-        return assert!(matches!(outcome.code, Some(1 | 3)), "{outcome:?}");
-    }
     assert_stopped(&outcome, 1, "the scan failed");
     let culprit = format!("rank 5 on {}", run.rows[0].host);
     assert!(findings(&outcome).iter().any(|finding| finding.starts_with(&culprit)), "{outcome:?}");
@@ -124,7 +129,7 @@ fn bad_arguments_and_rank_counts_are_refused() {
 fn only_the_injected_rank_is_blamed_among_eight() {
     // On fewer than 8 CPUs, healthy pairs differ by whether their ranks take turns on one.
     let arguments = "--inject-delay 5:50000 --size 16k --latency-factor 100 --bandwidth-factor 100";
-    let (outcome, run) = recorded(linkscan(arguments).ranks(8));
+    let (outcome, run) = judged(linkscan(arguments).ranks(8));
     assert_stopped(&outcome, 1, "the scan failed");
     let host = &run.rows[0].host;
     let expected = ["in round trips", "as sender"].map(|role| format!("rank 5 on {host} {role}"));

@@ -111,7 +111,7 @@ fn writes_and_reads_are_those_of_rdma() {
     let requests = |arguments: &str| {
         let sockets = scratch();
         let job = job(OFFLOAD, &format!("{arguments} -i 16 -c 2 --rounds 45 --transport verbs"));
-        let (outcome, _) = measured(on_strict_nic(job, &sockets).env("STRICT_VERBS_COUNTS", "1"));
+        let (outcome, _) = measured(job.on_strict_nic(sockets.path()).env("STRICT_VERBS_COUNTS", "1"));
         ["write=", "read="].map(|kind| {
             let counts = outcome.stderr.split_whitespace().filter_map(|word| word.strip_prefix(kind));
             counts.map(|count| count.parse::<u64>().unwrap()).sum::<u64>()

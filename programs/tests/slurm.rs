@@ -60,7 +60,9 @@ const LIMITS: &str = "latency <= 15ms\nbandwidth >= 80MB/s\nmemory_bandwidth >= 
 fn on_three_nodes(settings: &str, script: &str) -> Option<Site> {
     let (mut testbed, site) = (slurm()?, Site::new(&format!("export SPMD_TRANSPORT=mpi\n{settings}")));
     site.write("limits", LIMITS);
+    // The testbed has a /proc of its own, so `hiding_steal` would not reach it.
     let functions = r#"
+        cp /proc/stat stat && mount --bind stat /proc/stat
         accept() { "$launch/submit" slurm acceptance --nodes 3 --brief --limits limits "$@"; }
         await() { until compgen -G "results/$1" >/dev/null; do sleep 0.2; done; }"#;
     testbed.env("SPMD_SLURM_NODES", "3");

@@ -10,15 +10,12 @@ mod ports;
 mod support;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use spmd_harness::{Job, Testbed, softroce};
 use support::*;
 
 fn on_guests(program: &str, arguments: &str) -> Job {
-    // On a busy host the guests crawl.
-    let limit = Duration::from_secs(600);
-    job(program, arguments).on(Testbed::SoftRoce).limit(limit)
+    job(program, arguments).on(Testbed::SoftRoce)
 }
 
 #[test]

@@ -41,16 +41,14 @@ mod verbs {
     use super::*;
 
     fn on_two_model_hosts(ranks: usize, sockets: &TempDir) -> Job {
-        let model = std::env::current_exe().unwrap().with_file_name("libspmd_strict_verbs.so");
-        let job = job(ranks).env("LD_PRELOAD", model).env("STRICT_VERBS_DIR", sockets.path());
+        let job = job(ranks).on_strict_nic(sockets.path());
         job.env("STRICT_VERBS_HOSTS", "2").env("STRICT_VERBS_MAX_MSG_SZ", "65536")
     }
 
     #[test]
     fn passes_on_soft_roce() {
         if softroce() {
-            let job = job(2).on(Testbed::SoftRoce).limit(std::time::Duration::from_secs(600));
-            assert_passes(job, "verbs (rxe0:1)");
+            assert_passes(job(2).on(Testbed::SoftRoce), "verbs (rxe0:1)");
         }
     }
 

@@ -1,6 +1,6 @@
 //! What goes wrong with RDMA. A launch is slow, so those that must work combine their faults.
 
-use spmd_harness::{Job, on_guest, scratch, softroce};
+use spmd_harness::{Change, Job, PacketLoss, scratch, softroce};
 
 use super::on_guests;
 use super::support::*;
@@ -8,29 +8,6 @@ use super::support::*;
 pub const REMOVE_RXE0: &str = "rdma link delete rxe0";
 pub const RESTORE_RXE0: &str = "[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev eth0; \
                             chmod a+rw /dev/infiniband/*";
-
-/// A change to a guest, undone on drop.
-pub struct Change {
-    node: usize,
-    undo: String,
-}
-
-impl Change {
-    pub fn new(node: usize, make: &str, undo: &str) -> Self {
-        let change = Self { node, undo: undo.into() };
-        on_guest(node, &format!("set -e; {make}")).assert_success();
-        change
-    }
-}
-
-impl Drop for Change {
-    fn drop(&mut self) {
-        let outcome = on_guest(self.node, &self.undo);
-        if !std::thread::panicking() {
-            outcome.assert_success();
-        }
-    }
-}
 
 /// Without its capabilities, root is held to the limit like any user, yet can still read the checkout.
 fn with_memlock(soft_and_hard: &str, program: &str, arguments: &str) -> Job {
@@ -77,23 +54,8 @@ fn a_low_hard_memlock_limit_gives_the_remedy() {
     }
 }
 
-/// On arrival, since Soft-RoCE gives up at once if a packet can't even leave.
-fn lose_packets(which: &str) -> Change {
-    let lose = format!(
-        "nft 'add table ip loss; add chain ip loss in {{ type filter hook input priority 0; }}; \
-         add rule ip loss in udp dport 4791 {which} counter drop'"
-    );
-    Change::new(1, &lose, "nft delete table ip loss")
-}
-
-fn lose_one_packet_in_100() -> Change {
-    lose_packets("numgen inc mod 100 == 50")
-}
-
-#[track_caller]
-fn assert_some_were_lost() {
-    let rule = on_guest(1, "nft list table ip loss").stdout;
-    assert!(rule.contains("counter packets ") && !rule.contains("packets 0 "), "none was lost: {rule}");
+fn lose_one_packet_in_100() -> PacketLoss {
+    PacketLoss::new(1, "numgen inc mod 100 == 50")
 }
 
 /// Few and short messages: a loss can cost a timeout of 4 s, and Soft-RoCE in Linux 6.1 can repeat
@@ -117,23 +79,23 @@ fn different_mtus_a_dead_first_device_and_packet_loss_work() {
         &format!("{add_dead}; ip link set eth0 mtu 1500"),
         &format!("{remove_dead}; ip link set eth0 mtu 9000"),
     );
-    let _loss = lose_one_packet_in_100();
+    let loss = lose_one_packet_in_100();
 
     let job = on_guests(PINGPONG, "5 1 nonblocking --memory buffer --touch --sizes 1,4k");
     let run = assert_measured_over(job, "verbs", 2);
     let mtus = run.sidecar.unwrap().hosts.into_iter().map(|host| host.devices[0].mtu);
     assert_eq!(Vec::from_iter(mtus), [4096, 1024]);
-    assert_some_were_lost();
+    assert!(loss.count() > 0);
 }
 
 #[test]
 #[ignore = "slow: each loss can cost 4 s"]
 fn long_messages_puts_and_gets_survive_packet_loss() {
     if softroce() {
-        let _loss = lose_one_packet_in_100();
+        let loss = lose_one_packet_in_100();
         assert_measured_over(on_guests(PINGPONG, "3 --sizes 100000,1M"), "verbs", 2);
         assert_measured_over(on_guests(TESTALIGN, "1"), "verbs", 78);
-        assert_some_were_lost();
+        assert!(loss.count() > 0);
     }
 }
 
@@ -148,7 +110,7 @@ fn the_timeout_names_the_peer_behind_a_cut_link() {
     let job = on_guests(PINGPONG, "300 --sizes 1,32M --timeout 5 --csv run.csv");
     let mut running = job.dir(folder.path()).spawn();
     running.wait_for("\n1\t\t");
-    let _cut = lose_packets("");
+    let _cut = PacketLoss::new(1, "");
     let outcome = running.wait();
     // Either end may notice first.
     let (waiter, peer) = if outcome.stderr.contains("rank 0 on node0: timed out") { (0, 1) } else { (1, 0) };

@@ -1,8 +1,8 @@
 //! Choosing among several devices, and proving the choice.
 
-use spmd_harness::{on_guest, softroce};
+use spmd_harness::{Change, PacketLoss, on_guest, softroce};
 
-use super::faults::{Change, REMOVE_RXE0, RESTORE_RXE0};
+use super::faults::{REMOVE_RXE0, RESTORE_RXE0};
 use super::on_guests;
 use super::support::*;
 
@@ -98,13 +98,11 @@ fn a_network_that_drops_rdma_names_both_ends() {
     if !softroce() {
         return;
     }
-    let drop = "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \
-                add rule ip wall in udp dport 4791 counter drop'";
-    let _wall = Change::new(1, drop, "nft delete table ip wall");
+    let wall = PacketLoss::new(1, "");
     let outcome = on_guests(PINGPONG, "--timeout 20 --no-csv").run();
     let ends = ["rxe0:1 (GID", "10.0.0.1) of rank 0 on node0 does not reach", "10.0.0.2) of rank 1 on node1"];
     assert_failed(&outcome, &[&ends[..], &["no other ports", "SPMD_TRANSPORT=mpi"]].concat());
-    assert!(!on_guest(1, "nft list table ip wall").stdout.contains("packets 0 "), "no probe was sent");
+    assert!(wall.count() > 0, "no probe was sent");
 }
 
 #[test]
@@ -117,7 +115,7 @@ fn acceptance_scans_each_port() {
     let _second = [0, 1].map(|node| Change::new(node, add, "rdma link delete rxe1"));
     let (folder, programs) = (spmd_harness::scratch(), report_program().with_file_name(""));
     let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
-    write("site.sh", &format!("PROGRAMS={programs:?} LEAVE_OUT=(roofline netload collectives)"));
+    write("site.sh", &format!("PROGRAMS={programs:?} {}", site::ONLY_SCAN));
     write("hosts", "node0\nnode1\n");
     write("limits", "latency <= 1s\nbandwidth >= 1kB/s\nport_errors <= 1000000\n");
     let job = "acceptance --hostfile hosts --limits limits --with 'linkscan --size 4k --samples 1'";

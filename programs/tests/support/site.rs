@@ -2,7 +2,7 @@
 
 use std::process::Output;
 
-use spmd_harness::skip;
+use spmd_harness::{TempDir, skip};
 
 use super::*;
 
@@ -51,7 +51,7 @@ impl Site {
 
     pub fn here(&self, script: &str) -> Output {
         let mut command = Command::new("env");
-        command.envs(Job::local_settings());
+        command.args(hiding_steal()).envs(Job::local_settings());
         self.shell(command, script)
     }
 

@@ -4,11 +4,13 @@
 
 mod common;
 
+use std::time::Duration;
+
 use common::faults::assert_ends_the_job;
 use common::memory_faults::with_an_outsider;
 use common::mistakes::{HANGS, KINDS, assert_is_noticed};
 use common::{Route, assert_passed, conform, suite};
-use spmd_harness::{Testbed, on_guest, scratch, softroce};
+use spmd_harness::{PacketLoss, Testbed, on_guest, scratch, softroce};
 
 fn on_guests(test: impl FnOnce()) {
     if softroce() {
@@ -134,17 +136,11 @@ fn a_link_that_is_down_for_five_seconds_costs_nothing() {
         let mut running =
             job.args("--routes verbs --hosts 2 --scratch . --effort brief random".split(' ')).spawn();
         running.wait_for("running random");
-        // Both ends drop what arrives. Soft-RoCE gives up at once if a packet can't even leave.
-        let cut = "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; \
-                   add rule ip cut in udp dport 4791 counter drop'";
-        let mend = "nft list table ip cut; nft delete table ip cut";
-        on_guest(0, cut);
-        let losses = on_guest(1, &format!("{cut}; sleep 5; {mend}")).stdout + &on_guest(0, mend).stdout;
+        let cuts = [0, 1].map(|node| PacketLoss::new(node, ""));
+        std::thread::sleep(Duration::from_secs(5));
+        assert!(cuts.iter().any(|cut| cut.count() > 0), "no packet was lost");
+        drop(cuts);
         assert_passed(running.wait().assert_success(), "random::program_agrees_with_its_reference");
-        assert!(
-            losses.matches("counter packets").count() == 2 && losses.matches("packets 0").count() < 2,
-            "{losses}"
-        );
     });
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::running::{DEFAULT_LIMIT, Outcome, Running};
-use crate::testbed::{Testbed, scratch, softroce_command};
+use crate::testbed::{LEAST_LIMIT_ON_GUESTS, Testbed, scratch, softroce_command};
 
 /// Variables rather than flags: each MPI ignores the others' variables, but refuses their flags.
 const LOCAL_SETTINGS: &[(&str, &str)] = &[
@@ -117,13 +117,19 @@ impl Job {
         self
     }
 
+    /// Gives every rank the strict model of a NIC, which keeps its sockets in `folder`.
+    pub fn on_strict_nic(self, folder: &Path) -> Job {
+        let test = env::current_exe().expect("cannot find the test's own program");
+        self.env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so")).env("STRICT_VERBS_DIR", folder)
+    }
+
     /// Sets the ranks' working folder.
     pub fn dir(mut self, dir: impl AsRef<Path>) -> Job {
         self.dir = Some(dir.as_ref().into());
         self
     }
 
-    /// Sets how long the job may take.
+    /// Sets how long the job may take. On the guests it has at least ten minutes.
     pub fn limit(mut self, limit: Duration) -> Job {
         self.limit = limit;
         self
@@ -162,9 +168,11 @@ impl Job {
     pub fn spawn(self) -> Running {
         let folder = scratch();
         let launcher = [self.wrapper, vec![self.launcher]].concat();
-        let mut command = match self.testbed {
-            Testbed::Local => launch_locally(&launcher, folder.path()),
-            Testbed::SoftRoce => launch_on_guests(&launcher, self.ranks),
+        let (mut command, limit) = match self.testbed {
+            Testbed::Local => (launch_locally(&launcher, folder.path()), self.limit),
+            Testbed::SoftRoce => {
+                (launch_on_guests(&launcher, self.ranks), self.limit.max(LEAST_LIMIT_ON_GUESTS))
+            }
         };
         command.args(["-n", &self.ranks.to_string()]);
         // env(1) does the same under every launcher, and execs, so the ranks keep their parent.
@@ -180,7 +188,7 @@ impl Job {
         if let Some(dir) = self.dir {
             command.current_dir(dir);
         }
-        Running::start(command, folder, self.limit)
+        Running::start(command, folder, limit)
     }
 }
 

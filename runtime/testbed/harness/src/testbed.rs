@@ -7,10 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::running::{DEFAULT_LIMIT, Outcome, Running};
+use crate::running::{Outcome, Running};
 use crate::turns::alone;
 
 /// The hosts that a job runs on.
@@ -21,6 +22,9 @@ pub enum Testbed {
     /// The guests `node0` and `node1`. The first half of the ranks, rounded up, runs on `node0`.
     SoftRoce,
 }
+
+/// On a busy host the emulated guests crawl, and even a launch can take a minute.
+pub(crate) const LEAST_LIMIT_ON_GUESTS: Duration = Duration::from_secs(600);
 
 const HOW_TO_BOOT: &str = "use `make test` or `launch/softroce --host cargo test`";
 
@@ -55,7 +59,7 @@ pub fn skip(why: &str) {
 pub fn on_guest(node: usize, shell_command: &str) -> Outcome {
     let mut command = softroce_command();
     command.args(["--on", &node.to_string(), shell_command]);
-    Running::start(command, scratch(), DEFAULT_LIMIT).wait()
+    Running::start(command, scratch(), LEAST_LIMIT_ON_GUESTS).wait()
 }
 
 /// A new folder, removed on drop, that the host and any user of a guest can write at the same path.

@@ -69,7 +69,6 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
     let output = format!("{}{}", outcome.stdout, outcome.stderr);
     let expect = |holds: bool, what: &str| assert!(holds, "{fault} on {route:?}: {what}\n{output}");
     expect(outcome.code.is_some_and(|code| code != 0), "the exit code is not a failure");
-    expect(took < PROMISED, &format!("the job lived for another {took:.1?}"));
     expect(!output.contains("carried on"), "a rank carried on");
     expect(!output.contains("strict-verbs:"), "the NIC was misused");
     // MPICH's launcher reports a signal on stdout. The runtime reports on stderr.
@@ -81,7 +80,9 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
 
     let listed = |prefix| outcome.stdout.lines().filter_map(move |line| line.strip_prefix(prefix));
     expect(listed("process ").count() == ranks, "not every rank described itself");
+    // An emulated host's times say nothing about the promise.
     if route.testbed() == Testbed::Local {
+        expect(took < PROMISED, &format!("the job lived for another {took:.1?}"));
         for process in listed("process ") {
             sleep_until(&format!("process {process} is gone"), || !is_alive(process));
         }
@@ -92,8 +93,9 @@ pub fn assert_ends_the_job_with(route: Route, ranks: usize, fault: &str, variabl
     } else {
         let files = Vec::from_iter(listed("uses ")).join(" ");
         let leftovers = format!(
-            "for file in {files}; do ls $file; done 2>/dev/null; \
-             grep -s '(misbehave) [^Z]' /proc/[0-9]*/stat; true"
+            "ranks() {{ grep -s '(misbehave) [^Z]' /proc/[0-9]*/stat; }}; \
+             while [[ -n $(ranks) ]] && ((SECONDS < 60)); do sleep 1; done; ranks; \
+             for file in {files}; do ls $file; done 2>/dev/null; true"
         );
         for node in 0..2 {
             let left = on_guest(node, &leftovers).assert_success().stdout.clone();

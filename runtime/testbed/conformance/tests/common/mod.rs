@@ -73,12 +73,7 @@ impl Route {
         // The timeout turns a stuck rank into a message well before the harness ends the job.
         let job = Job::new(program).ranks(ranks).on(self.testbed());
         let job = job.limit(Duration::from_secs(600)).env("SPMD_TIMEOUT", "90");
-        let with_model = |job: Job| {
-            let test = std::env::current_exe().unwrap();
-            job.env("LD_PRELOAD", test.with_file_name("libspmd_strict_verbs.so"))
-                .env("STRICT_VERBS_DIR", folder)
-                .env("STRICT_VERBS_SEED", ranks.to_string())
-        };
+        let with_model = |job: Job| job.on_strict_nic(folder).env("STRICT_VERBS_SEED", ranks.to_string());
         match self {
             Self::Shm | Self::Mixed => job,
             Self::Mpi | Self::MpiOverGuests | Self::SoftRoce => job.env("SPMD_TRANSPORT", self.name()),
