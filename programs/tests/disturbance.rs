@@ -4,6 +4,7 @@ mod support;
 
 use std::process::Command;
 
+use support::steal::StealWatch;
 use support::*;
 
 #[test]
@@ -33,5 +34,7 @@ fn a_run_beside_a_busy_loop_is_marked() {
 fn nine_of_ten_quiet_runs_are_not_marked() {
     let is_marked =
         |_: &u8| measured(job(PINGPONG, "1000")).1.rows.iter().any(|row| !own(row, "disturbed").is_empty());
-    assert!((0..10).filter(is_marked).count() <= 1);
+    let watch = StealWatch::start();
+    let marked = (0..10).filter(is_marked).count();
+    watch.assert(marked <= 1, &format!("{marked} marked runs"));
 }

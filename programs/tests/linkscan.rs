@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use spmd_harness::{Job, Outcome};
 use spmd_record::Run;
+use support::steal::{StealWatch, hiding_steal};
 use support::*;
 
 fn linkscan(arguments: &str) -> Job {
@@ -139,11 +140,13 @@ fn only_the_injected_rank_is_blamed_among_eight() {
 #[test]
 #[ignore = "needs an idle machine with two cores"]
 fn ten_clean_runs_of_ten_pass_on_two_bound_ranks() {
+    let watch = StealWatch::start();
     for _ in 0..10 {
         // Two ranks have no median, so without limits they could not fail.
-        let (outcome, run) = measured(linkscan("--max-latency 5 --min-bandwidth 1GB/s"));
+        let (outcome, run) = recorded(linkscan("--max-latency 5 --min-bandwidth 1GB/s"));
         let bindings = &run.sidecar.as_ref().unwrap().hosts[0].binding;
         assert!(bindings.iter().all(|binding| binding.cpus.len() == 1 && !binding.shared), "{bindings:?}");
-        assert!(outcome.stdout.ends_with("\nverdict: pass\nexclude: \n"), "{outcome:?}");
+        let passed = outcome.code == Some(0) && outcome.stdout.ends_with("\nverdict: pass\nexclude: \n");
+        watch.assert(passed, &format!("{outcome:?}"));
     }
 }

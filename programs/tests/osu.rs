@@ -7,6 +7,7 @@ use std::process::Command;
 
 use spmd_harness::{Job, scratch, skip};
 use spmd_record::median;
+use support::steal::StealWatch;
 use support::*;
 
 const LAUNCHES: usize = 5;
@@ -62,7 +63,7 @@ fn loops_in_c_agree_with_ours_on_the_mpi_route() {
     let folder = scratch();
     let (peer, source) = (folder.path().join("osu"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/osu.c"));
     assert!(Command::new("mpicc").args(["-O2", source, "-o"]).arg(&peer).status().unwrap().success());
-    let mut apart = Vec::new();
+    let (mut apart, watch) = (Vec::new(), StealWatch::start());
     // What the route costs shows in short messages. A get here is one round trip, and takes half of theirs.
     for (bytes, rounds, allowed) in [(8, 20_000, 0.3..2.5), (256 << 10, 1280, 0.5..1.6)] {
         let all = Vec::from_iter((0..LAUNCHES).flat_map(|_| ratios(peer.to_str().unwrap(), bytes, rounds)));
@@ -74,5 +75,5 @@ fn loops_in_c_agree_with_ours_on_the_mpi_route() {
             apart.extend((!allowed.contains(&ratio)).then_some((name, bytes, ratio)));
         }
     }
-    assert!(apart.is_empty(), "{apart:?}");
+    watch.assert(apart.is_empty(), &format!("{apart:.2?}"));
 }

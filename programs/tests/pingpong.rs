@@ -2,6 +2,7 @@
 
 mod support;
 
+use support::steal::StealWatch;
 use support::*;
 
 const HEADER: &str = "#bytes\t\tusec\t\tMB/sec";
@@ -83,12 +84,12 @@ fn a_wrong_rank_count_exits_with_255() {
 #[test]
 #[ignore = "needs an idle machine"]
 fn ten_real_launches_split_in_two_show_no_regression() {
-    let folder = spmd_harness::scratch();
+    let (folder, watch) = (spmd_harness::scratch(), StealWatch::start());
     for side in ["even", "odd"].repeat(5) {
         job(PINGPONG, "1000").env("SPMD_RESULTS", side).dir(folder.path()).run().assert_success();
     }
     let mut compare = std::process::Command::new(report_program());
     let output = compare.args(["compare", "even", "odd"]).current_dir(folder.path()).output().unwrap();
     let table = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && table.matches(" 5+5 ").count() == 21, "{table}");
+    watch.assert(output.status.success() && table.matches(" 5+5 ").count() == 21, &table);
 }

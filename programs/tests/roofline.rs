@@ -5,6 +5,7 @@ mod support;
 use std::process::Command;
 
 use spmd_record::Row;
+use support::steal::StealWatch;
 use support::*;
 
 const ROOFLINE: &str = env!("CARGO_BIN_EXE_roofline");
@@ -113,7 +114,8 @@ fn no_kernel_stands_above_its_roof() {
             split(&rows).1.iter().map(|row| number(row, "efficiency")).fold(0.0, f64::max)
         };
         let mut tries = (0..3).map(highest).inspect(|top| println!("-n {ranks} {arguments}: at most {top}"));
-        assert!(tries.any(|top| top <= 1.05));
+        let watch = StealWatch::start();
+        watch.assert(tries.any(|top| top <= 1.05), "a kernel above its roof");
     }
 }
 
@@ -141,7 +143,7 @@ fn the_roofs_match_likwid_bench() {
         ("copy", "memory", "model_bytes", "copy_mem_avx", 10, "MByte/s:"),
     ];
     // The two take turns, and each counts with its best mean.
-    let mut best = [[0.0_f64; 2]; 3];
+    let (mut best, watch) = ([[0.0_f64; 2]; 3], StealWatch::start());
     for _ in 0..5 {
         let pinned = job("taskset", "-c").args([&cpu, ROOFLINE]).ranks(1);
         let rows =
@@ -156,5 +158,7 @@ fn the_roofs_match_likwid_bench() {
         let (ours, theirs) = (ours / 1e9, theirs / 1e9);
         println!("{} {ours:.1} G/s, {} {theirs:.1} G/s: ratio {:.3}", pair.0, pair.3, ours / theirs);
     }
-    assert!(best.iter().all(|[ours, theirs]| (0.95..=1.25).contains(&(ours / theirs))));
+    let ratios = best.map(|[ours, theirs]| ours / theirs);
+    watch
+        .assert(ratios.iter().all(|ratio| (0.95..=1.25).contains(ratio)), &format!("ratios of {ratios:.2?}"));
 }

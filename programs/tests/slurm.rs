@@ -5,6 +5,7 @@ mod support;
 use std::collections::BTreeSet;
 
 use support::site::*;
+use support::steal::StealWatch;
 use support::*;
 
 fn all_jobs_run_under_slurm(settings: &str) {
@@ -80,13 +81,14 @@ fn assert_ends(site: &Site, job: usize, ending: &str) {
 #[test]
 #[ignore = "judges times, and takes minutes"]
 fn a_healthy_machine_passes_nine_times_of_ten() {
+    let watch = StealWatch::start();
     let Some(site) = on_three_nodes("", "for job in {1..10}; do accept; done; await 10/verdict.json") else {
         return;
     };
     let verdicts = Vec::from_iter((1..=10).map(|job| site.read(&format!("results/{job}/verdict.log"))));
     let passed = verdicts.iter().filter(|verdict| verdict.contains("verdict: pass")).count();
     println!("{passed} of 10 passed");
-    assert!(passed >= 9, "{verdicts:#?}");
+    watch.assert(passed >= 9, &format!("{verdicts:#?}"));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod site;
+pub mod steal;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -59,12 +60,6 @@ pub fn own_mounts(script: &str) -> Option<Vec<&str>> {
     tried
         .is_ok_and(|output| output.status.success())
         .then(|| [&unshare[..], &["sh", "-ec", script, "sh"]].concat())
-}
-
-/// The words that keep a command from seeing the time that a hypervisor steals. No verdict rests on a
-/// disturbed row, and on a shared machine that may be every row.
-pub fn hiding_steal() -> Vec<&'static str> {
-    own_mounts(r#"mount --bind /dev/null /proc/stat; exec "$@""#).unwrap_or_default()
 }
 
 pub fn under_mpich() -> bool {

@@ -51,7 +51,7 @@ impl Site {
 
     pub fn here(&self, script: &str) -> Output {
         let mut command = Command::new("env");
-        command.args(hiding_steal()).envs(Job::local_settings());
+        command.args(steal::hiding_steal()).envs(Job::local_settings());
         self.shell(command, script)
     }
 
