@@ -78,7 +78,9 @@ static void fetch_add(void) {
 
 int main(int argc, char **argv) {
     char *exposed;
-    MPI_Init(&argc, &argv);
+    int level;
+    /* As the runtime starts it, so that MPI takes the same locks for both. */
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
     MPI_Comm_rank(WORLD, &rank);
     peer = 1 - rank, bytes = atoi(argv[1]), rounds = atoi(argv[2]);
     long all = (long)WINDOW * bytes;

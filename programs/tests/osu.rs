@@ -3,14 +3,13 @@
 mod support;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::process::Command;
 
 use spmd_harness::{Job, scratch, skip};
-use spmd_record::median;
-use support::steal::StealWatch;
+use support::peer::assert_best_times_agree;
 use support::*;
 
-const LAUNCHES: usize = 5;
 /// Each of our rows, with its name in `osu.c`.
 const NAMES: [(&str, &str); 13] = [
     ("send_recv", "osu_latency"),
@@ -28,8 +27,8 @@ const NAMES: [(&str, &str); 13] = [
     ("alltoall", "osu_alltoall"),
 ];
 
-/// One launch of each side: our time over theirs, by their names.
-fn ratios(peer: &str, bytes: usize, rounds: usize) -> Vec<(&'static str, f64)> {
+/// One launch of each side: our time and theirs, for each of `NAMES`.
+fn times(peer: &str, bytes: usize, rounds: usize) -> [[f64; 2]; NAMES.len()] {
     // On the MPI route a put or get travels as messages, and with this so do Open MPI's.
     let theirs = Job::new(peer)
         .args([bytes, rounds].map(|number| number.to_string()))
@@ -51,7 +50,19 @@ fn ratios(peer: &str, bytes: usize, rounds: usize) -> Vec<(&'static str, f64)> {
         let rows = measured(job(program, &format!("{arguments} --transport mpi"))).1.rows;
         ours.extend(rows.into_iter().map(|row| (row.operation, row.mean_ns.unwrap())));
     }
-    Vec::from(NAMES.map(|(operation, name)| (name, ours[operation] / theirs[name].parse::<f64>().unwrap())))
+    NAMES.map(|(operation, name)| [ours[operation], theirs[name].parse().unwrap()])
+}
+
+/// Our time over theirs, where both measure the same thing. `None` for a row that has no such size.
+fn allowed(operation: &str, bytes: usize) -> Option<Range<f64>> {
+    match (operation, bytes) {
+        // These take fewer messages here: one round trip each, and a scope's share packets.
+        ("put_quiet" | "get" | "put_nb" | "get_nb" | "fetch_add", 8) => Some(0.2..2.0),
+        // What the route costs shows in short messages.
+        (_, 8) => Some(0.5..2.0),
+        ("barrier" | "fetch_add", _) => None,
+        _ => Some(0.5..1.6),
+    }
 }
 
 #[test]
@@ -63,17 +74,9 @@ fn loops_in_c_agree_with_ours_on_the_mpi_route() {
     let folder = scratch();
     let (peer, source) = (folder.path().join("osu"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/osu.c"));
     assert!(Command::new("mpicc").args(["-O2", source, "-o"]).arg(&peer).status().unwrap().success());
-    let (mut apart, watch) = (Vec::new(), StealWatch::start());
-    // What the route costs shows in short messages. A get here is one round trip, and takes half of theirs.
-    for (bytes, rounds, allowed) in [(8, 20_000, 0.3..2.5), (256 << 10, 1280, 0.5..1.6)] {
-        let all = Vec::from_iter((0..LAUNCHES).flat_map(|_| ratios(peer.to_str().unwrap(), bytes, rounds)));
-        for (_, name) in
-            NAMES.iter().filter(|(operation, _)| bytes == 8 || !["barrier", "fetch_add"].contains(operation))
-        {
-            let ratio = median(all.iter().filter(|(own, _)| own == name).map(|&(_, ratio)| ratio)).unwrap();
-            println!("{name}, {bytes} bytes: {ratio:.2}");
-            apart.extend((!allowed.contains(&ratio)).then_some((name, bytes, ratio)));
-        }
+    for (bytes, rounds) in [(8, 20_000), (256 << 10, 1280)] {
+        let rows =
+            NAMES.map(|(operation, name)| (format!("{name}, {bytes} bytes"), allowed(operation, bytes)));
+        assert_best_times_agree(rows, || times(peer.to_str().unwrap(), bytes, rounds));
     }
-    watch.assert(apart.is_empty(), &format!("{apart:.2?}"));
 }

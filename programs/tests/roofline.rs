@@ -5,6 +5,7 @@ mod support;
 use std::process::Command;
 
 use spmd_record::Row;
+use support::peer::assert_best_times_agree;
 use support::steal::StealWatch;
 use support::*;
 
@@ -142,23 +143,16 @@ fn the_roofs_match_likwid_bench() {
         ("load", "memory", "model_bytes", "load_avx", 10, "MByte/s:"),
         ("copy", "memory", "model_bytes", "copy_mem_avx", 10, "MByte/s:"),
     ];
-    // The two take turns, and each counts with its best mean.
-    let (mut best, watch) = ([[0.0_f64; 2]; 3], StealWatch::start());
-    for _ in 0..5 {
+    let rows = pairs.map(|pair| (format!("{} beside {}", pair.0, pair.3), Some(0.8..1.0 / 0.95)));
+    assert_best_times_agree(rows, || {
         let pinned = job("taskset", "-c").args([&cpu, ROOFLINE]).ranks(1);
         let rows =
             measured(pinned.args("--vector avx2 --kernel sum --size 4k --cache warm".split(' '))).1.rows;
-        for ((operation, holder, column, test, iterations, unit), best) in pairs.into_iter().zip(&mut best) {
+        // In nanoseconds for each flop or byte.
+        pairs.map(|(operation, holder, column, test, iterations, unit)| {
             let row = rows.iter().find(|row| row.operation == operation && level(row) == holder).unwrap();
             let theirs = likwid(test, row.bytes.unwrap().max(16_000), iterations, unit).0;
-            *best = [best[0].max(number(row, column) * 1e9 / row.mean_ns.unwrap()), best[1].max(theirs)];
-        }
-    }
-    for (pair, [ours, theirs]) in pairs.iter().zip(best) {
-        let (ours, theirs) = (ours / 1e9, theirs / 1e9);
-        println!("{} {ours:.1} G/s, {} {theirs:.1} G/s: ratio {:.3}", pair.0, pair.3, ours / theirs);
-    }
-    let ratios = best.map(|[ours, theirs]| ours / theirs);
-    watch
-        .assert(ratios.iter().all(|ratio| (0.95..=1.25).contains(ratio)), &format!("ratios of {ratios:.2?}"));
+            [row.mean_ns.unwrap() / number(row, column), 1e9 / theirs]
+        })
+    });
 }

@@ -3,6 +3,7 @@
 // Each test target uses its own part.
 #![allow(dead_code)]
 
+pub mod peer;
 pub mod site;
 pub mod steal;
 
