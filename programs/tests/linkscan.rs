@@ -133,8 +133,10 @@ fn only_the_injected_rank_is_blamed_among_eight() {
     let (outcome, run) = judged(linkscan(arguments).ranks(8));
     assert_stopped(&outcome, 1, "the scan failed");
     let host = &run.rows[0].host;
-    let expected = ["in round trips", "as sender"].map(|role| format!("rank 5 on {host} {role}"));
-    assert_eq!(findings(&outcome), expected, "{outcome:?}");
+    let expected = ["as sender", "in round trips"].map(|role| format!("rank 5 on {host} {role}"));
+    let mut found = findings(&outcome);
+    found.sort();
+    assert_eq!(found, expected, "{outcome:?}");
 }
 
 #[test]

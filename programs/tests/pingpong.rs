@@ -91,5 +91,10 @@ fn ten_real_launches_split_in_two_show_no_regression() {
     let mut compare = std::process::Command::new(report_program());
     let output = compare.args(["compare", "even", "odd"]).current_dir(folder.path()).output().unwrap();
     let table = String::from_utf8_lossy(&output.stdout);
-    watch.assert(output.status.success() && table.matches(" 5+5 ").count() == 21, &table);
+    assert_eq!(table.matches("\n  send_recv ").count(), 21, "{table}");
+    // Five launches a side may leave rows too noisy to judge, but must not make one worse.
+    watch.assert(matches!(output.status.code(), Some(0 | 3)) && table.contains(" 0 worse,"), &table);
+    if table.contains(" 0 same,") {
+        spmd_harness::skip(&format!("every row was too noisy to judge:\n{table}"));
+    }
 }

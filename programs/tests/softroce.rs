@@ -52,7 +52,10 @@ fn linkscan_scans_the_link_and_reads_its_error_counters() {
 #[ignore = "slow under emulation"]
 fn linkscan_holds_the_link_to_a_share_of_its_rate() {
     if softroce() {
-        let (outcome, _) = recorded(on_guests(LINKSCAN, "--size 4k --samples 1 --min-bandwidth 90%"));
+        // Soft-RoCE's own work takes a guest's only CPU, and a scan that sees that judges nothing.
+        let hide_waits = r#"mount --bind /dev/null /proc/$$/task/$$/schedstat; exec "$@""#;
+        let job = on_guests("unshare", "--mount sh -ec").args([hide_waits, "sh", LINKSCAN]);
+        let (outcome, _) = recorded(job.args("--size 4k --samples 1 --min-bandwidth 90%".split(' ')));
         assert!(outcome.stdout.contains("slow: the whole machine"), "{outcome:?}");
         assert!(outcome.stdout.ends_with("\nverdict: fail\nexclude: node0,node1\n"), "{outcome:?}");
     }
