@@ -26,7 +26,7 @@ pub fn assert_best_times_agree<const N: usize>(
         for ((name, allowed), [ours, theirs]) in rows.iter().zip(best) {
             let Some(allowed) = allowed else { continue };
             let ratio = ours / theirs;
-            table += &format!("{name}: {ours:.5} over {theirs:.5} is {ratio:.2}, of {allowed:.2?}\n");
+            table += &format!("{name}: {ours:.4} over {theirs:.4} is {ratio:.2}, of {allowed:.2?}\n");
             all_agree &= allowed.contains(&ratio);
         }
         if turns == MOST_TURNS || all_agree && turns >= FEWEST_TURNS {

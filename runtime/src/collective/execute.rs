@@ -284,9 +284,11 @@ impl<'a> Executor<'a> {
         let mut watches = 0;
         while !(out.is_done() && from.is_done()) {
             let is_pushed = out.is_ready() && self.push(&mut out, cut);
+            // The peer may be watching too, so what can leave now must not wait behind a long watch.
+            let can_send = out.is_ready() && (is_pushed || cut.piece > cut.packet);
             let watched = match from.op {
                 None if from.rest.is_empty() => Watched::Nothing,
-                None => self.pull(&mut from, merge, if is_pushed && out.is_ready() { 1 } else { LOOKS }),
+                None => self.pull(&mut from, merge, if can_send { 1 } else { LOOKS }),
                 Some(_) => Watched::Other,
             };
             let may_watch =
