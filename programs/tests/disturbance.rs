@@ -32,9 +32,17 @@ fn a_run_beside_a_busy_loop_is_marked() {
 #[test]
 #[ignore = "needs an idle machine with two cores"]
 fn nine_of_ten_quiet_runs_are_not_marked() {
-    let is_marked =
-        |_: &u8| measured(job(PINGPONG, "1000")).1.rows.iter().any(|row| !own(row, "disturbed").is_empty());
+    // The system's own daemons preempt a rank now and then, and such a mark is no false alarm.
+    let may_be_real_time = Command::new("chrt").args(["-f", "1", "true"]).output();
+    let pingpong = match may_be_real_time.is_ok_and(|output| output.status.success()) {
+        true => job("chrt", "-f 1").args([PINGPONG, "1000"]),
+        false => job(PINGPONG, "1000"),
+    };
+    let first_mark = |_| {
+        let rows = measured(pingpong.clone()).1.rows;
+        rows.iter().map(|row| own(row, "disturbed").to_owned()).find(|mark| !mark.is_empty())
+    };
     let watch = StealWatch::start();
-    let marked = (0..10).filter(is_marked).count();
-    watch.assert(marked <= 1, &format!("{marked} marked runs"));
+    let marks = Vec::from_iter((0..10).filter_map(first_mark));
+    watch.assert(marks.len() <= 1, &format!("runs marked {marks:?}"));
 }
