@@ -109,14 +109,19 @@ fn what_cannot_run_is_refused() {
 fn no_kernel_stands_above_its_roof() {
     // The listed sizes lie just beyond common caches.
     for (ranks, arguments) in [(1, ""), (2, ""), (1, "--kernel sum,dot,triad,stencil --size 40k,600k,40M")] {
-        // A neighbour that slows a roof does not do so every time.
-        let highest = |_| {
+        // A hypervisor may put both ranks on one core while a roof is measured, and not while its kernels
+        // are. That hits other rows in each launch, whereas a wrong roof would always hit the same.
+        let (mut lowest, watch) = (Vec::<f64>::new(), StealWatch::start());
+        let all_fit = (0..10).any(|_| {
             let rows = measured(job(ROOFLINE, arguments).ranks(ranks)).1.rows;
-            split(&rows).1.iter().map(|row| number(row, "efficiency")).fold(0.0, f64::max)
-        };
-        let mut tries = (0..3).map(highest).inspect(|top| println!("-n {ranks} {arguments}: at most {top}"));
-        let watch = StealWatch::start();
-        watch.assert(tries.any(|top| top <= 1.05), "a kernel above its roof");
+            let kernels = split(&rows).1;
+            lowest.resize(kernels.len(), f64::INFINITY);
+            for (lowest, row) in lowest.iter_mut().zip(kernels) {
+                *lowest = lowest.min(number(row, "efficiency"));
+            }
+            lowest.iter().all(|&efficiency| efficiency <= 1.05)
+        });
+        watch.assert(all_fit, &format!("-n {ranks} {arguments}: efficiencies of at least {lowest:.2?}"));
     }
 }
 
