@@ -133,12 +133,14 @@ fn a_link_that_is_down_for_five_seconds_costs_nothing() {
     on_guests(|| {
         let folder = scratch();
         let job = Route::SoftRoce.job(env!("CARGO_BIN_EXE_conformance"), 2, folder.path());
+        // Tied to a packet in the middle of the job, which could otherwise end before the cut is made.
+        let first_cut = PacketLoss::new(0, "numgen inc mod 1000000 >= 100");
         let mut running =
             job.args("--routes verbs --hosts 2 --scratch . --effort brief random".split(' ')).spawn();
         running.wait_for("running random");
-        let cuts = [0, 1].map(|node| PacketLoss::new(node, ""));
+        assert!((0..100).any(|_| first_cut.count() > 0), "no packet was lost");
+        let cuts = [first_cut, PacketLoss::new(1, "")];
         std::thread::sleep(Duration::from_secs(5));
-        assert!(cuts.iter().any(|cut| cut.count() > 0), "no packet was lost");
         drop(cuts);
         assert_passed(running.wait().assert_success(), "random::program_agrees_with_its_reference");
     });
