@@ -59,9 +59,16 @@ launch() {
         "${LAUNCHER[@]}" "${placement[@]}" env "${settings[@]}" /bin/sh -c 'exec "$0" "$@"' "${@:2}" </dev/null
 }
 
+# Prints the host if no program starts on it. One failure shows nothing: launchers that start
+# together race for their temporary folder.
 ask_host() {
-    local hosts=("$1") per_node=1 time_limit=30
-    launch 1 true &>/dev/null || echo "$1"
+    local hosts=("$1") per_node=1 time_limit=30 start=$SECONDS pause
+    for pause in 0 0.3 1; do
+        ((SECONDS - start < time_limit)) || break
+        sleep "$pause"
+        (launch 1 true) &>>"$SPMD_RESULTS/roll-call.log" && return
+    done
+    echo "$1"
 }
 
 # Prints the hosts on which no program starts. If that is all of them, the launcher is to blame, and it prints none.

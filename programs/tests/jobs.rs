@@ -86,6 +86,22 @@ fn a_step_ends_at_its_limit_and_a_silent_host_is_left_out() {
     assert!(site.read("given").ends_with("\na:1,c:1\n"));
 }
 
+/// The launcher here fails every step, the first time that it is given b alone, and always for c.
+#[test]
+fn a_launcher_that_stumbles_once_excludes_no_host() {
+    let site = Site::new(&format!("{ONLY_SCAN} LAUNCHER=(bash stumble)"));
+    let launcher = r#"case $2 in
+        a:1) exit 0 ;;
+        b:1) mkdir stumbled 2>/dev/null || exit 0 ;;
+        c:1) echo 'no route to c' >&2 ;;
+        esac; exit 1"#;
+    site.write("stumble", launcher);
+    let output = site.here(r#""$launch/job" acceptance --hostfile <(printf '%s\n' a b c)"#);
+    let read = |name| site.read(&format!("results/{}/{name}", site.job_id()));
+    assert_eq!(read("silent.txt"), "c\n", "{output:?}");
+    assert!(read("roll-call.log").contains("no route to c"));
+}
+
 /// The launcher here stands in for the doctor, and records each step's ranks and last argument.
 #[test]
 fn acceptance_plans_all_cores_and_each_port() {
@@ -159,7 +175,7 @@ fn a_failed_step_loses_no_other_on_a_hostfile() {
     let job_id = site.job_id();
     let steps = site.read(&format!("results/{job_id}/steps.txt"));
     let ran = Vec::from_iter(steps.lines().filter(|line| !line.ends_with("left out")));
-    assert_eq!(ran, ["spmd-doctor failed with code 1", "linkscan finished"]);
+    assert_eq!(ran, ["spmd-doctor failed with code 1", "linkscan finished"], "{output:?}");
     assert!(
         site.read(&format!("results/{job_id}/verdict.log")).contains(&format!("FAILED: {}: ", host_name()))
     );
